@@ -1,0 +1,1 @@
+"""From the user's table to the numeric columns that kernels read."""

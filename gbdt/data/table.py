@@ -1,0 +1,57 @@
+"""The numeric tables that kernels read.
+
+Every value is a native, aligned float32 or float64. NaN is missing, and a category is the
+position of its level in the schema. Tables may share memory with the user's data: never write.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Doubles: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.integer[Any]]
+
+
+@dataclass(frozen=True)
+class DenseTable:
+    """Columns with any strides: a list of vectors, or a matrix shaped ``(n_columns, n_rows)``."""
+
+    columns: Floats | list[Floats]
+    n_rows: int
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.columns)
+
+    def take(self, rows: Indices) -> "DenseTable":
+        """Copy the given rows."""
+        if isinstance(self.columns, list):
+            return DenseTable([column[rows] for column in self.columns], len(rows))
+        return DenseTable(self.columns.T[rows].T, len(rows))
+
+
+@dataclass(frozen=True)
+class SparseTable:
+    """Compressed rows. Within a row, columns ascend without repeats; an absent entry is 0."""
+
+    row_starts: NDArray[np.int64]
+    columns: NDArray[np.int32]
+    values: Floats
+    n_columns: int
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.row_starts) - 1
+
+    def take(self, rows: Indices) -> "SparseTable":
+        """Copy the given rows."""
+        lengths = np.diff(self.row_starts)[rows]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.repeat(self.row_starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
+        return SparseTable(starts, self.columns[entries], self.values[entries], self.n_columns)
+
+
+Table: TypeAlias = DenseTable | SparseTable

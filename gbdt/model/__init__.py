@@ -1,0 +1,1 @@
+"""A fitted model and what can be done with one. Nothing here knows about training."""
