@@ -1,0 +1,124 @@
+"""Results as text. Speed is a peer's time over ours; loss and memory are ours over a peer's."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Iterable
+from importlib import metadata
+from itertools import pairwise
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from measure import Result
+
+FASTEST = "fastest peer"
+Pairs = list[tuple[Result, Result]]
+
+
+def describe_machine(modules: Iterable[str], threads: int) -> dict[str, Any]:
+    distributions = metadata.packages_distributions()
+    names = sorted({distributions.get(module, [module])[0] for module in {"numpy", *modules}})
+    machine = {
+        "cpu": _cpu_name(),
+        "cpus": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+        "threads": threads,
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+        **{name: metadata.version(name) for name in names},
+    }
+    if "gbdt" in machine:
+        from gbdt._dispatch import CPU_LEVEL
+
+        machine["gbdt level"] = CPU_LEVEL
+    return machine
+
+
+def _cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor()
+
+
+def group(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def fastest_peer(results: list[Result]) -> Result | None:
+    return min((r for r in results if not r.ours), key=lambda r: r.seconds, default=None)
+
+
+def print_case(results: list[Result]) -> None:
+    first, fastest = results[0], fastest_peer(results)
+    print(f"\n{first.case}: {first.rows:,} x {first.columns:,}")
+    memory = "" if first.peak_mb is None else f"{'peak MB':>10}"
+    print(f"  {'':26}{'seconds':>10}{'spread':>8}{'speed':>8}{'test loss':>12}{memory}")
+    for result in results:
+        spread = (max(result.repeats) - min(result.repeats)) / result.seconds
+        speed = f"{fastest.seconds / result.seconds:.2f}x" if fastest else ""
+        memory = "" if result.peak_mb is None else f"{result.peak_mb:10.1f}"
+        print(
+            f"  {result.contender:26}{result.seconds:10.4f}{spread:8.0%}{speed:>8}"
+            f"{result.loss:12.6g}{memory}",
+            flush=True,
+        )
+
+
+def print_phases(result: Result) -> None:
+    total = sum(result.repeats) / len(result.repeats)  # Phases are means too.
+    phases = {**result.phases, "(elsewhere)": total - sum(result.phases.values())}
+    print(f"  {result.contender}, by phase")
+    for name, seconds in phases.items():
+        print(f"    {name:24}{seconds:10.4f}{seconds / total:8.0%}", flush=True)
+
+
+def pair_up(results: list[Result]) -> dict[tuple[str, str], Pairs]:
+    """Match each of our results with each peer's on the same case, and with the fastest."""
+    pairs: dict[tuple[str, str], Pairs] = {}
+    for case in group(results, lambda r: r.case).values():
+        fastest = fastest_peer(case)
+        peers = {r.contender: r for r in case if not r.ours}
+        if fastest and len(peers) > 1:
+            peers = {FASTEST: fastest, **peers}
+        for ours in (r for r in case if r.ours):
+            for name, peer in peers.items():
+                pairs.setdefault((ours.contender, name), []).append((ours, peer))
+    return pairs
+
+
+def print_summary(results: list[Result]) -> None:
+    for suite, members in group(results, lambda r: r.suite).items():
+        if pairs := pair_up(members):
+            print(f"\n{suite}: geometric means, and the worst case")
+        for (ours, peer), matches in pairs.items():
+            print(f"  {ours + ' / ' + peer:42}{_ratios(matches)}")
+        if suite == "scaling":
+            _print_growth(members)
+
+
+def _ratios(matches: Pairs) -> str:
+    speed = {ours.case: peer.seconds / ours.seconds for ours, peer in matches}
+    loss = {ours.case: ours.loss / peer.loss for ours, peer in matches}
+    memory = [a.peak_mb / b.peak_mb for a, b in matches if a.peak_mb and b.peak_mb]
+    text = f"speed {geometric_mean(speed.values()):5.2f}x  loss {geometric_mean(loss.values()):.4f}"
+    if memory:
+        text += f"  memory {geometric_mean(memory):.2f}"
+    if len(matches) > 1:
+        slowest, worst = min(speed, key=speed.__getitem__), max(loss, key=loss.__getitem__)
+        text += f"  ({speed[slowest]:.2f}x {slowest}; {loss[worst]:.3f} {worst})"
+    return text
+
+
+def _print_growth(results: list[Result]) -> None:
+    print("\nscaling: growth from one size to the next")
+    for name, sizes in group(results, lambda r: r.contender).items():
+        for small, large in pairwise(sorted(sizes, key=lambda r: r.rows)):
+            text = f"rows {large.rows / small.rows:.0f}x  time {large.seconds / small.seconds:.1f}x"
+            if small.peak_mb and large.peak_mb:
+                text += f"  memory {large.peak_mb / small.peak_mb:.1f}x"
+            print(f"  {name + ', to ' + large.case:42}{text}")

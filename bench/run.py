@@ -1,0 +1,135 @@
+"""Time gbdt beside the installed peers, as in: python bench/run.py tables 'continuous/*k'"""
+
+import argparse
+import ast
+import json
+import os
+import sys
+from dataclasses import asdict, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).parent))  # PYTHONSAFEPATH leaves this folder out.
+
+import report
+from measure import Result, run_case
+from protocol import Case, Contender
+from suites import CASES
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("patterns", nargs="*", metavar="CASE_OR_SUITE", help="names or glob patterns")
+    add("--list", action="store_true", help="show the cases and their contenders; run nothing")
+    add("--repeats", type=positive, default=3, help="turns per contender (default 3)")
+    add("--only", metavar="NAMES", help="contenders, by first word or glob: gbdt,'*col-wise'")
+    add("--threads", type=positive, default=2, help="for every contender (default 2)")
+    add("--memory", action="store_true", help="also measure peak memory, in fresh processes")
+    add("--json", type=Path, metavar="FILE", help="save the results after each case")
+    add(
+        "--set",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="override a gbdt parameter; may be repeated",
+    )
+    add("--profile", action="store_true", help="run gbdt alone and show its time by phase")
+    return parser
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def assignment(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value
+
+
+def find_cases(patterns: list[str]) -> list[Case]:
+    found: dict[str, Case] = {}
+    for pattern in patterns:
+        matches = {
+            name: case
+            for name, case in CASES.items()
+            if fnmatchcase(name, pattern) or fnmatchcase(case.suite, pattern)
+        }
+        if not matches:
+            sys.exit(f"No case or suite matches {pattern!r}; --list shows them.")
+        found |= matches
+    return list(found.values())
+
+
+def is_wanted(contender: Contender, only: str | None) -> bool:
+    names = (contender.name, contender.name.split()[0])
+    patterns = (only or "*").split(",")
+    return any(fnmatchcase(name, pattern.strip()) for name in names for pattern in patterns)
+
+
+def configure(case: Case, args: argparse.Namespace) -> Case:
+    """Apply the command line to a case."""
+
+    def chosen(contenders: tuple[Contender, ...]) -> tuple[Contender, ...]:
+        return tuple(each for each in contenders if is_wanted(each, args.only) and each.installed)
+
+    return replace(
+        case,
+        ours=chosen(case.ours),
+        peers=() if args.profile else chosen(case.peers),
+        settings=replace(case.settings, threads=args.threads, overrides=dict(args.set)),
+        memory=args.memory or (case.memory and not args.profile),
+        phases=args.profile or case.phases,
+    )
+
+
+def run(cases: list[Case], args: argparse.Namespace) -> None:
+    modules = {each.module for case in cases for each in case.ours + case.peers}
+    machine = report.describe_machine(modules, args.threads)
+    print(", ".join(f"{name} {value}" for name, value in machine.items()))
+    results: list[Result] = []
+    for case in cases:
+        latest = run_case(case, args.repeats)
+        results += latest
+        report.print_case(latest)
+        for result in latest:
+            if case.phases and result.ours:
+                report.print_phases(result)
+        if args.json:
+            saved = {"command": sys.argv, "machine": machine, "results": list(map(asdict, results))}
+            args.json.write_text(json.dumps(saved, indent=1) + "\n")
+    report.print_summary(results)
+
+
+def main() -> None:
+    parser = make_parser()
+    args = parser.parse_args()
+    if args.list:
+        for case in find_cases(args.patterns or ["*"]):
+            print(f"{case.name:28}{', '.join(each.name for each in case.ours + case.peers)}")
+        return
+    if not args.patterns:
+        parser.error("name a case or a suite; --list shows them")
+    os.environ["OMP_NUM_THREADS"] = str(args.threads)  # Before any contender is imported.
+    cases = find_cases(args.patterns)
+    wanted = [each for case in cases for each in case.ours + case.peers]
+    if absent := {c.module for c in wanted if is_wanted(c, args.only) and not c.installed}:
+        print(f"Not installed, so skipped: {', '.join(sorted(absent))}")
+    cases = [configure(case, args) for case in cases]
+    cases = [case for case in cases if case.ours or case.peers]
+    if not cases:
+        parser.error("no contender is left to run; --list shows each case's contenders")
+    run(cases, args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Every named case. To add a suite, write a function that yields cases and list it in `CASES`."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import defaults
+from contenders import (
+    EXACT,
+    HISTOGRAM,
+    HISTOGRAM_255,
+    HISTOGRAM_PEERS,
+    LIGHTGBM,
+    XGBOOST_EXACT,
+    YDF,
+    beside_busy_process,
+    on_one_thread,
+)
+from generated import categories, continuous, sparse_text
+from protocol import Case, Settings
+from real import read_tables
+
+TABLES = read_tables("tables.csv")
+DEPTH_5 = Settings(depth=5, leaves=32)
+CONTINUOUS = {
+    "10k": partial(continuous, 10_000),
+    "20k": partial(continuous, 20_000),
+    "100k": partial(continuous, 100_000),
+    "1m": partial(continuous, 1_000_000),
+    "10m": partial(continuous, 10_000_000),
+}
+
+
+def real_tables() -> Iterator[Case]:
+    for table in TABLES:
+        yield Case(f"tables/{table.name}", table.as_arrays, (EXACT,), HISTOGRAM_PEERS)
+    for table in TABLES:
+        yield Case(f"frames/{table.name}", table.as_frames, (EXACT,), LIGHTGBM, phases=True)
+
+
+def continuous_data() -> Iterator[Case]:
+    ours = (EXACT, HISTOGRAM, HISTOGRAM_255)
+    for size in ("10k", "100k", "1m"):
+        yield Case(f"continuous/{size}", CONTINUOUS[size], ours, HISTOGRAM_PEERS)
+    for size in ("100k", "1m"):
+        yield Case(f"depth5/{size}", CONTINUOUS[size], (EXACT,), (XGBOOST_EXACT, YDF), DEPTH_5)
+
+
+def hard_to_prune() -> Iterator[Case]:
+    data = CONTINUOUS["100k"]
+    yield Case("hard/1000-trees", data, (EXACT,), LIGHTGBM, Settings(trees=1000))
+    yield Case("hard/noise", partial(data, noise=True), (EXACT,), LIGHTGBM)
+    yield Case("hard/255-leaves", data, (EXACT,), LIGHTGBM, Settings(leaves=255))
+
+
+def shapes() -> Iterator[Case]:
+    yield Case("shapes/wide", partial(continuous, 5_000, 2_000), (EXACT,), LIGHTGBM)
+    yield Case("shapes/sparse", sparse_text, (EXACT,), LIGHTGBM)
+    yield Case("shapes/categories", categories, (EXACT,), LIGHTGBM)
+
+
+def resources() -> Iterator[Case]:
+    for mode, ours in [("exact", EXACT), ("histogram", HISTOGRAM)]:
+        busy, quiet = beside_busy_process(ours), on_one_thread(ours)
+        yield Case(f"busy/{mode}", CONTINUOUS["20k"], (busy,), (quiet,))
+    data = CONTINUOUS["1m"]
+    yield Case("memory/histogram", data, (HISTOGRAM, HISTOGRAM_255), LIGHTGBM, memory=True)
+    yield Case("memory/exact", data, (EXACT,), (XGBOOST_EXACT,), DEPTH_5, memory=True)
+    for size in ("100k", "1m", "10m"):
+        yield Case(f"scaling/{size}", CONTINUOUS[size], (EXACT, HISTOGRAM), (), memory=True)
+
+
+def default_settings() -> Iterator[Case]:
+    """`held-out` shows whether the defaults carry over to other tables: never tune on it."""
+    for suite, tables in [("defaults", TABLES), ("held-out", read_tables("held_out.csv"))]:
+        for table in tables:
+            yield Case(f"{suite}/{table.name}", table.as_frames, (defaults.OURS,), defaults.PEERS)
+
+
+CASES = {
+    case.name: case
+    for cases in (real_tables, continuous_data, hard_to_prune, shapes, resources, default_settings)
+    for case in cases()
+}
