@@ -21,6 +21,7 @@ plain_kernels = [
 
 # Compiled once for each CPU level. `_dispatch.py` lists them too, and picks one level at import.
 vector_kernels = [
+  '_predictor',
 ]
 
 levels = {'baseline': []}

@@ -58,3 +58,9 @@ class Trees:
 
     def __len__(self) -> int:
         return len(self.outputs)
+
+    def between(self, start: int, stop: int) -> "Trees":
+        """A view of trees ``start`` to ``stop - 1``. It keeps the whole array of levels."""
+        starts = self.starts[start : stop + 1]
+        nodes = self.nodes[starts[0] : starts[-1]]
+        return Trees(nodes, self.levels, starts - starts[0], self.outputs[start:stop])

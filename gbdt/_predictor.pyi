@@ -1,0 +1,12 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Doubles, Table
+from gbdt.model.trees import Trees
+
+BLOCK_ROWS: int
+
+class Predictor:
+    def __init__(self, trees: Trees) -> None: ...
+    def add(self, table: Table, raw: Doubles, start: int, stop: int) -> None: ...
+    def apply(self, table: Table, leaves: NDArray[np.int32], start: int, stop: int) -> None: ...

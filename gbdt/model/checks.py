@@ -1,0 +1,61 @@
+"""What kernels take for granted about trees. Every model passes through here once."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.schema import Schema
+from gbdt.model.trees import Trees
+
+
+def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
+    """Raise ``ValueError`` unless every row is sure to reach a finite leaf in every tree."""
+    nodes, starts, sizes = trees.nodes, trees.starts, np.diff(trees.starts)
+    if len(sizes) != len(trees) or starts[0] != 0 or starts[-1] != len(nodes) or (sizes < 1).any():
+        raise ValueError("Each tree needs an output and a root, and each node needs a tree.")
+    strays = np.flatnonzero((trees.outputs < 0) | (trees.outputs >= n_outputs))
+    if strays.size:
+        raise ValueError(f"Tree {strays[0]} adds to an output outside the model's {n_outputs}.")
+
+    column, weight = nodes["column"], nodes["weight"]
+    _require(trees, (column >= -1) & (column < schema.n_columns), "uses an unknown column")
+    _require(trees, np.isfinite(nodes["value"]), "has a value that is not finite")
+    _require(trees, np.isfinite(weight) & (weight >= 0), "has a negative or infinite weight")
+    _require(trees, ~np.isnan(nodes["threshold"]), "has NaN for a threshold")
+    _require(trees, ~np.isnan(nodes["gain"]), "has NaN for a gain")
+    _require(trees, (nodes["missing_left"] >> 1) == 0, "has a missing_left other than 0 or 1")
+    _check_children(trees)
+    _check_levels(trees, schema)
+
+
+def _check_children(trees: Trees) -> None:
+    sizes, n_nodes = np.diff(trees.starts), len(trees.nodes)
+    is_split = trees.nodes["column"] >= 0
+    left = np.repeat(trees.starts[:-1], sizes) + trees.nodes["left"]
+    # Children come after their parent, which rules out cycles.
+    in_range = (left > np.arange(n_nodes)) & (left + 1 < np.repeat(trees.starts[1:], sizes))
+    _require(trees, in_range | ~is_split, "has children that do not follow it in its tree")
+    reached = np.concatenate([trees.starts[:-1], left[is_split], left[is_split] + 1])
+    _require(trees, np.bincount(reached, minlength=n_nodes) == 1, "needs exactly one parent")
+
+
+def _check_levels(trees: Trees, schema: Schema) -> None:
+    count, first = trees.nodes["n_levels"], trees.nodes["first_level"]
+    in_range = (count > 0) & (first >= 0) & (first <= len(trees.levels) - count.astype(np.int64))
+    _require(trees, in_range | (count == 0), "has levels outside the list of levels")
+
+    splits = np.flatnonzero(count)
+    first, last = first[splits], first[splits] + count[splits] - 1
+    descents = np.concatenate([[0], np.cumsum(trees.levels[1:] <= trees.levels[:-1])])
+    known = [len(schema.levels.get(c, ())) for c in trees.nodes["column"][splits].tolist()]
+    holds = np.ones(len(count), bool)
+    holds[splits] = descents[first] == descents[last]
+    _require(trees, holds, "has levels that do not ascend")
+    holds[splits] = (trees.levels[first] >= 0) & (trees.levels[last] < known)
+    _require(trees, holds, "has a level that its column lacks")
+
+
+def _require(trees: Trees, holds: NDArray[np.bool_], fault: str) -> None:
+    if not holds.all():
+        node = holds.argmin()
+        tree = trees.starts.searchsorted(node, side="right") - 1
+        raise ValueError(f"Node {node - trees.starts[tree]} of tree {tree} {fault}.")

@@ -1,0 +1,229 @@
+"""Models as JSON files. docs/model-format.md specifies the format.
+
+This module checks a file's types and lengths; `Model` checks what the numbers mean.
+"""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gbdt.data.schema import Schema
+from gbdt.data.table import Doubles
+from gbdt.data.targets import labels_from_json, labels_to_json
+from gbdt.model.model import Model
+from gbdt.model.trees import NODE, Trees
+
+FORMAT = "gbdt"
+VERSION = 1
+
+_MEMBERS: dict[str, tuple[type, ...]] = {
+    "format": (str,),
+    "version": (int,),
+    "link": (str,),
+    "baseline": (list,),
+    "trees_per_round": (int,),
+    "needs_offset": (bool,),
+    "classes": (dict, type(None)),
+    "schema": (dict,),
+    "parameters": (dict,),
+    "metadata": (dict,),
+    "history": (dict,),
+    "trees": (dict,),
+}
+
+# Each node field is one list across all trees, and skips the nodes where it means nothing.
+_NODE_FIELDS = {
+    "column": "node",
+    "weight": "node",
+    "left": "split",
+    "threshold": "split",
+    "missing_left": "split",
+    "n_levels": "split",
+    "gain": "split",
+    "value": "leaf",
+}
+
+# JSON has no numbers for these, so they are written as text.
+_NOT_FINITE = ("inf", "-inf", "nan")
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write ``model`` to ``path``, all at once or not at all."""
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "link": model.link,
+        "baseline": model.baseline.tolist(),
+        "trees_per_round": model.trees_per_round,
+        "needs_offset": model.needs_offset,
+        "classes": None if model.classes is None else labels_to_json(model.classes),
+        "schema": model.schema.to_json(),
+        "parameters": model.parameters,
+        "metadata": model.metadata,
+        "history": {name: _floats_to_json(values) for name, values in model.history.items()},
+        "trees": _trees_to_json(model.trees),
+    }
+    lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
+    _write_atomically(Path(path), ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii"))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. A file is only ever data: nothing in it is run.
+
+    Raises ``ValueError`` if the file is damaged, is no model, or has a newer format.
+    """
+    content = Path(path).read_bytes()
+    try:
+        document = json.loads(content, parse_constant=_refuse_constant, object_pairs_hook=_object)
+        return _model_from_json(document)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(
+            f"Cannot load {path}: it is cut short, or is not JSON ({error})."
+        ) from None
+    except (ValueError, OverflowError, RecursionError) as error:
+        raise ValueError(f"Cannot load {path}: {error}") from error
+
+
+def _dump(name: str, member: Any) -> str:
+    try:
+        return json.dumps(member, allow_nan=False, separators=(",", ":"), default=_from_numpy)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Cannot save the model's {name} as JSON: {error}.") from error
+
+
+def _from_numpy(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():  # Renaming would destroy a pipe or a device.
+        path.write_bytes(content)
+        return
+    path = path.resolve()  # A symbolic link stays one.
+    draft = path.with_name(f".gbdt-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename = str(path)  # The caller has never heard of the draft.
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _floats_to_json(values: ArrayLike) -> list[float | str]:
+    numbers = np.asarray(values, np.float64)
+    items: list[float | str] = numbers.tolist()
+    for position in np.flatnonzero(~np.isfinite(numbers)):
+        items[position] = str(items[position])
+    return items
+
+
+def _holders(column: NDArray[np.int32]) -> dict[str, NDArray[np.bool_]]:
+    return {"node": np.ones(len(column), bool), "split": column >= 0, "leaf": column < 0}
+
+
+def _trees_to_json(trees: Trees) -> dict[str, Any]:
+    data = {"sizes": np.diff(trees.starts).tolist(), "outputs": trees.outputs.tolist()}
+    holders = _holders(trees.nodes["column"])
+    for field, holder in _NODE_FIELDS.items():
+        values = trees.nodes[field][holders[holder]]
+        data[field] = _floats_to_json(values) if values.dtype.kind == "f" else values.tolist()
+    # In the file, each node's levels directly follow those of the node before.
+    counts = trees.nodes["n_levels"]
+    shifts = np.repeat(trees.nodes["first_level"] - (np.cumsum(counts) - counts), counts)
+    data["levels"] = trees.levels[shifts + np.arange(len(shifts))].tolist()
+    return data
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not valid JSON.")
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("An object names a member twice.")
+    return members
+
+
+def _model_from_json(document: Any) -> Model:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("It is not a gbdt model file.")
+    if document.get("version") != VERSION:
+        raise ValueError(
+            f"It has format version {document.get('version')!r}, and this gbdt reads version "
+            f"{VERSION}. Upgrade gbdt to load a file from a newer release."
+        )
+    _check_members(document, _MEMBERS)
+    return Model(
+        schema=Schema.from_json(document["schema"]),
+        trees=_trees_from_json(document["trees"]),
+        baseline=_floats(document, "baseline"),
+        link=document["link"],
+        trees_per_round=document["trees_per_round"],
+        classes=None if document["classes"] is None else labels_from_json(document["classes"]),
+        needs_offset=document["needs_offset"],
+        parameters=document["parameters"],
+        history={name: _floats(document["history"], name).tolist() for name in document["history"]},
+        metadata=document["metadata"],
+    )
+
+
+def _check_members(data: dict[str, Any], members: dict[str, tuple[type, ...]]) -> None:
+    for name, types in members.items():
+        if name not in data:
+            raise ValueError(f"{name!r} is missing.")
+        if type(data[name]) not in types:
+            raise ValueError(f"{name!r} has the wrong type, {type(data[name]).__name__}.")
+    # To skip a member that we do not understand could change predictions without a word.
+    if unknown := sorted(data.keys() - members.keys()):
+        raise ValueError(f"{unknown[0]!r} is not part of the format.")
+
+
+def _trees_from_json(data: dict[str, Any]) -> Trees:
+    _check_members(data, dict.fromkeys(["sizes", "outputs", *_NODE_FIELDS, "levels"], (list,)))
+    holders = _holders(_integers(data, "column"))
+    nodes = np.zeros(len(data["column"]), NODE)
+    for field, holder in _NODE_FIELDS.items():
+        values = _floats(data, field) if NODE[field].kind == "f" else _integers(data, field)
+        if len(values) != holders[holder].sum():
+            raise ValueError(f"{field!r} must have one item for each {holder}.")
+        nodes[field][holders[holder]] = values
+    levels = _integers(data, "levels")
+    if len(levels) != nodes["n_levels"].sum():
+        raise ValueError("'levels' must have as many items as 'n_levels' adds up to.")
+    nodes["first_level"] = np.cumsum(nodes["n_levels"]) - nodes["n_levels"]
+    starts = np.concatenate([[0], np.cumsum(_integers(data, "sizes"), dtype=np.int64)])
+    return Trees(nodes, levels, starts, _integers(data, "outputs"))
+
+
+def _integers(data: dict[str, Any], name: str) -> NDArray[np.int32]:
+    if not set(map(type, data[name])) <= {int}:
+        raise ValueError(f"{name!r} must be a list of whole numbers.")
+    try:
+        return np.array(data[name], np.int32)
+    except OverflowError:
+        raise ValueError(f"{name!r} holds a number that does not fit 32 bits.") from None
+
+
+def _floats(data: dict[str, Any], name: str) -> Doubles:
+    items = data[name]
+    if type(items) is list:
+        if set(map(type, items)) <= {int, float}:
+            return np.array(items, np.float64)
+        if all(type(item) in (int, float) or item in _NOT_FINITE for item in items):
+            return np.array([float(item) for item in items])
+    raise ValueError(f"{name!r} must be a list of numbers.")

@@ -1,0 +1,61 @@
+"""Links turn raw predictions, shaped ``(n_rows, n_outputs)``, into values of the same shape.
+
+A link never changes its argument, and treats each row on its own.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gbdt.data.table import Doubles
+
+
+def identity(raw: Doubles) -> Doubles:
+    return raw
+
+
+def logistic(raw: Doubles) -> Doubles:
+    """The probability of the second class, accurate in both tails."""
+    odds = np.exp(-np.abs(raw))
+    return np.where(raw >= 0, 1.0, odds) / (1.0 + odds)
+
+
+def half_logistic(raw: Doubles) -> Doubles:
+    """Exponential loss is least at half the log-odds."""
+    return logistic(2.0 * raw)
+
+
+def softmax(raw: Doubles) -> Doubles:
+    shares: Doubles = np.exp(raw - raw.max(axis=1, keepdims=True))
+    shares /= shares.sum(axis=1, keepdims=True)
+    return shares
+
+
+def sort_outputs(raw: Doubles) -> Doubles:
+    """Quantiles that cross are put in order, which never raises their total loss."""
+    return np.sort(raw, axis=1)
+
+
+LINKS: dict[str, Callable[[Doubles], Doubles]] = {
+    "identity": identity,
+    "exp": np.exp,
+    "logistic": logistic,
+    "half_logistic": half_logistic,
+    "softmax": softmax,
+    "sorted": sort_outputs,
+}
+
+
+def class_count(link: str, n_outputs: int) -> int | None:
+    """How many classes the link gives probabilities for, if it gives any."""
+    if link in ("logistic", "half_logistic") and n_outputs == 1:
+        return 2
+    return n_outputs if link == "softmax" and n_outputs > 1 else None
+
+
+def probabilities(link: str, raw: Doubles) -> Doubles:
+    """One column for each class."""
+    if raw.shape[1] == 1:
+        # Unlike 1 - p, the mirrored link keeps the digits of a tiny probability.
+        raw = np.concatenate([-raw, raw], axis=1)
+    return LINKS[link](raw)

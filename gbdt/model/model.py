@@ -1,0 +1,228 @@
+"""The fitted model: a schema, trees and a link."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt._predictor import Predictor
+from gbdt.data.schema import Schema
+from gbdt.data.table import Doubles, Table
+from gbdt.data.targets import read_numbers
+from gbdt.model.checks import check_trees
+from gbdt.model.links import LINKS, class_count, probabilities
+from gbdt.model.predict import run_in_chunks
+from gbdt.model.trees import Trees
+
+
+class Model:
+    """A fitted tree ensemble, as returned by `gbdt.train` and `gbdt.load`.
+
+    A row's raw prediction is the baseline, plus its offset, plus each tree in order, summed in
+    float64. It does not depend on the other rows or on the thread count, and any number of
+    threads may predict with one model. Results with one output per row are vectors.
+
+    Attributes
+    ----------
+    schema : the input columns' names, kinds and levels.
+    trees : the trees as plain arrays, ``trees_per_round`` for each round. Do not edit them.
+    baseline : ``(n_outputs,)``, the raw prediction before any tree.
+    link : the name of the function from raw predictions to the target's scale.
+    classes : the labels in the order of `predict_proba`, or None if this is no classifier.
+    needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
+    parameters, history : the training parameters, and each metric by round.
+    metadata : anything else that JSON can hold and that should be saved with the model.
+    n_jobs : threads for prediction. None is every usable CPU.
+    """
+
+    def __init__(
+        self,
+        *,
+        schema: Schema,
+        trees: Trees,
+        baseline: Doubles,
+        link: str,
+        trees_per_round: int,
+        classes: NDArray[Any] | None = None,
+        needs_offset: bool = False,
+        parameters: dict[str, Any],
+        history: dict[str, list[float]],
+        metadata: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.schema = schema
+        self._trees = trees
+        self.baseline = np.array(baseline, np.float64)
+        self.link = link
+        self.trees_per_round = int(trees_per_round)
+        self.classes = classes
+        self.needs_offset = bool(needs_offset)
+        self.parameters = parameters
+        self.history = history
+        self.metadata = {} if metadata is None else metadata
+        self.n_jobs = n_jobs
+        self._check()
+        self._predictor = Predictor(trees)
+
+    @property
+    def trees(self) -> Trees:
+        # Read-only, because the predictor is prepared from them once.
+        return self._trees
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self._trees) // self.trees_per_round
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.baseline)
+
+    def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
+        """Values on the target's scale, or each row's most probable class label."""
+        return self._predictions(self._raw(X, offset))
+
+    def predict_proba(self, X: Any, *, offset: Any = None) -> Doubles:
+        """Probabilities shaped ``(n_rows, n_classes)``, in the order of ``classes``."""
+        self._require_classes("predict")
+        return probabilities(self.link, self._raw(X, offset))
+
+    def predict_raw(self, X: Any, *, offset: Any = None) -> Doubles:
+        """The sum of the baseline, the offset and the trees, before the link."""
+        return _squeeze(self._raw(X, offset))
+
+    def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
+        """What `predict` gives after each round."""
+        return map(self._predictions, self._stages(*self._start(X, offset)))
+
+    def staged_predict_proba(self, X: Any, *, offset: Any = None) -> Iterator[Doubles]:
+        """What `predict_proba` gives after each round."""
+        self._require_classes("staged_predict")
+        return (probabilities(self.link, raw) for raw in self._stages(*self._start(X, offset)))
+
+    def apply(self, X: Any, *, offset: Any = None) -> NDArray[np.int32]:
+        """Each row's leaf in each tree, ``(n_rows, n_trees)``, as a node counted from the root.
+
+        Leaves do not depend on the offset, so here it may be left out.
+        """
+        table = self.schema.encode(X) if offset is None else self._start(X, offset)[0]
+        leaves = np.empty((table.n_rows, len(self._trees)), np.int32)
+        run_in_chunks(self._predictor.apply, table, leaves, len(self._trees), self.n_jobs)
+        return leaves
+
+    def feature_importances(self, kind: Literal["gain", "split"] = "gain") -> Doubles:
+        """Each input column's share of the total gain, or of the number of splits.
+
+        The shares add up to 1, or are all 0 if the model has no split.
+        """
+        if kind not in ("gain", "split"):
+            raise ValueError(f"kind must be 'gain' or 'split', but it is {kind!r}.")
+        nodes = self._trees.nodes
+        is_split = nodes["column"] >= 0
+        gains = nodes["gain"][is_split] if kind == "gain" else None
+        totals = np.bincount(nodes["column"][is_split], gains, self.schema.n_columns)
+        shares: Doubles = totals / (totals.sum() or 1.0)
+        return shares
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON for `gbdt.load`. If this fails, an earlier file stays intact."""
+        from gbdt.model.file import save  # That module builds models, so it imports this one.
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        facts = {
+            "loss": self.parameters.get("loss"),
+            "link": self.link,
+            "classes": None if self.classes is None else len(self.classes),
+            "outputs": self.n_outputs if self.classes is None and self.n_outputs > 1 else None,
+            "columns": self.schema.n_columns,
+            "rounds": self.n_rounds,
+            "trees": len(self._trees),
+            "leaves": (len(self._trees.nodes) + len(self._trees)) // 2,
+            "needs_offset": self.needs_offset or None,
+        }
+        shown = (f"{name}={fact!r}" for name, fact in facts.items() if fact is not None)
+        return f"<gbdt.Model {' '.join(shown)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._predictor = Predictor(self._trees)
+
+    def _check(self) -> None:
+        if self.link not in LINKS:
+            raise ValueError(f"link must be one of {list(LINKS)}, but it is {self.link!r}.")
+        if self.baseline.ndim != 1 or not self.n_outputs or not np.isfinite(self.baseline).all():
+            raise ValueError("baseline must hold one finite number for each output.")
+        if self.trees_per_round < 1 or len(self._trees) % self.trees_per_round:
+            raise ValueError(
+                f"{len(self._trees)} trees do not make rounds of {self.trees_per_round}."
+            )
+        n_classes = class_count(self.link, self.n_outputs)
+        if self.classes is not None and self.classes.shape != (n_classes,):
+            raise ValueError(
+                f"link={self.link!r} on {self.n_outputs} output(s) cannot give probabilities "
+                f"for {self.classes.size} classes."
+            )
+        check_trees(self._trees, self.schema, self.n_outputs)
+
+    def _require_classes(self, alternative: str) -> None:
+        if self.classes is None:
+            raise ValueError(
+                f"This model is not a classifier, so it has no probabilities. Use {alternative}."
+            )
+
+    def _start(self, X: Any, offset: Any) -> tuple[Table, Doubles]:
+        """The encoded rows, and their raw predictions before any tree."""
+        table = self.schema.encode(X)
+        raw = np.empty((table.n_rows, len(self.baseline)))
+        raw[:] = self.baseline
+        if offset is not None:
+            raw += self._read_offset(offset, len(raw))
+        elif self.needs_offset:
+            raise ValueError(
+                "This model was fitted with an offset, so it needs offset= to predict. "
+                "Pass zeros to predict without one."
+            )
+        return table, raw
+
+    def _read_offset(self, offset: Any, n_rows: int) -> Doubles:
+        if not self.needs_offset:
+            raise ValueError(
+                "This model was fitted without an offset, so it takes none. "
+                "Leave out offset=, or fit with it."
+            )
+        numbers = read_numbers([offset] if np.isscalar(offset) else offset, "offset", n_rows)
+        # Softmax would cancel an offset that all classes share.
+        if numbers.ndim == 1 and self.link != "softmax":
+            return numbers[:, None]
+        if numbers.shape != (n_rows, self.n_outputs):
+            raise ValueError(
+                f"offset needs one column for each of the model's {self.n_outputs} output(s), "
+                f"but its shape is {numbers.shape}."
+            )
+        return numbers
+
+    def _raw(self, X: Any, offset: Any) -> Doubles:
+        table, raw = self._start(X, offset)
+        run_in_chunks(self._predictor.add, table, raw, len(self._trees.outputs), self.n_jobs)
+        return raw
+
+    def _stages(self, table: Table, raw: Doubles) -> Iterator[Doubles]:
+        for first in range(0, len(self._trees), self.trees_per_round):
+            trees = self._trees.between(first, first + self.trees_per_round)
+            run_in_chunks(Predictor(trees).add, table, raw, len(trees), self.n_jobs)
+            yield raw.copy()
+
+    def _predictions(self, raw: Doubles) -> NDArray[Any]:
+        if self.classes is None:
+            return _squeeze(LINKS[self.link](raw))
+        return self.classes.take(raw[:, 0] > 0 if raw.shape[1] == 1 else raw.argmax(axis=1))
+
+
+def _squeeze(values: Doubles) -> Doubles:
+    return values[:, 0] if values.shape[1] == 1 else values

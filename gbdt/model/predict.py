@@ -1,0 +1,45 @@
+"""Run trees over an encoded table, on as many threads as the work deserves."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt._predictor import BLOCK_ROWS, Predictor
+from gbdt._threads import run_in_threads, thread_count
+from gbdt.data.table import Doubles, Table
+from gbdt.model.trees import Tree, Trees
+
+# Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and
+# little enough to share out evenly and to notice Ctrl-C.
+_CHUNK_WORK = 1 << 20
+
+
+def add_tree(tree: Tree, table: Table, raw: Doubles) -> None:
+    """Add one tree's values to ``raw``, a contiguous float64 vector with an item for each row."""
+    if raw.shape != (table.n_rows,) or raw.dtype != np.float64 or not raw.flags.carray:
+        raise ValueError(f"raw must be a contiguous, writable vector of {table.n_rows} float64s.")
+    starts = np.array([0, len(tree.nodes)], np.int64)
+    trees = Trees(tree.nodes, tree.levels, starts, np.zeros(1, np.int32))
+    Predictor(trees).add(table, raw[:, None], 0, len(raw))
+
+
+def run_in_chunks(
+    kernel: Callable[[Table, NDArray[Any], int, int], None],
+    table: Table,
+    out: NDArray[Any],
+    n_trees: int,
+    n_jobs: int | None,
+) -> None:
+    """Call ``kernel``, a predictor's ``add`` or ``apply``, on every row."""
+    n_rows = len(out)
+    if n_rows * n_trees <= _CHUNK_WORK:
+        kernel(table, out, 0, n_rows)
+        return
+    size = BLOCK_ROWS * max(1, _CHUNK_WORK // (n_trees * BLOCK_ROWS))
+    run_in_threads(
+        lambda start: kernel(table, out, start, min(start + size, n_rows)),
+        range(0, n_rows, size),
+        thread_count(n_jobs),
+    )

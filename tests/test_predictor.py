@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from random_trees import N_COLUMNS, find_leaves, random_rows, random_tree, sum_trees
+
+from gbdt._predictor import Predictor
+from gbdt.data.table import DenseTable, SparseTable
+from gbdt.model.predict import add_tree
+from gbdt.model.trees import NODE, Tree, Trees
+
+
+def sparse(X):
+    rows, columns = np.nonzero(X)
+    starts = np.searchsorted(rows, np.arange(len(X) + 1)).astype(np.int64)
+    return SparseTable(starts, columns.astype(np.int32), X[rows, columns], X.shape[1])
+
+
+def mixed(X):
+    columns = [x.astype(np.float64) if j % 2 else x for j, x in enumerate(X.T)]
+    return DenseTable(columns, len(X))
+
+
+LAYOUTS = {
+    "by row": lambda X: DenseTable(X.T, len(X)),
+    "by column": lambda X: DenseTable(X.T.copy(), len(X)),
+    "backwards": lambda X: DenseTable(X[::-1, ::-1].copy()[::-1, ::-1].T, len(X)),
+    "list": lambda X: DenseTable(list(X.T), len(X)),
+    "mixed": mixed,
+    "sparse": sparse,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_rows", [0, 1, 7, 8, 128, 131, 300])
+def test_every_path_matches_a_plain_walk(layout, dtype, n_rows):
+    rng = np.random.default_rng(n_rows)
+    sizes = [1, 2, 31, 256, 257, 5, 31, 31, 400, 3]  # A sweep handles up to 256 leaves.
+    trees = [random_tree(rng, size, output=rng.integers(3)) for size in sizes]
+    X = random_rows(rng, n_rows, dtype)
+    X.flags.writeable = False
+    predictor, table = Predictor(Trees.join(trees)), LAYOUTS[layout](X)
+    raw, leaves = rng.normal(size=(n_rows, 3)), np.empty((n_rows, len(trees)), np.int32)
+    expected = sum_trees(trees, X, raw)
+
+    predictor.add(table, raw, 0, n_rows)
+    predictor.apply(table, leaves, 0, n_rows)
+
+    assert_array_equal(raw, expected)
+    assert_array_equal(leaves.T, [find_leaves(tree, X) for tree in trees])
+
+
+@pytest.mark.parametrize("layout", ["by row", "sparse"])
+@pytest.mark.parametrize(("start", "stop"), [(5, 6), (3, 150), (40, 40)])
+def test_only_the_given_rows_change(layout, start, stop):
+    rng = np.random.default_rng(0)
+    tree, X, raw = random_tree(rng, 20), random_rows(rng, 200), np.zeros((200, 1))
+    Predictor(Trees.join([tree])).add(LAYOUTS[layout](X), raw, start, stop)
+    assert_array_equal(raw[start:stop], sum_trees([tree], X[start:stop], [0]))
+    assert not raw[:start].any()
+    assert not raw[stop:].any()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("n_leaves", [1, 31])
+@pytest.mark.parametrize("n_rows", [0, 2, 150])
+def test_add_tree_adds_in_place_whatever_the_output(layout, n_leaves, n_rows):
+    rng = np.random.default_rng(1)
+    tree, X, raw = random_tree(rng, n_leaves, output=4), random_rows(rng, n_rows), np.ones(n_rows)
+    add_tree(tree, LAYOUTS[layout](X), raw)
+    assert_array_equal(raw, 1 + tree.nodes["value"][find_leaves(tree, X)])
+
+
+@pytest.mark.parametrize("raw", [np.zeros(3), np.zeros(8)[::2], np.zeros(4, np.float32)])
+def test_add_tree_refuses_a_vector_it_cannot_write(raw):
+    tree = random_tree(np.random.default_rng(0), 2)
+    with pytest.raises(ValueError, match="contiguous"):
+        add_tree(tree, DenseTable(np.zeros((N_COLUMNS, 4)), 4), raw)
+
+
+@pytest.mark.parametrize("n_rows", [1, 20])
+def test_a_level_beyond_float32_is_not_confused_with_its_neighbour(n_rows):
+    nodes = np.zeros(3, NODE)
+    nodes["column"], nodes["value"] = [0, -1, -1], [0, 1, 2]
+    nodes["left"][0] = nodes["n_levels"][0] = 1
+    raw, x = np.zeros(n_rows), np.full(n_rows, 2**24, np.float32)
+    add_tree(Tree(nodes, np.array([2**24 + 1], np.int32), 0), DenseTable([x], n_rows), raw)
+    assert (raw == 2).all()
+
+
+def test_a_very_deep_tree_needs_no_recursion():
+    depth = 20_000
+    nodes = np.zeros(2 * depth + 1, NODE)
+    nodes["column"], nodes["value"] = -1, np.arange(len(nodes))
+    chain = nodes[:-1:2]
+    chain["column"], chain["threshold"], chain["left"] = 0, range(depth), range(1, 2 * depth, 2)
+    raw, x = np.zeros(3), np.array([0, 777, np.inf])
+    add_tree(Tree(nodes, np.empty(0, np.int32), 0), DenseTable([x], 3), raw)
+    assert_array_equal(raw, [1, 2 * 777 + 1, 2 * depth])
