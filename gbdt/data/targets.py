@@ -1,40 +1,205 @@
-"""Targets, class labels, weights and offsets."""
+"""Targets, class labels, weights and offsets, from any container."""
 
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.data.levels import canonical, level_from_json, level_to_json, object_array, sort_levels
+from gbdt.data.sources import read_columns
 from gbdt.data.table import Doubles
+from gbdt.data.vectors import Coded, Plain, Vector
+
+# Labels that JSON lacks are saved as text: tag, exact type, writer and reader.
+_TEXT_FORMS: list[tuple[str, type, Callable[[Any], str], Callable[[str], Any]]] = [
+    ("decimal", Decimal, str, Decimal),
+    ("uuid", UUID, str, UUID),
+    ("iso_date", date, date.isoformat, date.fromisoformat),
+    ("iso_time", time, time.isoformat, time.fromisoformat),
+    ("iso_datetime", datetime, datetime.isoformat, datetime.fromisoformat),
+    (
+        "microseconds",
+        timedelta,
+        lambda span: str(span // timedelta.resolution),
+        lambda text: timedelta(microseconds=int(text)),
+    ),
+]
 
 
 def read_numbers(values: Any, name: str, n_rows: int) -> Doubles:
-    numbers = np.ascontiguousarray(values, np.float64)
-    if len(numbers) != n_rows or not np.isfinite(numbers).all():
-        raise ValueError(f"{name} must hold a finite number for each of the {n_rows} rows.")
-    return numbers[:, 0] if numbers.shape[1:] == (1,) else numbers
+    """Return finite numbers shaped ``(n_rows,)``, or ``(n_rows, k)`` for several columns.
+
+    The result may share memory with ``values``: never write to it.
+    """
+    vectors = _read(values, name, n_rows)
+    for vector in vectors:
+        if others := vector.kinds - {"number"}:
+            raise ValueError(
+                f"{name} must hold numbers, but holds {' and '.join(sorted(others))} values. "
+                "Convert them to numbers, or fit a classifier if they are class labels."
+            )
+    try:
+        columns = [vector.floats() for vector in vectors]
+    except OverflowError:
+        raise ValueError(f"{name} holds an integer too large for float64. Rescale it.") from None
+    joined = columns[0] if len(columns) == 1 else np.column_stack(columns)
+    numbers = np.ascontiguousarray(joined, np.float64)
+    if not np.isfinite(numbers).all():
+        where = np.argwhere(~np.isfinite(numbers))[0].tolist()
+        found = "NaN or missing" if np.isnan(numbers[tuple(where)]) else "infinite"
+        raise ValueError(
+            f"{name} must be finite, but {name}{where} is {found}. Drop or mend such rows."
+        )
+    return numbers
 
 
 def read_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Doubles:
+    """Return one weight per row: none negative, and at least one positive."""
     weights = read_numbers(values, name, n_rows)
-    if weights.min() < 0 or not weights.any():
-        raise ValueError(f"{name} must not be negative or all zero.")
+    if weights.ndim != 1:
+        raise ValueError(f"{name} must hold one number per row, but its shape is {weights.shape}.")
+    if (negative := np.flatnonzero(weights < 0)).size:
+        row = negative[0]
+        raise ValueError(
+            f"{name} must not be negative, but {name}[{row}] is {weights[row]:g}. "
+            "Use 0 to leave a row out."
+        )
+    if not weights.any():
+        raise ValueError(f"Every weight in {name} is zero. Give some row a positive weight.")
     return weights
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    return np.unique(np.asarray(y).reshape(n_rows), return_inverse=True)
+    """Return the sorted classes, and each row's position among them."""
+    vector = _read_label_column(y, "y", n_rows)
+    if isinstance(vector, Plain):
+        classes, codes = np.unique(vector.values, return_inverse=True)
+        classes = classes.astype(classes.dtype.newbyteorder("="))
+    else:
+        label_of = dict(zip(vector.levels, vector.objects, strict=True))
+        classes = _label_array([label_of[level] for level in sort_levels(label_of)])
+        codes = _positions(vector, classes)
+    if not (isinstance(vector, Coded) and vector.is_category):
+        _check_discrete(classes)
+    if len(classes) < 2:
+        raise ValueError(
+            f"A classifier needs two classes or more, but y holds only one class: {classes[0]}. "
+            "Add rows of another class."
+        )
+    return classes, codes
 
 
 def encode_labels(y: Any, classes: NDArray[Any], name: str, n_rows: int) -> NDArray[np.intp]:
-    if not np.isin(y, classes).all():
-        raise ValueError(f"{name} holds a label that was not seen in training.")
-    return np.searchsorted(classes, np.asarray(y).reshape(n_rows))
+    """Return each row's position in ``classes``, matching by value."""
+    vector = _read_label_column(y, name, n_rows).coded()
+    codes = _positions(vector, classes)
+    if (unseen := np.flatnonzero(codes < 0)).size:
+        row = unseen[0]
+        raise ValueError(
+            f"{name}[{row}] is {vector.objects[vector.codes[row]]!r}, a label that was not seen "
+            f"in training. The classes are {classes}. Drop such rows, or train on that class too."
+        )
+    return codes
 
 
 def labels_to_json(classes: NDArray[Any]) -> dict[str, Any]:
-    return {"dtype": classes.dtype.str, "values": classes.tolist()}
+    """Describe the classes in strict JSON, keeping their values and types."""
+    values = classes.astype(np.int64) if classes.dtype.kind in "mM" else classes
+    if classes.dtype.kind == "f":
+        values = classes.astype(np.float64)  # A long double has no Python type.
+    return {"dtype": classes.dtype.str, "values": list(map(_label_to_json, values.tolist()))}
 
 
 def labels_from_json(data: Any) -> NDArray[Any]:
-    return np.array(data["values"], data["dtype"])
+    """Invert `labels_to_json`, raising ValueError for anything that it could not have written."""
+    try:
+        dtype, values = np.dtype(data["dtype"]), list(map(_label_from_json, data["values"]))
+        if dtype.kind in "US":
+            dtype = np.dtype(dtype.kind)  # The width follows from the labels.
+        if dtype.kind not in "biufmMUSO":
+            raise ValueError(f"{dtype} is not a type of label")
+        classes = object_array(values).astype(dtype)
+        if labels_to_json(classes)["values"] != data["values"]:
+            raise ValueError(f"they are not of type {dtype}")
+        if len(set(map(canonical, classes)) - {None}) != len(classes) or len(classes) < 2:
+            raise ValueError("there must be two or more, all different")
+    except (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError) as error:
+        raise ValueError(f"The saved class labels are not valid: {error}.") from None
+    return classes
+
+
+def _read(values: Any, name: str, n_rows: int) -> list[Vector]:
+    if values is None:
+        raise ValueError(f"Fitting requires {name} to be passed, but the target {name} is None.")
+    vectors = read_columns(values, name)
+    if not vectors or len(vectors[0]) != n_rows:
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: X has {n_rows} rows and {name} "
+            f"has {len(vectors[0]) if vectors else 0}. Pass one value for each row."
+        )
+    return vectors
+
+
+def _read_label_column(y: Any, name: str, n_rows: int) -> Vector:
+    vector, *others = _read(y, name, n_rows)
+    if others:
+        raise ValueError(
+            f"{name} should be a 1d array with a label per row, but has {len(others) + 1} "
+            "columns. Pass the labels themselves, or fit a classifier for each column."
+        )
+    if (missing := np.flatnonzero(vector.missing())).size:
+        raise ValueError(
+            f"Every row needs a label, but {name}[{missing[0]}] is NaN or missing. Drop such rows."
+        )
+    return vector
+
+
+def _positions(vector: Coded, classes: NDArray[Any]) -> NDArray[np.intp]:
+    """Each row's position in ``classes``, or -1."""
+    position_of = {canonical(label): position for position, label in enumerate(classes)}
+    return np.array([position_of.get(level, -1) for level in vector.levels], np.intp)[vector.codes]
+
+
+def _label_array(labels: list[Any]) -> NDArray[Any]:
+    """Use a NumPy dtype where it changes no label, and objects otherwise."""
+    if all(isinstance(label, np.datetime64 | np.timedelta64) for label in labels):
+        return np.array(labels)
+    labels = [label.item() if isinstance(label, np.generic) else label for label in labels]
+    types = set(map(type, labels))
+    if types in ({str}, {bytes}) or types <= {bool, int, float}:
+        array = np.array(labels)
+        if array.tolist() == labels:
+            return array
+    return object_array(labels)
+
+
+def _check_discrete(classes: NDArray[Any]) -> None:
+    for label in classes if classes.dtype.kind in "fO" else ():
+        if isinstance(canonical(label), float):  # Whole numbers become int.
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {label}, but numeric class labels must "
+                "be whole numbers. Fit a regressor, or convert the labels to text."
+            )
+
+
+def _label_to_json(label: Any) -> Any:
+    if type(label) in (str, bytes, bool, int, float):
+        return level_to_json(label)
+    for tag, label_type, write, _ in _TEXT_FORMS:
+        if type(label) is label_type:
+            return {tag: write(label)}
+    raise TypeError(
+        f"The class label {label!r} cannot be saved, since JSON cannot restore its type. "
+        "Fit with text or numbers as labels, or use pickle."
+    )
+
+
+def _label_from_json(data: Any) -> Any:
+    for tag, _, _, read in _TEXT_FORMS:
+        if isinstance(data, dict) and isinstance(data.get(tag), str):
+            return read(data[tag])
+    return level_from_json(data)

@@ -1,0 +1,184 @@
+"""Columns of pandas, polars and Arrow tables. No library is imported before its data arrives.
+
+These three are read natively, since a wrapper for each column would cost more than the
+conversion itself on a wide table. narwhals brings every other frame here by way of Arrow.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.levels import object_array, unsupported
+from gbdt.data.vectors import (
+    FLOAT64_EXACT,
+    Plain,
+    Vector,
+    read_array,
+    read_codes,
+    read_objects,
+)
+
+_SAMPLE_ROWS = 2048
+
+
+def open_frame(X: Any) -> tuple[list[Any], Callable[[int], Vector]] | None:
+    """Return the column names and a reader of one column, or None if ``X`` is no frame."""
+    if _is_a(X, "pandas", "DataFrame"):
+        # pandas' own accessor is private, but several times quicker than making a Series.
+        column = getattr(X, "_get_column_array", lambda position: X.iloc[:, position].array)
+        return X.columns.tolist(), lambda position: _read_pandas(column(position))
+    if _is_a(X, "polars", "DataFrame"):
+        return X.columns, lambda position: _read_polars(X.to_series(position))
+    if _is_a(X, "pyarrow", "Table", "RecordBatch"):
+        return X.schema.names, lambda position: _read_arrow(X.column(position))
+
+    import narwhals
+
+    frame = narwhals.from_native(X, pass_through=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        raise TypeError("A lazy frame holds no rows yet. Collect it first.")
+    if not isinstance(frame, narwhals.DataFrame):
+        return None
+    return open_frame(frame.to_native() if frame is X else frame.to_arrow())
+
+
+def read_series(values: Any) -> Vector | None:
+    """Read one column of a frame library, or return None if ``values`` is something else."""
+    if _is_a(values, "pandas", "Series", "Index"):
+        return _read_pandas(values.array)
+    if _is_a(values, "pandas.api.extensions", "ExtensionArray"):
+        return _read_pandas(values)
+    if _is_a(values, "polars", "Series"):
+        return _read_polars(values)
+    if _is_a(values, "pyarrow", "Array", "ChunkedArray"):
+        return _read_arrow(values)
+    if _is_a(values, "narwhals", "Series"):
+        return read_series(values.to_native())
+    return None
+
+
+def _is_a(value: Any, module: str, *classes: str) -> bool:
+    library = sys.modules.get(module)
+    return isinstance(value, tuple(getattr(library, name, ()) for name in classes))
+
+
+def _read_pandas(array: Any) -> Vector:
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype):
+        return (_read_pandas_objects if dtype.kind == "O" else read_array)(np.asarray(array))
+    if getattr(dtype, "storage", None) == "python":
+        return _read_pandas_objects(np.asarray(array))
+    if dtype.name == "category":
+        return read_codes(array.categories.to_numpy(), array.codes, is_category=True)
+    if getattr(dtype, "storage", None) == "pyarrow":
+        return _read_arrow(array.__arrow_array__())
+    if dtype.kind == "M" and hasattr(dtype, "tz"):
+        return Plain(np.asarray(array.tz_convert(None)))
+    if dtype.name.startswith("period"):
+        return Plain(np.asarray(array.to_timestamp()))
+    if dtype.kind in "biuf" and _is_a(dtype, "pandas.core.dtypes.dtypes", "BaseMaskedDtype"):
+        return Plain(array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna())
+    return read_array(np.asarray(array))
+
+
+def _read_pandas_objects(values: NDArray[Any]) -> Vector:
+    """Group rows by address first: most readers make one object for each distinct text.
+
+    Hashing addresses is several times quicker than hashing objects, and never visits them.
+    """
+    sample = values[:_SAMPLE_ROWS].tolist()
+    if len(values) < _SAMPLE_ROWS or len(set(map(id, sample))) > 0.9 * _SAMPLE_ROWS:
+        return read_array(values)
+    addresses = np.frombuffer(values.tobytes(), np.intp)
+    codes, distinct = sys.modules["pandas"].factorize(addresses, size_hint=_SAMPLE_ROWS)
+    a_row_of = np.empty(len(distinct), np.intp)
+    a_row_of[codes] = np.arange(len(codes))
+    return read_codes(values[a_row_of], codes)
+
+
+def _read_polars(series: Any) -> Vector:
+    pl, dtype = sys.modules["polars"], series.dtype
+    if dtype.is_float():
+        return Plain(series.to_numpy())
+    if dtype.is_decimal() or str(dtype).endswith("Int128"):
+        # Parsing the digits rounds correctly; dividing by the scale does not.
+        return _read_wide(series.cast(pl.String).cast(pl.Float64).to_numpy(), series.to_list)
+    if dtype.is_integer() or dtype == pl.Boolean:
+        if not series.null_count():
+            return Plain(series.to_numpy())
+        return Plain(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
+    if dtype == pl.Time:
+        return Plain(series.cast(pl.Duration("ns")).to_numpy())
+    if dtype.is_temporal():
+        return Plain(series.to_numpy())
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return _read_polars_text(series)
+    if dtype.is_nested():
+        raise unsupported(dtype)
+    return read_objects(series.to_list())
+
+
+def _read_polars_text(series: Any) -> Vector:
+    pl = sys.modules["polars"]
+    is_category = series.dtype != pl.String
+    if not is_category and hasattr(pl, "Categories"):
+        # A private dictionary takes one pass, and leaves the user's global one alone.
+        series = series.cast(pl.Categorical(pl.Categories.random()))
+    elif not is_category:
+        series = series.cast(pl.Enum(series.unique().drop_nulls()))
+    distinct = series.unique().drop_nulls()
+    used = distinct.to_physical().to_numpy()
+    dictionary = np.empty(int(used.max(initial=0)) + 1, object)
+    dictionary[used] = distinct.cast(pl.String).to_numpy()
+    codes = series.to_physical().cast(pl.Int64).fill_null(-1)
+    return read_codes(dictionary, codes.to_numpy(), is_category)
+
+
+def _read_arrow(array: Any) -> Vector:
+    pa, dtype = sys.modules["pyarrow"], array.type
+    is_a = pa.types
+    if is_a.is_floating(dtype) or is_a.is_timestamp(dtype) or is_a.is_duration(dtype):
+        return Plain(np.asarray(array))
+    if is_a.is_integer(dtype) or is_a.is_boolean(dtype):
+        if not array.null_count:
+            return Plain(np.asarray(array))
+        filled = array.fill_null(False if is_a.is_boolean(dtype) else 0)
+        return Plain(np.asarray(filled), np.asarray(array.is_null()))
+    if is_a.is_date(dtype):
+        return Plain(np.asarray(array))
+    if is_a.is_time(dtype):
+        return _read_arrow(array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns")))
+    if is_a.is_decimal(dtype):
+        return _read_wide(np.asarray(array.cast(pa.string()).cast(pa.float64())), array.to_pylist)
+    if is_a.is_dictionary(dtype):
+        return _read_arrow_dictionary(array, is_category=True)
+    if is_a.is_string(dtype) or is_a.is_large_string(dtype):
+        return _read_arrow_dictionary(array.dictionary_encode(), is_category=False)
+    if is_a.is_nested(dtype) and not is_a.is_run_end_encoded(dtype):
+        raise unsupported(dtype)
+    return read_objects(array.to_pylist())
+
+
+def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
+    dictionaries, codes, start = [], [], 0
+    previous = None
+    # Each chunk may bring its own dictionary, so they are laid end to end.
+    for chunk in getattr(array, "chunks", [array]):
+        if previous is None or not chunk.dictionary.equals(previous):
+            start += 0 if previous is None else len(previous)
+            previous = chunk.dictionary
+            dictionaries += previous.to_pylist()
+        indices = chunk.indices.cast("int64")
+        codes.append(np.asarray(indices.fill_null(-1 - start)) + start)
+    if not codes:
+        return read_objects([])
+    joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
+    return read_codes(object_array(dictionaries), joined, is_category)
+
+
+def _read_wide(rounded: Any, exact: Callable[[], list[Any]]) -> Vector:
+    """Read decimals or 128-bit integers, exactly if rounding could merge whole numbers."""
+    return read_objects(exact()) if (np.abs(rounded) >= FLOAT64_EXACT).any() else Plain(rounded)

@@ -1,0 +1,174 @@
+"""Single values in one canonical form, so that equal values match whatever held them."""
+
+import math
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from numbers import Complex, Real
+from typing import Any, NamedTuple, TypeAlias
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Time(NamedTuple):
+    """A ``"datetime"`` counted from 1970 UTC, or a ``"duration"``."""
+
+    kind: str
+    nanoseconds: int
+
+    def __float__(self) -> float:
+        """Seconds, rounded exactly as a whole column of times is."""
+        whole, rest = divmod(self.nanoseconds, 10**9)
+        return whole + rest / 10**9
+
+    def __str__(self) -> str:
+        microseconds = self.nanoseconds // 1000
+        if self.kind == "duration":
+            return str(timedelta(microseconds=microseconds))
+        return str(np.datetime_as_string(np.datetime64(microseconds, "us"), unit="auto"))
+
+
+Level: TypeAlias = str | bytes | int | float | Time
+
+
+def canonical(value: Any) -> Level | None:
+    """Return the level that ``value`` stands for, or None if it marks a missing value."""
+    if value is None or type(value) in (str, int, bool, bytes):
+        return value  # type: ignore[no-any-return]
+    if is_missing(value):
+        return None
+    if isinstance(value, Enum):
+        return canonical(value.value)
+    if isinstance(value, date | time | timedelta | np.datetime64 | np.timedelta64):
+        return _time(value)
+    if isinstance(value, np.bool_):
+        return bool(value)
+    if isinstance(value, Real | Decimal):
+        number: Any = value
+        is_whole = abs(number) != math.inf and number == int(number)
+        return int(number) if is_whole else float(number)
+    if isinstance(value, bytes):
+        return bytes(value)
+    if isinstance(value, str | UUID):
+        return str(value)
+    return _compound(value)
+
+
+def _compound(value: Any) -> Level | None:
+    if type(value).__name__ == "Period":
+        return canonical(value.start_time)
+    if type(value).__name__ == "Interval":  # What pandas.cut gives.
+        opening, closing = "(["[value.closed_left], ")]"[value.closed_right]
+        return f"{opening}{canonical(value.left)!s}, {canonical(value.right)!s}{closing}"
+    if isinstance(value, tuple):
+        return repr(tuple(map(canonical, value)))
+    if isinstance(value, Complex):
+        raise ValueError("Complex data not supported. Use the real and imaginary parts.")
+    raise unsupported(type(value).__name__)
+
+
+def unsupported(what: object) -> TypeError:
+    return TypeError(
+        f"Values of type {what} are not supported: each argument must be a string, a number, a "
+        "boolean, a date or a duration. Convert them, or unpack them into several columns."
+    )
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    if isinstance(value, float | np.floating | np.datetime64 | np.timedelta64):
+        return bool(value != value)
+    return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
+
+
+def _time(value: Any) -> Time:
+    if hasattr(value, "to_numpy"):  # pandas scalars carry nanoseconds.
+        value = value.to_numpy()
+    if isinstance(value, np.generic):
+        ticks, per_second = count_ticks(value)
+        kind = "datetime" if value.dtype.kind == "M" else "duration"
+        return Time(kind, int(ticks) * (10**9 // per_second))
+    if isinstance(value, time):
+        value = datetime.combine(_EPOCH, value, value.tzinfo or UTC) - _EPOCH
+    if isinstance(value, timedelta):
+        return Time("duration", value // timedelta.resolution * 1000)
+    if not isinstance(value, datetime):
+        value = datetime.combine(value, time())
+    if value.tzinfo is None:
+        value = value.replace(tzinfo=UTC)
+    return Time("datetime", (value - _EPOCH) // timedelta.resolution * 1000)
+
+
+def count_ticks(times: Any) -> tuple[Any, int]:
+    """Return NumPy dates or durations as integers, and how many of those make a second."""
+    unit, _ = np.datetime_data(times.dtype)
+    if unit not in TICKS_PER_SECOND:
+        unit = "ns" if unit in ("ps", "fs", "as") else "s"
+    ticks = times.astype(f"{times.dtype.kind}8[{unit}]", copy=False).view(np.int64)
+    return ticks, TICKS_PER_SECOND[unit]
+
+
+def kind_of(level: Level) -> str:
+    """Return ``"text"``, ``"bytes"``, ``"number"``, ``"datetime"`` or ``"duration"``."""
+    if isinstance(level, str):
+        return "text"
+    if isinstance(level, Time):
+        return level.kind
+    return "bytes" if isinstance(level, bytes) else "number"
+
+
+def kinds_of(levels: list[Level]) -> set[str]:
+    return {"text"} if set(map(type, levels)) == {str} else set(map(kind_of, levels))
+
+
+def sort_key(level: Level) -> tuple[str, Level]:
+    return kind_of(level), level
+
+
+def sort_levels(levels: Iterable[Level]) -> NDArray[Any]:
+    """Return the distinct levels by kind, then by value; text goes by code point."""
+    distinct: list[Any] = list(set(levels))
+    distinct.sort(key=sort_key if len(kinds_of(distinct)) > 1 else None)
+    return object_array(distinct)
+
+
+def object_array(values: Any) -> NDArray[Any]:
+    """Unlike ``np.array``, never unpack, pad or convert an item."""
+    return np.fromiter(values, object, len(values))
+
+
+def level_to_json(level: Level) -> Any:
+    if isinstance(level, Time):
+        return {level.kind: str(level.nanoseconds)}
+    if isinstance(level, bytes):
+        return {"bytes": level.hex()}
+    # Strict JSON has no infinity, and many of its readers round large integers.
+    if not isinstance(level, str) and abs(level) > 2**53:
+        return {"int" if isinstance(level, int) else "float": str(level)}
+    return level
+
+
+def level_from_json(data: Any) -> Level:
+    match data:
+        case str() | int():
+            return data
+        case float() if math.isfinite(data):
+            return data
+        case {"int": str(text)}:
+            return int(text)
+        case {"float": str(text)} if not math.isnan(float(text)):
+            return float(text)
+        case {"bytes": str(text)}:
+            return bytes.fromhex(text)
+        case {"datetime": str(text)}:
+            return Time("datetime", int(text))
+        case {"duration": str(text)}:
+            return Time("duration", int(text))
+    raise ValueError(f"{data!r} is not a saved level.")

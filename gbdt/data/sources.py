@@ -1,0 +1,136 @@
+"""Any container of rows, opened as columns that are read only on demand."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.frames import open_frame, read_series
+from gbdt.data.sparse import dense_column, is_sparse, tidy_rows
+from gbdt.data.vectors import FLOAT64_EXACT, Plain, Vector, read_array, read_objects
+
+
+@dataclass
+class Source:
+    """``matrix`` or ``sparse`` is set when the input is one block of numbers."""
+
+    n_rows: int
+    n_columns: int
+    read: Callable[[int], Vector]
+    names: tuple[str, ...] | None = None
+    matrix: NDArray[Any] | None = None
+    sparse: Any = None
+
+
+def open_table(X: Any, name: str = "X") -> Source:
+    if is_sparse(X):
+        _check_two_dimensions(X.shape, name)
+        rows = tidy_rows(X)
+        return Source(X.shape[0], X.shape[1], lambda j: Plain(dense_column(rows, j)), sparse=rows)
+    if isinstance(X, Mapping):
+        return _open_dict(X)
+    if isinstance(X, list | tuple):
+        if X and all(issubclass(row_type, Mapping) for row_type in set(map(type, X))):
+            return _open_records(X)
+    elif not isinstance(X, np.ndarray) and (frame := open_frame(X)):
+        names, read = frame
+        return Source(len(X), len(names), read, tuple(map(str, names)))
+    return _open_array(_as_array(X, name), name)
+
+
+def read_columns(values: Any, name: str) -> list[Vector]:
+    """Read a vector as one column, or a table as several."""
+    if (series := read_series(values)) is not None:
+        return [series]
+    if is_sparse(values):
+        raise TypeError(f"{name} must not be sparse. Pass {name}.toarray().")
+    if isinstance(values, np.ndarray | Sequence) or not open_frame(values):
+        values = _as_array(values, name)
+        if values.ndim == 1:
+            return [read_array(values)]
+        if values.ndim != 2:
+            raise ValueError(f"{name} must hold a value per row, but its shape is {values.shape}.")
+    source = open_table(values, name)
+    return [source.read(position) for position in range(source.n_columns)]
+
+
+def is_column(value: Any) -> bool:
+    """Whether a dict's value is a whole column rather than one cell."""
+    is_sized = hasattr(value, "__len__") and not isinstance(value, str | bytes | Mapping)
+    return is_sized and getattr(value, "ndim", 1) > 0
+
+
+def _as_array(values: Any, name: str) -> Any:
+    if not isinstance(values, list | tuple):
+        return np.asanyarray(values)
+    types = set(map(type, values))
+    if np.ma.MaskedArray in types:
+        return np.ma.stack(values)
+    if types <= {list, tuple}:
+        types = set(map(type, chain.from_iterable(values)))
+    # Left to itself, NumPy would turn numbers beside text into text, and round large integers.
+    are_numbers = all(issubclass(t, int | float | np.number) for t in types)
+    try:
+        array = np.array(values, None if are_numbers or types == {np.ndarray} else object)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} must all have the same length.") from error
+    if array.dtype.kind == "f" and (np.abs(array) >= np.float64(FLOAT64_EXACT)).any():
+        return np.array(values, object)
+    if array.ndim == 1 and len(array) and is_column(array[0]):
+        raise ValueError(f"The rows of {name} must all have the same length.")
+    return array
+
+
+def _open_array(X: NDArray[Any], name: str) -> Source:
+    if (fields := X.dtype.names) and X.ndim == 1:
+        return Source(len(X), len(fields), lambda j: read_array(X[fields[j]]), fields)
+    _check_two_dimensions(X.shape, name)
+    mask = np.ma.getmask(X)
+    array = np.ma.array(np.asarray(X), mask=mask) if mask.any() else np.asarray(X)
+    matrix = array if array.dtype.kind in "biuf" and type(array) is np.ndarray else None
+    return Source(len(X), X.shape[1], lambda j: read_array(array[:, j]), matrix=matrix)
+
+
+def _open_dict(X: Mapping[Any, Any]) -> Source:
+    columns = list(X.values())
+    if not all(map(is_column, columns)):
+        return _open_records([X])
+    for key, column in X.items():
+        if len(column) != len(columns[0]):
+            raise ValueError(
+                f"The columns of X must have the same length, but {key!r} has {len(column)} "
+                f"rows and the first has {len(columns[0])}."
+            )
+
+    def read(position: int) -> Vector:
+        vectors = read_columns(columns[position], "A column")
+        if len(vectors) != 1:
+            raise ValueError("A column must hold one value per row. Unpack it into several.")
+        return vectors[0]
+
+    return Source(len(columns[0]) if columns else 1, len(columns), read, tuple(map(str, X)))
+
+
+def _open_records(rows: Sequence[Mapping[Any, Any]]) -> Source:
+    keys = list(dict.fromkeys(chain.from_iterable(rows)))
+
+    def read(position: int) -> Vector:
+        key = keys[position]
+        has_key = list(map(methodcaller("__contains__", key), rows))
+        if not all(has_key):
+            raise ValueError(f"Row {has_key.index(False)} lacks it. Use None for a missing value.")
+        return read_objects(list(map(methodcaller("get", key), rows)))
+
+    return Source(len(rows), len(keys), read, tuple(map(str, keys)))
+
+
+def _check_two_dimensions(shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"{name} must be a table of rows and columns, but its shape is {shape}. Reshape your "
+            "data: reshape(-1, 1) makes one column, and reshape(1, -1) makes one row."
+        )
