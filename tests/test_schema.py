@@ -160,3 +160,8 @@ def test_arrays_and_dicts_need_no_frame_library():
         "print({'narwhals', 'pandas', 'polars', 'pyarrow', 'scipy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("value", [2**24 - 1, 2**24, 2**24 + 1, -(2**24) - 1])
+def test_integers_at_the_edge_of_float32_are_exact(value):
+    assert Schema.learn(np.array([[value]]))[1].columns[0].tolist() == [value]

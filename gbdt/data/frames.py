@@ -92,11 +92,11 @@ def _read_pandas_objects(values: NDArray[Any]) -> Vector:
     sample = values[:_SAMPLE_ROWS].tolist()
     if len(values) < _SAMPLE_ROWS or len(set(map(id, sample))) > 0.9 * _SAMPLE_ROWS:
         return read_array(values)
-    addresses = np.frombuffer(values.tobytes(), np.intp)
-    codes, distinct = sys.modules["pandas"].factorize(addresses, size_hint=_SAMPLE_ROWS)
-    a_row_of = np.empty(len(distinct), np.intp)
-    a_row_of[codes] = np.arange(len(codes))
-    return read_codes(values[a_row_of], codes)
+    addresses = np.frombuffer(np.ascontiguousarray(values).data, np.intp)
+    codes, distinct = sys.modules["pandas"].factorize(addresses, size_hint=16 * _SAMPLE_ROWS)
+    a_row_of = np.empty(len(distinct), np.min_scalar_type(len(codes)))
+    a_row_of[codes] = np.arange(len(codes), dtype=a_row_of.dtype)
+    return read_codes(values[a_row_of], codes, all_used=True)
 
 
 def _read_polars(series: Any) -> Vector:
@@ -126,15 +126,16 @@ def _read_polars_text(series: Any) -> Vector:
     is_category = series.dtype != pl.String
     if not is_category and hasattr(pl, "Categories"):
         # A private dictionary takes one pass, and leaves the user's global one alone.
-        series = series.cast(pl.Categorical(pl.Categories.random()))
-    elif not is_category:
-        series = series.cast(pl.Enum(series.unique().drop_nulls()))
-    distinct = series.unique().drop_nulls()
-    used = distinct.to_physical().to_numpy()
-    dictionary = np.empty(int(used.max(initial=0)) + 1, object)
-    dictionary[used] = distinct.cast(pl.String).to_numpy()
-    codes = series.to_physical().cast(pl.Int64).fill_null(-1)
-    return read_codes(dictionary, codes.to_numpy(), is_category)
+        categories = pl.Categories.random()
+        series = series.cast(pl.Categorical(categories))
+        dictionary = categories.to_series()
+    else:
+        dictionary = series.unique().drop_nulls().cast(pl.String)
+        series = series.cast(pl.String).cast(pl.Enum(dictionary))
+    codes = series.to_physical()
+    if codes.null_count():
+        codes = codes.cast(pl.Int64).fill_null(-1)
+    return read_codes(dictionary.to_numpy(), codes.to_numpy(), is_category, all_used=True)
 
 
 def _read_arrow(array: Any) -> Vector:
@@ -172,7 +173,8 @@ def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
             previous = chunk.dictionary
             dictionaries += previous.to_pylist()
         indices = chunk.indices.cast("int64")
-        codes.append(np.asarray(indices.fill_null(-1 - start)) + start)
+        local = np.asarray(indices.fill_null(-1 - start) if indices.null_count else indices)
+        codes.append(local + start if start else local)
     if not codes:
         return read_objects([])
     joined = codes[0] if len(codes) == 1 else np.concatenate(codes)

@@ -26,7 +26,15 @@ from gbdt.data.levels import (
 from gbdt.data.sources import Source, open_table
 from gbdt.data.sparse import sparse_table
 from gbdt.data.table import DenseTable, Floats, Table
-from gbdt.data.vectors import FLOAT32_EXACT, FLOAT64_EXACT, Coded, Vector, are_within, to_floats
+from gbdt.data.vectors import (
+    FLOAT32_EXACT,
+    FLOAT64_EXACT,
+    Coded,
+    Plain,
+    Vector,
+    are_within,
+    to_floats,
+)
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _COLUMN_ERRORS = (TypeError, ValueError, OverflowError)
@@ -262,13 +270,16 @@ def _learn(vector: Vector, declared: bool) -> tuple[str, NDArray[Any] | None, Fl
             f"It mixes {' and '.join(sorted(kinds))} values, such as {found}. Convert it to one "
             "kind, or list it in categorical_features to make each value a level."
         )
-    for low, high in pairwise(vector.large_integers()):
+    floats = vector.floats()
+    # Plain integers narrow to float32 only when they are small, so they need no second look.
+    are_small = isinstance(vector, Plain) and floats.dtype == np.float32
+    for low, high in pairwise(() if are_small else vector.large_integers()):
         if float(low) == float(high):
             raise ValueError(
                 f"Numbers compare as float64, which cannot tell {low} from {high}. Subtract a "
                 "constant from the column, or list it in categorical_features if it holds ids."
             )
-    return kinds.pop(), None, vector.floats()
+    return kinds.pop(), None, floats
 
 
 def _number(levels: NDArray[Any]) -> dict[Level, int]:
@@ -284,7 +295,7 @@ def _is_block(source: Source) -> bool:
     matrix = source.matrix
     if matrix is None:
         return source.sparse is not None
-    return matrix.dtype.kind == "f" or are_within(matrix, FLOAT32_EXACT)
+    return matrix.dtype.kind == "f" or are_within(matrix, FLOAT32_EXACT - 1)
 
 
 def _columns_to_learn(source: Source, declared: set[int]) -> Iterable[int]:

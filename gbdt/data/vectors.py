@@ -146,14 +146,17 @@ def read_objects(values: list[Any]) -> Vector:
             raise unsupported(value_type.__name__)
     code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
     codes = np.fromiter(map(code_of.__getitem__, values), np.intp, len(values))
-    return read_codes(object_array(code_of), codes)
+    return read_codes(object_array(code_of), codes, all_used=True)
 
 
-def read_codes(dictionary: NDArray[Any], codes: Indices, is_category: bool = False) -> Coded:
+def read_codes(
+    dictionary: NDArray[Any], codes: Indices, is_category: bool = False, all_used: bool = False
+) -> Coded:
     """Read ``dictionary[codes]``, dropping the entries that are unused or mark a missing value."""
     codes = codes.astype(np.intp, copy=False)
-    is_used = np.zeros(len(dictionary) + 1, bool)  # Code -1 lands in the spare slot.
-    is_used[codes] = True
+    is_used = np.full(len(dictionary) + 1, all_used)  # Code -1 lands in the spare slot.
+    if not all_used:
+        is_used[codes] = True
     kept = np.flatnonzero(is_used[:-1])
     objects = _scalars(dictionary[kept])
     if not _are_text(objects):
@@ -173,8 +176,9 @@ def to_floats(values: NDArray[Any]) -> Floats:
         floats: Floats = values.astype("f4" if dtype.itemsize <= 4 else "f8", copy=False)
         return floats if floats.flags.aligned else floats.copy()
     if dtype.kind in "biu":
-        is_small = are_within(values, FLOAT32_EXACT)
-        return values.astype(np.float32) if is_small else values.astype(np.float64)
+        # Rounding keeps order, so a result strictly inside the exact range was not rounded.
+        singles = values.astype(np.float32)
+        return singles if are_within(singles, FLOAT32_EXACT - 1) else values.astype(np.float64)
     # Whole seconds and the fraction are each the same number in every unit, so their sum is too.
     ticks, per_second = count_ticks(values)
     whole = ticks // per_second
