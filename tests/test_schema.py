@@ -165,3 +165,7 @@ def test_arrays_and_dicts_need_no_frame_library():
 @pytest.mark.parametrize("value", [2**24 - 1, 2**24, 2**24 + 1, -(2**24) - 1])
 def test_integers_at_the_edge_of_float32_are_exact(value):
     assert Schema.learn(np.array([[value]]))[1].columns[0].tolist() == [value]
+
+
+def test_lists_keep_numbers_beside_durations():
+    assert Schema.learn([[np.timedelta64(1, "s"), 2]])[0].kinds == ("duration", "number")

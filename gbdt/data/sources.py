@@ -74,6 +74,7 @@ def _as_array(values: Any, name: str) -> Any:
         types = set(map(type, chain.from_iterable(values)))
     # Left to itself, NumPy would turn numbers beside text into text, and round large integers.
     are_numbers = all(issubclass(t, int | float | np.number) for t in types)
+    are_numbers &= np.timedelta64 not in types  # NumPy counts it as an integer.
     try:
         array = np.array(values, None if are_numbers or types == {np.ndarray} else object)
     except ValueError as error:
