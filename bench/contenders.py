@@ -150,7 +150,7 @@ def fit_bonsai(split: Split, settings: Settings) -> Fitted:
         "parallel.n_threads": settings.threads,
     }
     model = bonsai.train(parameters, split.X, split.y.astype(np.float32))
-    return Fitted(split.by_task(model.predict, model.predict, model.predict_proba))
+    return Fitted(model.predict_proba if split.n_classes > 2 else model.predict)
 
 
 def fit_sklearn(split: Split, settings: Settings) -> Fitted:

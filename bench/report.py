@@ -96,7 +96,7 @@ def print_summary(results: list[Result]) -> None:
         if pairs := pair_up(members):
             print(f"\n{suite}: geometric means, and the worst case")
         for (ours, peer), matches in pairs.items():
-            print(f"  {ours + ' / ' + peer:42}{_ratios(matches)}")
+            print(f"  {ours + ' / ' + peer:46} {_ratios(matches)}")
         if suite == "scaling":
             _print_growth(members)
 
