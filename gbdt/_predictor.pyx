@@ -15,7 +15,7 @@ Both reach the same leaves and add a row's values in tree order, so they give th
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
-from libc.math cimport INFINITY, isnan, nextafterf
+from libc.math cimport INFINITY, nextafterf
 from libc.stdint cimport int32_t, int64_t, uint8_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
@@ -27,8 +27,9 @@ import numpy as np
 from gbdt.data.table import SparseTable
 
 cdef enum:
-    BLOCK = 128  # Rows in a block.
+    BLOCK = 256  # Rows in a block.
     LANES = 8  # Walks that advance together, so that their loads overlap.
+    MIN_SWEPT_ROWS = 20  # A sweep costs the same however full the block is.
     MAX_SWEPT_NODES = 511  # 256 leaves, one for each label.
     MAX_SWEPT_LEVELS = 48  # A split with more levels is searched row by row.
     CACHE_LINE = 64
@@ -36,12 +37,20 @@ cdef enum:
 BLOCK_ROWS = BLOCK
 
 
-# A node, prepared for both ways. A leaf sends every value "left", to itself.
+# A node, prepared for walks. A leaf leads to itself.
 cdef struct Step:
+    const Step* after[3]  # For a value that is missing; above the threshold or listed; neither.
     double threshold
-    Py_ssize_t left  # Counted from the first node of the first tree.
     int32_t slot
+    bint is_category
+
+
+# A split, prepared for sweeps.
+cdef struct Split:
+    const Node* node
+    double threshold
     float threshold32  # Rounded down: a float32 compares with it as with `threshold`.
+    int32_t slot
     uint8_t missing_left
     uint8_t is_category
     uint8_t label
@@ -79,10 +88,10 @@ cdef class Predictor:
     cdef const int32_t[::1] outputs
     cdef const int32_t[::1] columns  # By slot, ascending.
     cdef object slot_after  # Made on demand: only sparse tables need it, and it can be long.
-    cdef Step* steps
     cdef Py_ssize_t n_trees
     # Tree t's part of each of these begins at starts[t].
-    cdef Step* splits  # Its steps without the leaves.
+    cdef Step* steps
+    cdef Split* splits
     cdef int32_t* label_leaves
     cdef double* label_values
 
@@ -92,7 +101,7 @@ cdef class Predictor:
         self.n_trees = self.outputs.shape[0]
         cdef Py_ssize_t tree, n_nodes = self.nodes.shape[0]
         self.steps = <Step*>allocate(n_nodes, sizeof(Step))
-        self.splits = <Step*>allocate(n_nodes, sizeof(Step))
+        self.splits = <Split*>allocate(n_nodes, sizeof(Split))
         self.label_leaves = <int32_t*>allocate(n_nodes, sizeof(int32_t))
         self.label_values = <double*>allocate(n_nodes, sizeof(double))
 
@@ -134,43 +143,48 @@ cdef class Predictor:
         for i in range(root, root + self.size(tree)):
             node, step = &self.nodes[i], &self.steps[i]
             if node.column < 0:
-                step.threshold, step.left, step.missing_left = INFINITY, i, True
+                step.after[0] = step.after[1] = step.after[2] = step
                 continue
-            step.threshold, step.left, step.slot = node.threshold, root + node.left, slots[i]
-            step.missing_left, step.is_category = node.missing_left != 0, node.n_levels > 0
-            step.threshold32 = <float>node.threshold
-            if step.threshold32 > node.threshold:
-                step.threshold32 = nextafterf(step.threshold32, -INFINITY)
+            step.threshold, step.slot = node.threshold, slots[i]
+            step.is_category = node.n_levels > 0
+            left = &self.steps[root + node.left]
+            step.after[0] = left + 1 - node.missing_left
+            step.after[1] = left + node.missing_left if step.is_category else left + 1
+            step.after[2] = step.after[0] if step.is_category else left
 
     cdef void prepare_sweep(self, Py_ssize_t tree) noexcept nogil:
         # Parents come before their children, so a node has its label by the time we reach it.
+        cdef uint8_t[MAX_SWEPT_NODES] labels
         cdef Py_ssize_t i, n_splits = 0, root = self.starts[tree]
-        for i in range(root, root + self.size(tree)):
-            step = &self.steps[i]
-            if self.nodes[i].column < 0:
-                self.label_leaves[root + step.label] = i - root
-                self.label_values[root + step.label] = self.nodes[i].value
+        labels[0] = 0
+        for i in range(self.size(tree)):
+            node = &self.nodes[root + i]
+            if node.column < 0:
+                self.label_leaves[root + labels[i]] = i
+                self.label_values[root + labels[i]] = node.value
                 continue
-            step.new_label = n_splits + 1
-            self.steps[step.left + 1 - step.missing_left].label = step.label
-            self.steps[step.left + step.missing_left].label = step.new_label
-            self.splits[root + n_splits] = step[0]
-            self.splits[root + n_splits].left = i  # A sweep needs the node, not its children.
+            split = &self.splits[root + n_splits]
             n_splits += 1
+            split.node, split.slot = node, self.steps[root + i].slot
+            split.missing_left, split.is_category = node.missing_left, node.n_levels > 0
+            split.label = labels[node.left + 1 - node.missing_left] = labels[i]
+            split.new_label = labels[node.left + node.missing_left] = n_splits
+            split.threshold, split.threshold32 = node.threshold, <float>node.threshold
+            if split.threshold32 > node.threshold:
+                split.threshold32 = nextafterf(split.threshold32, -INFINITY)
 
     cdef int run(self, Job* job, table, Py_ssize_t start, Py_ssize_t stop) except -1:
-        cdef Py_ssize_t n_slots = self.columns.shape[0]
+        cdef Py_ssize_t n_slots = max(self.columns.shape[0], 1)  # Even a leaf reads slot 0.
         cdef char* scratch = NULL
         cdef void* block
         job.columns = NULL
-        job.pitch = stop - start if is_few(stop - start) else BLOCK
+        job.pitch = stop - start if stop - start < MIN_SWEPT_ROWS else BLOCK
         try:
             if isinstance(table, SparseTable):
                 self.read_sparse(job, table)
             else:
                 self.read_dense(job, table.columns)
-            # Leaves read slot 0, so there is a spare slot in case the trees have no split.
-            scratch = <char*>allocate((n_slots + 1) * job.pitch + CACHE_LINE, sizeof(double))
+            scratch = <char*>allocate(n_slots * job.pitch + CACHE_LINE, 8 if job.is_double else 4)
             block = scratch + -<uintptr_t>scratch % CACHE_LINE
             with nogil:
                 if job.is_double:
@@ -236,11 +250,6 @@ cdef Column column_of(array, Py_ssize_t* first_stride=NULL) except *:
     return column
 
 
-cdef inline bint is_few(Py_ssize_t n_rows) noexcept nogil:
-    # A sweep costs the same however full the block is.
-    return n_rows < BLOCK // 16
-
-
 cdef void run_blocks(Predictor self, const Job* job, floating* block,
                      Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t n_rows, tree
@@ -250,7 +259,7 @@ cdef void run_blocks(Predictor self, const Job* job, floating* block,
             copy_dense(job, self.columns.shape[0], block, start, n_rows)
         else:
             copy_sparse(job, block, start, n_rows, False)
-        if is_few(n_rows):
+        if n_rows < MIN_SWEPT_ROWS:
             walk(self, job, block, start, n_rows, 0, self.n_trees)
         else:
             for tree in range(self.n_trees):
@@ -292,10 +301,10 @@ cdef void copy_sparse(const Job* job, floating* block, Py_ssize_t start, Py_ssiz
                 )
 
 
-cdef inline bint is_listed(Predictor self, Py_ssize_t node, double x) noexcept nogil:
+cdef inline bint is_listed(Predictor self, const Node* node, double x) noexcept nogil:
     # A binary search without branches. NaN equals no level.
-    cdef const int32_t* level = &self.levels[self.nodes[node].first_level]
-    cdef Py_ssize_t half, n_left = self.nodes[node].n_levels
+    cdef const int32_t* level = &self.levels[node.first_level]
+    cdef Py_ssize_t half, n_left = node.n_levels
     while n_left > 1:
         half = n_left >> 1
         level += half * (level[half] <= x)
@@ -305,50 +314,49 @@ cdef inline bint is_listed(Predictor self, Py_ssize_t node, double x) noexcept n
 
 cdef void walk(Predictor self, const Job* job, const floating* block, Py_ssize_t start,
                Py_ssize_t n_rows, Py_ssize_t tree, Py_ssize_t stop_tree) noexcept nogil:
-    # Takes the (tree, row) pairs in order, LANES at a time.
-    cdef Py_ssize_t[LANES] nodes, rows, trees
-    cdef Py_ssize_t lane, n_lanes, row = 0
+    # Takes the (tree, row) pairs in order, LANES at a time. Spare lanes repeat the first.
+    cdef const Step* steps[LANES]
+    cdef Py_ssize_t[LANES] rows, trees
+    cdef Py_ssize_t lane, n_lanes, node, row = 0
     while tree < stop_tree:
         n_lanes = 0
         while n_lanes < LANES and tree < stop_tree:
-            nodes[n_lanes], rows[n_lanes], trees[n_lanes] = self.starts[tree], row, tree
+            steps[n_lanes] = &self.steps[self.starts[tree]]
+            rows[n_lanes], trees[n_lanes] = row, tree
             n_lanes += 1
             row += 1
             if row == n_rows:
                 tree, row = tree + 1, 0
-        descend(self, block, job.pitch, nodes, rows, n_lanes)
+        for lane in range(n_lanes, LANES):
+            steps[lane], rows[lane] = steps[0], rows[0]
+        descend(self, block, job.pitch, steps, rows)
         for lane in range(n_lanes):
+            node = steps[lane] - self.steps
             if job.raw != NULL:
-                job.raw[(start + rows[lane]) * job.n_outputs + self.outputs[trees[lane]]] += (
-                    self.nodes[nodes[lane]].value
-                )
+                output = (start + rows[lane]) * job.n_outputs + self.outputs[trees[lane]]
+                job.raw[output] += self.nodes[node].value
             else:
-                job.leaves[(start + rows[lane]) * self.n_trees + trees[lane]] = (
-                    nodes[lane] - self.starts[trees[lane]]
-                )
+                output = (start + rows[lane]) * self.n_trees + trees[lane]
+                job.leaves[output] = node - self.starts[trees[lane]]
 
 
-cdef inline void descend(Predictor self, const floating* block, Py_ssize_t pitch, Py_ssize_t* nodes,
-                         const Py_ssize_t* rows, Py_ssize_t n_lanes) noexcept nogil:
-    # Moves each of `nodes` down to a leaf. No branch depends on the way that a row goes.
-    cdef Py_ssize_t lane, child, moved = True
-    cdef const Step* step
+cdef inline void descend(Predictor self, const floating* block, Py_ssize_t pitch,
+                         const Step** steps, const Py_ssize_t* rows) noexcept nogil:
+    # Moves each of `steps` down to a leaf. No branch depends on the way that a row goes.
+    cdef Py_ssize_t lane, way
+    cdef uintptr_t moved = True
     cdef double x
-    cdef bint goes_right
     while moved:
         moved = False
-        for lane in range(n_lanes):
-            step = &self.steps[nodes[lane]]
+        for lane in range(LANES):
+            step = steps[lane]
             x = block[step.slot * pitch + rows[lane]]
             if step.is_category:
-                goes_right = is_listed(self, nodes[lane], x) == step.missing_left
-            elif isnan(x):
-                goes_right = not step.missing_left
+                way = is_listed(self, &self.nodes[step - self.steps], x)
             else:
-                goes_right = x > step.threshold
-            child = step.left + goes_right
-            moved |= child ^ nodes[lane]
-            nodes[lane] = child
+                way = (x > step.threshold) + 2 * (x <= step.threshold)
+            steps[lane] = step.after[way]
+            moved |= <uintptr_t>step ^ <uintptr_t>steps[lane]
 
 
 cdef void sweep(Predictor self, const Job* job, const floating* block, Py_ssize_t start,
@@ -358,11 +366,11 @@ cdef void sweep(Predictor self, const Job* job, const floating* block, Py_ssize_
     cdef Py_ssize_t i, row, root = self.starts[tree]
     memset(labels, 0, BLOCK)
     for i in range(root, root + (self.size(tree) >> 1)):
-        step = &self.splits[i]
-        if step.is_category:
-            relabel_levels(self, step, block + <Py_ssize_t>step.slot * BLOCK, labels)
+        split = &self.splits[i]
+        if split.is_category:
+            relabel_levels(self, split, block + <Py_ssize_t>split.slot * BLOCK, labels)
         else:
-            relabel_numbers(step, block + <Py_ssize_t>step.slot * BLOCK, labels)
+            relabel_numbers(split, block + <Py_ssize_t>split.slot * BLOCK, labels)
 
     if job.raw != NULL:
         raw, values = job.raw + start * job.n_outputs + self.outputs[tree], self.label_values + root
@@ -373,13 +381,13 @@ cdef void sweep(Predictor self, const Job* job, const floating* block, Py_ssize_
             job.leaves[(start + row) * self.n_trees + tree] = self.label_leaves[root + labels[row]]
 
 
-cdef inline void relabel_numbers(const Step* step, const floating* x,
+cdef inline void relabel_numbers(const Split* split, const floating* x,
                                  uint8_t* labels) noexcept nogil:
     # NaN fails both comparisons, so it keeps its label.
-    cdef floating threshold = step.threshold32 if floating is float else step.threshold
-    cdef uint8_t old = step.label, new = step.new_label
+    cdef floating threshold = split.threshold32 if floating is float else split.threshold
+    cdef uint8_t old = split.label, new = split.new_label
     cdef Py_ssize_t row
-    if step.missing_left:
+    if split.missing_left:
         for row in range(BLOCK):
             labels[row] = new if (labels[row] == old) & (x[row] > threshold) else labels[row]
     else:
@@ -387,15 +395,15 @@ cdef inline void relabel_numbers(const Step* step, const floating* x,
             labels[row] = new if (labels[row] == old) & (x[row] <= threshold) else labels[row]
 
 
-cdef inline void relabel_levels(Predictor self, const Step* step, const floating* x,
+cdef inline void relabel_levels(Predictor self, const Split* split, const floating* x,
                                 uint8_t* labels) noexcept nogil:
-    cdef const Node* node = &self.nodes[step.left]
-    cdef uint8_t old = step.label, new = step.new_label
+    cdef const Node* node = split.node
+    cdef uint8_t old = split.label, new = split.new_label
     cdef Py_ssize_t i, row
     cdef floating level
     if node.n_levels > MAX_SWEPT_LEVELS:
         for row in range(BLOCK):
-            if labels[row] == old and is_listed(self, step.left, x[row]):
+            if labels[row] == old and is_listed(self, node, x[row]):
                 labels[row] = new
         return
     for i in range(node.first_level, node.first_level + node.n_levels):

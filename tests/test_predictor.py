@@ -32,7 +32,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n_rows", [0, 1, 7, 8, 128, 131, 300])
+@pytest.mark.parametrize("n_rows", [0, 1, 19, 20, 259, 300])
 def test_every_path_matches_a_plain_walk(layout, dtype, n_rows):
     rng = np.random.default_rng(n_rows)
     sizes = [1, 2, 31, 256, 257, 5, 31, 31, 400, 3]  # A sweep handles up to 256 leaves.
