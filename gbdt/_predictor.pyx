@@ -28,7 +28,7 @@ from gbdt.data.table import SparseTable
 
 cdef enum:
     BLOCK = 256  # Rows in a block.
-    LANES = 8  # Walks that advance together, so that their loads overlap.
+    LANES = 16  # Walks that advance together, so that their loads overlap.
     MIN_SWEPT_ROWS = 20  # A sweep costs the same however full the block is.
     MAX_SWEPT_NODES = 511  # 256 leaves, one for each label.
     MAX_SWEPT_LEVELS = 48  # A split with more levels is searched row by row.
