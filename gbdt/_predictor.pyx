@@ -40,7 +40,7 @@ BLOCK_ROWS = BLOCK
 # A node, prepared for walks. A leaf leads to itself.
 cdef struct Step:
     const Step* after[3]  # For a value that is missing; above the threshold or listed; neither.
-    double threshold
+    double threshold  # A leaf keeps its value here, which saves a cache miss.
     int32_t slot
     bint is_category
 
@@ -144,6 +144,7 @@ cdef class Predictor:
             node, step = &self.nodes[i], &self.steps[i]
             if node.column < 0:
                 step.after[0] = step.after[1] = step.after[2] = step
+                step.threshold = node.value
                 continue
             step.threshold, step.slot = node.threshold, slots[i]
             step.is_category = node.n_levels > 0
@@ -317,7 +318,7 @@ cdef void walk(Predictor self, const Job* job, const floating* block, Py_ssize_t
     # Takes the (tree, row) pairs in order, LANES at a time. Spare lanes repeat the first.
     cdef const Step* steps[LANES]
     cdef Py_ssize_t[LANES] rows, trees
-    cdef Py_ssize_t lane, n_lanes, node, row = 0
+    cdef Py_ssize_t lane, n_lanes, row = 0
     while tree < stop_tree:
         n_lanes = 0
         while n_lanes < LANES and tree < stop_tree:
@@ -329,20 +330,24 @@ cdef void walk(Predictor self, const Job* job, const floating* block, Py_ssize_t
                 tree, row = tree + 1, 0
         for lane in range(n_lanes, LANES):
             steps[lane], rows[lane] = steps[0], rows[0]
-        descend(self, block, job.pitch, steps, rows)
+        # Given constants, the compiler makes a much shorter loop for the commonest request.
+        if job.pitch == 1 and self.levels.shape[0] == 0:
+            descend(self, block, 1, steps, rows, False)
+        else:
+            descend(self, block, job.pitch, steps, rows, True)
         for lane in range(n_lanes):
-            node = steps[lane] - self.steps
             if job.raw != NULL:
                 output = (start + rows[lane]) * job.n_outputs + self.outputs[trees[lane]]
-                job.raw[output] += self.nodes[node].value
+                job.raw[output] += steps[lane].threshold
             else:
                 output = (start + rows[lane]) * self.n_trees + trees[lane]
-                job.leaves[output] = node - self.starts[trees[lane]]
+                job.leaves[output] = steps[lane] - self.steps - self.starts[trees[lane]]
 
 
 cdef inline void descend(Predictor self, const floating* block, Py_ssize_t pitch,
-                         const Step** steps, const Py_ssize_t* rows) noexcept nogil:
+                         const Step** steps, const Py_ssize_t* rows, bint general) noexcept nogil:
     # Moves each of `steps` down to a leaf. No branch depends on the way that a row goes.
+    # Unless `general`, requires a block of one row and trees without category splits.
     cdef Py_ssize_t lane, way
     cdef uintptr_t moved = True
     cdef double x
@@ -350,8 +355,8 @@ cdef inline void descend(Predictor self, const floating* block, Py_ssize_t pitch
         moved = False
         for lane in range(LANES):
             step = steps[lane]
-            x = block[step.slot * pitch + rows[lane]]
-            if step.is_category:
+            x = block[step.slot * pitch + rows[lane]] if general else block[step.slot]
+            if general and step.is_category:
                 way = is_listed(self, &self.nodes[step - self.steps], x)
             else:
                 way = (x > step.threshold) + 2 * (x <= step.threshold)

@@ -50,6 +50,18 @@ def test_every_path_matches_a_plain_walk(layout, dtype, n_rows):
     assert_array_equal(leaves.T, [find_leaves(tree, X) for tree in trees])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("categories", [False, True])
+def test_one_row_at_a_time_matches_a_plain_walk(dtype, categories):
+    rng = np.random.default_rng(2)
+    trees = [random_tree(rng, 12, categories=categories) for _ in range(37)]
+    X, raw = random_rows(rng, 100, dtype), np.zeros((100, 1))
+    predictor = Predictor(Trees.join(trees))
+    for row in range(len(X)):
+        predictor.add(DenseTable(X.T, len(X)), raw, row, row + 1)
+    assert_array_equal(raw, sum_trees(trees, X, [0]))
+
+
 @pytest.mark.parametrize("layout", ["by row", "sparse"])
 @pytest.mark.parametrize(("start", "stop"), [(5, 6), (3, 150), (40, 40)])
 def test_only_the_given_rows_change(layout, start, stop):

@@ -180,7 +180,7 @@ class Model:
         """The encoded rows, and their raw predictions before any tree."""
         table = self.schema.encode(X)
         raw = np.empty((table.n_rows, len(self.baseline)))
-        raw[:] = self.baseline
+        raw[...] = self.baseline
         if offset is not None:
             raw += self._read_offset(offset, len(raw))
         elif self.needs_offset:
@@ -225,4 +225,4 @@ class Model:
 
 
 def _squeeze(values: Doubles) -> Doubles:
-    return values[:, 0] if values.shape[1] == 1 else values
+    return values.ravel() if values.shape[1] == 1 else values
