@@ -2,6 +2,7 @@ project('gbdt', 'c', 'cython', meson_version: '>=1.3', default_options: ['buildt
 
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
+fs = import('fs')
 
 # Fused multiply-adds round differently, which would tie a model to the CPU that fitted it.
 # Nothing reads the floating-point exception flags, and saying so lets selects vectorise.
@@ -17,33 +18,47 @@ add_project_arguments(
 
 plain_kernels = [
   '_cpu',
+  '_tree',
+  'kernels/arena',
+  'kernels/leaves',
+  'kernels/partition',
+  'kernels/presort',
+  'kernels/team',
 ]
 
 # Compiled once for each CPU level. `_dispatch.py` lists them too, and picks one level at import.
 vector_kernels = [
   '_predictor',
+  '_splitter',
+  'kernels/derivatives',
+  'kernels/gradients',
+  'kernels/histogram',
+  'kernels/sampling',
 ]
 
-levels = {'baseline': []}
-if host_machine.cpu_family() == 'x86_64'
-  foreach level : ['v3', 'v4']
-    if cc.has_argument('-march=x86-64-' + level)
-      levels += {level: ['-march=x86-64-' + level]}
-    endif
-  endforeach
-endif
+levels = {}
+foreach level : get_option('cpu_levels')
+  if level == 'baseline'
+    levels += {level: []}
+  elif host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-' + level)
+    levels += {level: ['-march=x86-64-' + level]}
+  endif
+endforeach
 
 foreach kernel : plain_kernels
-  py.extension_module(kernel, 'gbdt' / kernel + '.pyx', subdir: 'gbdt', install: true)
+  py.extension_module(
+    fs.name(kernel), 'gbdt' / kernel + '.pyx',
+    subdir: fs.parent('gbdt' / kernel), install: true,
+  )
 endforeach
 
 foreach kernel : vector_kernels
+  name = fs.name(kernel)
   foreach level, flags : levels
-    name = kernel + '_' + level
     py.extension_module(
-      name, 'gbdt' / kernel + '.pyx',
-      c_args: flags + ['-DPyInit_@0@=PyInit_@1@'.format(kernel, name)],
-      subdir: 'gbdt', install: true,
+      f'@name@_@level@', 'gbdt' / kernel + '.pyx',
+      c_args: flags + [f'-DPyInit_@name@=PyInit_@name@_@level@'],
+      subdir: fs.parent('gbdt' / kernel), install: true,
     )
   endforeach
 endforeach

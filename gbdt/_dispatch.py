@@ -6,8 +6,13 @@ from importlib import import_module
 from importlib.util import find_spec
 
 # A kernel follows the kernels that it cimports.
-VECTOR_KERNELS: list[str] = [
+VECTOR_KERNELS = [
     "_predictor",
+    "kernels.derivatives",
+    "kernels.gradients",
+    "kernels.histogram",
+    "kernels.sampling",
+    "_splitter",
 ]
 
 if find_spec("gbdt._cpu") is None:

@@ -34,6 +34,7 @@ class Model:
     needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
     parameters, history : the training parameters, and each metric by round.
     metadata : anything else that JSON can hold and that should be saved with the model.
+    timings : seconds spent in each phase of the fit that made this model. Not saved.
     n_jobs : threads for prediction. None is every usable CPU.
     """
 
@@ -63,6 +64,7 @@ class Model:
         self.history = history
         self.metadata = {} if metadata is None else metadata
         self.n_jobs = n_jobs
+        self.timings: dict[str, float] = {}
         self._check()
         self._predictor = Predictor(trees)
 

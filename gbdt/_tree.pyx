@@ -1,0 +1,341 @@
+"""Grow one regression tree on gradients, best leaf first."""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.float cimport DBL_MAX
+from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
+from libc.string cimport memset
+
+from gbdt._nodes cimport Node
+from gbdt._splitter cimport Cut, Leaf, Splitter
+from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.cells cimport Cell, Pair, minus
+from gbdt.kernels.gain cimport Fit, Rules, fit_leaf
+from gbdt.kernels.histogram cimport Histograms, Layout
+from gbdt.kernels.leaves cimport Leaves
+from gbdt.kernels.partition cimport Route
+from gbdt.kernels.presort cimport Column
+from gbdt.kernels.sorting cimport scramble
+
+import numpy as np
+
+from gbdt.model.trees import NODE
+
+cdef enum:
+    HISTOGRAM_BYTES = 1 << 28
+    WORK_BETWEEN_SIGNALS = 1 << 26
+
+
+cdef struct Branch:  # A node of the tree being grown.
+    int32_t parent
+    int32_t left  # 0 in a leaf.
+    int32_t leaf
+    Cut cut
+
+
+@cython.final
+cdef class Grower:
+    """Grows trees on one table, one after another. `limits` is a `TreeLimits`."""
+
+    cdef readonly Leaves leaves
+    cdef object limits
+    cdef Arena arena
+    cdef Layout layout
+    cdef Splitter splitter
+    cdef Pair scale
+    cdef Py_ssize_t max_leaves, max_depth, n_columns
+    cdef bint depth_first
+    cdef Leaf* open_leaves  # By number.
+    cdef Branch* branches
+    cdef Py_ssize_t n_leaves
+    cdef Leaf** queue  # A binary heap of the leaves that may be split.
+    cdef Py_ssize_t n_queued
+    cdef Cell** spare_histograms
+    cdef Py_ssize_t n_spare, n_unallocated
+    cdef const int8_t[::1] directions
+    cdef const uint8_t[:, ::1] groups  # Interaction groups by position in the table.
+    cdef double max_features
+    cdef uint64_t seed
+    cdef uint8_t* allowed
+
+    def __init__(self, Layout layout, limits):
+        cdef Py_ssize_t n_rows = layout.columns.n_rows
+        self.layout, self.limits, self.arena = layout, limits, Arena()
+        self.n_columns = layout.columns.n_columns
+        self.max_depth = min(limits.max_depth or n_rows, n_rows)
+        most_leaves = max(1, min(n_rows // limits.min_rows, 2 ** min(limits.max_depth or 32, 32)))
+        self.max_leaves = min(limits.max_leaves or most_leaves, most_leaves)
+        # With room for every leaf, order cannot matter, and this one needs the fewest histograms.
+        self.depth_first = self.max_leaves == most_leaves
+        self.leaves = Leaves(n_rows, None, self.max_leaves)
+        self.splitter = Splitter(Histograms(layout, self.leaves.partition, self.leaves.gradients))
+        self.directions, self.groups = limits.directions, limits.groups
+        self.splitter.directions = &self.directions[0]
+        self.splitter.min_level_rows = limits.min_level_rows
+        self.max_features = limits.max_features
+        self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
+        self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
+        self.branches = <Branch*>self.arena.take(2 * self.max_leaves, sizeof(Branch))
+        self.queue = <Leaf**>self.arena.take(self.max_leaves, sizeof(Leaf*))
+        self.n_unallocated = max(
+            4, min(self.max_leaves, HISTOGRAM_BYTES // (layout.n_cells * sizeof(Cell) + 1))
+        )
+        self.spare_histograms = <Cell**>self.arena.take(self.n_unallocated, sizeof(Cell*))
+
+    def grow(self, const double[::1] grad, const double[::1] hess, weight, uint64_t seed):
+        """Grow a tree and return its leaves' Newton steps. None stands for all ones.
+
+        Rows of weight 0 take no part. `leaves` describes this tree until the next one.
+        """
+        cdef const double* hess_data = NULL if hess is None else &hess[0]
+        self.leaves.reset(weight)
+        with nogil:
+            self.leaves.gradients.load(&grad[0], hess_data, self.leaves.weight_data)
+        self.scale, self.seed = self.leaves.gradients.scale, scramble(seed)
+        cdef Cell total = self.leaves.gradients.total
+        total.count = self.leaves.partition.count(0)
+        self.set_rules(total)
+        self.splitter.tree_arena.clear()
+        cdef double max_step = self.limits.max_step * self.scale.grad / self.scale.hess
+        with nogil:
+            self.grow_from(fit_leaf(&self.splitter.rules, total, -max_step, max_step))
+        self.leaves.n_leaves = self.n_leaves
+        steps = np.empty(self.n_leaves)
+        cdef double[::1] out = steps
+        for leaf in range(self.n_leaves):
+            out[leaf] = self.open_leaves[leaf].fit.value * self.scale.hess / self.scale.grad
+        return steps
+
+    cdef int set_rules(self, Cell total) except -1:
+        cdef double grad = self.scale.grad, hess = self.scale.hess
+        limits = self.limits
+        self.splitter.rules = Rules(
+            min(<double>limits.l1 * grad, 1e100), min(<double>limits.l2 * hess, 1e100),
+            limits.min_rows, <double>limits.min_hess * hess,
+            <double>limits.min_gain * grad / hess * grad,
+        )
+        self.splitter.smoothing = <double>limits.level_smoothing * total.hess / max(total.count, 1)
+        return 0
+
+    cdef int grow_from(self, Fit fit) except -1 nogil:
+        cdef Leaf* leaf = &self.open_leaves[0]
+        cdef double work = 0
+        self.n_leaves, self.n_queued = 1, 0
+        self.open(0, 0, -1, 0, fit)
+        if self.can_split(leaf):
+            self.search(leaf, NULL)
+        while self.n_queued:
+            leaf = self.pop()
+            if self.n_leaves == self.max_leaves:
+                self.release_histogram(leaf)
+            elif leaf.n_suspects:
+                self.splitter.settle(leaf)
+                self.push(leaf)
+            else:
+                work += leaf.fit.total.count * self.layout.cells_per_row + self.layout.n_cells
+                self.split(leaf)
+            if work > WORK_BETWEEN_SIGNALS:
+                work = 0
+                with gil:
+                    PyErr_CheckSignals()
+        return 0
+
+    cdef Leaf* open(self, int number, int node, int parent, int depth, Fit fit) noexcept nogil:
+        cdef Leaf* leaf = &self.open_leaves[number]
+        leaf.number, leaf.node, leaf.depth, leaf.fit = number, node, depth, fit
+        leaf.histogram = NULL
+        self.branches[node].parent, self.branches[node].leaf = parent, number
+        self.branches[node].left = 0
+        return leaf
+
+    cdef inline bint can_split(self, const Leaf* leaf) noexcept nogil:
+        return (
+            self.n_leaves < self.max_leaves and leaf.depth < self.max_depth and self.n_columns
+            and leaf.fit.total.count >= 2 * self.splitter.rules.min_rows
+            and leaf.fit.total.hess + self.splitter.rules.l2 > 0
+        )
+
+    cdef int split(self, Leaf* leaf) except -1 nogil:
+        # The larger child takes over the leaf's number, and its histogram by subtraction.
+        cdef Leaf parent = leaf[0]
+        cdef Cut* cut = &parent.cut
+        cdef Fit[2] fits
+        cdef int left_node = 2 * self.n_leaves - 1
+        cdef int small_side = 2 * cut.left.count > parent.fit.total.count
+        if cut.column.is_categorical:
+            cut.threshold = cut.bin = 0
+        else:
+            cut.threshold = self.splitter.place_threshold(leaf)
+        self.branches[parent.node].cut, self.branches[parent.node].left = cut[0], left_node
+        self.leaves.partition.split(
+            parent.number, parent.fit.total.count,
+            Route(cut.column, cut.missing_left, cut.bin, cut.threshold, cut.bin_goes_left),
+            self.n_leaves, small_side == 0,
+        )
+        self.fit_children(&parent, fits)
+        cdef Leaf* small = self.open(
+            self.n_leaves, left_node + small_side, parent.node, parent.depth + 1, fits[small_side]
+        )
+        cdef Leaf* large = self.open(
+            parent.number, left_node + 1 - small_side, parent.node, parent.depth + 1,
+            fits[1 - small_side],
+        )
+        large.histogram = parent.histogram
+        self.n_leaves += 1
+        if self.can_split(large) and large.histogram:
+            return self.search(small, large)
+        self.release_histogram(large)
+        if self.can_split(small):
+            self.search(small, NULL)
+        if self.can_split(large):
+            self.search(large, NULL)
+        return 0
+
+    cdef void fit_children(self, const Leaf* parent, Fit* fits) noexcept nogil:
+        cdef const Fit* fit = &parent.fit
+        cdef const Rules* rules = &self.splitter.rules
+        fits[0] = fit_leaf(rules, parent.cut.left, fit.lower, fit.upper)
+        fits[1] = fit_leaf(rules, minus(fit.total, parent.cut.left), fit.lower, fit.upper)
+        cdef int direction = self.directions[parent.cut.column.position]
+        if direction:
+            fits[direction < 0].upper = 0.5 * (fits[0].value + fits[1].value)
+            fits[direction > 0].lower = fits[direction < 0].upper
+
+    cdef int search(self, Leaf* filled, Leaf* sibling) except -1 nogil:
+        filled.histogram = self.take_histogram()
+        filled.allowed = self.choose_columns(filled, self.allowed)
+        if sibling:
+            sibling.allowed = self.choose_columns(sibling, self.allowed + self.n_columns)
+        self.splitter.search(filled, self.can_split(filled), sibling)
+        if self.can_split(filled):
+            self.push(filled)
+        else:
+            self.release_histogram(filled)
+        if sibling:
+            self.push(sibling)
+        return 0
+
+    cdef const uint8_t* choose_columns(self, const Leaf* leaf, uint8_t* allowed) noexcept nogil:
+        cdef const Column* columns = self.layout.columns.columns
+        cdef Py_ssize_t index, group, n_allowed = 0, n_groups = self.groups.shape[0]
+        if n_groups == 0 and self.max_features == 1:
+            return NULL
+        memset(allowed, n_groups == 0, self.n_columns)
+        for group in range(n_groups):
+            if self.group_holds_path(group, leaf.node):
+                for index in range(self.n_columns):
+                    allowed[index] |= self.groups[group, columns[index].position]
+        for index in range(self.n_columns):
+            n_allowed += allowed[index]
+        # Each column is drawn with the chance that leaves exactly the wanted number in the end.
+        cdef Py_ssize_t n_wanted = max(1, <Py_ssize_t>(self.max_features * n_allowed + 0.5))
+        cdef uint64_t seed = scramble(self.seed + leaf.node)
+        for index in range(self.n_columns):
+            if allowed[index]:
+                allowed[index] = <Py_ssize_t>((scramble(seed + index) >> 32) * n_allowed >> 32) < n_wanted
+                n_wanted -= allowed[index]
+                n_allowed -= 1
+        return allowed
+
+    cdef bint group_holds_path(self, Py_ssize_t group, int node) noexcept nogil:
+        while node:
+            node = self.branches[node].parent
+            if not self.groups[group, self.branches[node].cut.column.position]:
+                return False
+        return True
+
+    cdef Cell* take_histogram(self) except NULL nogil:
+        # When memory is used up, a waiting leaf loses its own; both its children are then filled.
+        cdef Py_ssize_t place = self.n_queued
+        if self.n_spare == 0 and self.n_unallocated:
+            self.n_unallocated -= 1
+            return <Cell*>self.arena.take(self.layout.n_cells, sizeof(Cell))
+        while self.n_spare == 0:
+            place -= 1
+            self.release_histogram(self.queue[place])
+        self.n_spare -= 1
+        return self.spare_histograms[self.n_spare]
+
+    cdef void release_histogram(self, Leaf* leaf) noexcept nogil:
+        if leaf.histogram:
+            self.spare_histograms[self.n_spare] = leaf.histogram
+            self.n_spare += 1
+            leaf.histogram = NULL
+
+    cdef inline bint goes_before(self, const Leaf* leaf, const Leaf* other) noexcept nogil:
+        if self.depth_first:
+            return leaf.node > other.node
+        return leaf.ceiling > other.ceiling or (
+            leaf.ceiling == other.ceiling and leaf.node < other.node
+        )
+
+    cdef void push(self, Leaf* leaf) noexcept nogil:
+        cdef Py_ssize_t place = self.n_queued
+        if not (leaf.n_suspects or leaf.cut.column):
+            self.release_histogram(leaf)
+            return
+        self.n_queued += 1
+        while place and self.goes_before(leaf, self.queue[(place - 1) // 2]):
+            self.queue[place] = self.queue[(place - 1) // 2]
+            place = (place - 1) // 2
+        self.queue[place] = leaf
+
+    cdef Leaf* pop(self) noexcept nogil:
+        self.n_queued -= 1
+        cdef Leaf* first = self.queue[0]
+        cdef Leaf* last = self.queue[self.n_queued]
+        cdef Py_ssize_t place = 0, child = 1
+        while child < self.n_queued:
+            if child + 1 < self.n_queued:
+                child += self.goes_before(self.queue[child + 1], self.queue[child])
+            if not self.goes_before(self.queue[child], last):
+                break
+            self.queue[place] = self.queue[child]
+            place, child = child, 2 * child + 1
+        self.queue[place] = last
+        return first
+
+    def export(self, const double[::1] values, const double[::1] weights):
+        """Return the last tree's nodes and levels, given its leaves' values and weights."""
+        cdef Py_ssize_t index, n_nodes = 2 * self.n_leaves - 1, n_levels = 0
+        cdef const Branch* branch
+        for index in range(n_nodes):
+            if self.branches[index].left and self.branches[index].cut.column.is_categorical:
+                n_levels += self.branches[index].cut.column.n_bins
+        node_bytes = np.zeros(n_nodes * sizeof(Node), np.uint8)
+        level_array = np.empty(n_levels + 1, np.int32)
+        cdef uint8_t[::1] node_view = node_bytes
+        cdef int32_t[::1] levels = level_array
+        cdef Node* nodes = <Node*>&node_view[0]
+        cdef Node* node
+        n_levels = 0
+        for index in reversed(range(n_nodes)):
+            branch, node = &self.branches[index], &nodes[index]
+            if not branch.left:
+                node.column, node.value, node.weight = -1, values[branch.leaf], weights[branch.leaf]
+                continue
+            node.column, node.left = branch.cut.column.position, branch.left
+            node.threshold = branch.cut.threshold
+            node.weight = nodes[node.left].weight + nodes[node.left + 1].weight
+            node.gain = min(
+                branch.cut.gain / self.scale.grad * self.scale.hess / self.scale.grad, DBL_MAX
+            )
+            node.missing_left = branch.cut.missing_left
+            if not branch.cut.n_missing:
+                node.missing_left = nodes[node.left].weight >= nodes[node.left + 1].weight
+        for index in range(n_nodes):
+            branch, node = &self.branches[index], &nodes[index]
+            if branch.left and branch.cut.column.is_categorical:
+                node.first_level = n_levels
+                node.n_levels = list_levels(&branch.cut, not node.missing_left, &levels[n_levels])
+                n_levels += node.n_levels
+        return node_bytes.view(NODE), level_array[:n_levels].copy()
+
+
+cdef int list_levels(const Cut* cut, bint side, int32_t* levels) noexcept nogil:
+    cdef int bin, n_levels = 0
+    for bin in range(1, cut.column.n_bins + 1):
+        if cut.bin_goes_left[bin] == side:
+            levels[n_levels] = <int32_t>cut.column.low[bin]
+            n_levels += 1
+    return n_levels

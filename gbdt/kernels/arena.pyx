@@ -1,0 +1,49 @@
+"""Memory for kernels that is freed with its owner."""
+
+cimport cython
+
+import numpy as np
+
+cdef enum:
+    CACHE_LINE = 64
+    SMALLEST_CHUNK = 1 << 16
+    LARGEST_SPARE = 1 << 24
+
+
+@cython.final
+cdef class Arena:
+    """Hands out uninitialised, cache-line-aligned memory, to one thread at a time.
+
+    The chunks come from NumPy, which asks for huge pages and raises MemoryError.
+    """
+
+    def __cinit__(self):
+        self.chunks = []
+
+    cdef void* take(self, Py_ssize_t count, Py_ssize_t item_size) except NULL nogil:
+        cdef Py_ssize_t n_bytes = (count * item_size // CACHE_LINE + 1) * CACHE_LINE
+        if n_bytes > self.n_free:
+            with gil:
+                doubled = 2 * len(self.chunks[len(self.chunks) - 1]) if self.chunks else 0
+                self.add_chunk(max(n_bytes, SMALLEST_CHUNK, min(doubled, LARGEST_SPARE)))
+        self.cursor += n_bytes
+        self.n_free -= n_bytes
+        return self.cursor - n_bytes
+
+    cdef int add_chunk(self, Py_ssize_t n_bytes) except -1:
+        chunk = np.empty(n_bytes + CACHE_LINE, np.uint8)
+        self.chunks.append(chunk)
+        cdef size_t address = chunk.__array_interface__["data"][0]
+        self.cursor = <char*>(address + CACHE_LINE - address % CACHE_LINE)
+        self.n_free = n_bytes
+        return 0
+
+    cdef int clear(self) except -1:
+        # Invalidates all that was taken. The last chunk stays, to be used again.
+        cdef Py_ssize_t n_taken
+        if self.chunks:
+            del self.chunks[:len(self.chunks) - 1]
+            n_taken = len(self.chunks[0]) - CACHE_LINE - self.n_free
+            self.cursor -= n_taken
+            self.n_free += n_taken
+        return 0

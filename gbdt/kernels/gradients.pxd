@@ -1,0 +1,25 @@
+cimport cython
+
+from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.cells cimport Cell, Pair
+from gbdt.kernels.team cimport Team
+
+
+@cython.final
+cdef class Gradients:
+    cdef Pair* pairs  # Each row's weighted derivatives times `scale`, as whole numbers.
+    cdef Pair scale
+    cdef Cell total  # Its count includes rows of weight 0.
+
+    cdef Arena arena
+    cdef Team team
+    cdef Py_ssize_t n_rows
+    cdef Cell* chunk_sums
+    cdef const double* grad
+    cdef const double* hess
+    cdef const double* weight
+
+    cdef int load(self, const double* grad, const double* hess, const double* weight) except -1 nogil
+    cdef Cell add_chunks(self) noexcept nogil
+    cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil
+    cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil

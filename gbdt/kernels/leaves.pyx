@@ -1,0 +1,171 @@
+"""Weighted statistics of each leaf's rows, from which a loss works out the leaf values."""
+
+cimport cython
+from libc.stdint cimport int32_t, uint32_t
+
+from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.cells cimport Pair
+from gbdt.kernels.partition cimport Span
+from gbdt.kernels.sorting cimport Keyed, choose_pivot, move_to_front
+from gbdt.kernels.team cimport CHUNK_ROWS, chunk_size, count_chunks, current_team
+
+import numpy as np
+
+
+cdef struct Job:
+    void* partition
+    const double* values
+    const Pair* pairs
+    double* out
+    double level
+    Keyed** scratch
+
+
+cdef inline Py_ssize_t total_weight(const Keyed* items, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, total = 0
+    for i in range(n):
+        total += items[i].index
+    return total
+
+
+cdef double weighted_select(Keyed* items, Py_ssize_t n, double level) noexcept nogil:
+    # The least key with that share of the weight at or below it. An item's index is its weight.
+    cdef double pivot, needed = max(level * total_weight(items, n) * (1 - 1e-12), 0.5)
+    cdef Py_ssize_t n_front, front_weight
+    cdef bint front_is_pivot
+    while n:
+        pivot = choose_pivot(items, n)
+        n_front = move_to_front(items, n, pivot, False)
+        front_is_pivot = n_front == 0
+        if front_is_pivot:
+            n_front = move_to_front(items, n, pivot, True)
+        front_weight = total_weight(items, n_front)
+        if front_weight < needed:
+            items, n, needed = items + n_front, n - n_front, needed - front_weight
+        elif front_is_pivot:
+            return pivot
+        else:
+            n = n_front
+    return 0
+
+
+cdef void quantile_task(void* data, Py_ssize_t leaf, int thread) noexcept nogil:
+    cdef Job* job = <Job*>data
+    cdef const uint32_t* rows = (<Partition>job.partition).rows
+    cdef Keyed* items = job.scratch[leaf]
+    cdef Py_ssize_t shard, i, n = 0
+    cdef Span span
+    for shard in range((<Partition>job.partition).n_shards):
+        span = (<Partition>job.partition).span(leaf, shard)
+        for i in range(span.start, span.end):
+            items[n].key = job.values[rows[i]]
+            items[n].index = <Py_ssize_t>job.pairs[rows[i]].hess if job.pairs else 1
+            n += 1
+    job.out[leaf] = weighted_select(items, n, job.level)
+
+
+cdef void sum_task(void* data, Py_ssize_t leaf, int thread) noexcept nogil:
+    cdef Job* job = <Job*>data
+    cdef const uint32_t* rows = (<Partition>job.partition).rows
+    cdef Py_ssize_t shard, i
+    cdef double total = 0
+    cdef Span span
+    for shard in range((<Partition>job.partition).n_shards):
+        span = (<Partition>job.partition).span(leaf, shard)
+        for i in range(span.start, span.end):
+            total += job.pairs[rows[i]].grad
+    job.out[leaf] = total
+
+
+cdef void add_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
+    cdef Job* job = <Job*>data
+    cdef const int32_t* leaf_of_row = (<Partition>job.partition).leaf_of_row
+    cdef const double* values = job.values
+    cdef double* out = job.out
+    cdef Py_ssize_t row, start = chunk * CHUNK_ROWS
+    for row in range(start, start + chunk_size(chunk, (<Partition>job.partition).n_rows)):
+        if leaf_of_row[row] >= 0:
+            out[row] += values[leaf_of_row[row]]
+
+
+@cython.final
+cdef class Leaves:
+    """The rows of a tree's leaves, with their weights. It starts as one leaf of all rows.
+
+    Arguments hold a float64 for each row, and results one for each leaf.
+    """
+
+    def __init__(self, Py_ssize_t n_rows, weight, Py_ssize_t max_leaves=1):
+        team = current_team()
+        self.partition = Partition(n_rows, max_leaves, team)
+        self.gradients = Gradients(n_rows, team)
+        self.reset(weight)
+
+    cdef int reset(self, weight) except -1:
+        self.weight, self.n_leaves = weight, 1
+        self.weight_data = NULL if weight is None else &self.by_row(weight)[0]
+        with nogil:
+            self.partition.reset(self.weight_data)
+        return 0
+
+    cdef const double[::1] by_row(self, values):
+        values = np.ascontiguousarray(values, np.float64)
+        if values.shape != (self.partition.n_rows,):
+            raise ValueError(
+                f"Expected a value for each of {self.partition.n_rows} rows, not {values.shape}."
+            )
+        return values
+
+    def sum(self, values):
+        """Return the weighted sums."""
+        cdef const double[::1] terms = self.by_row(values)
+        sums = np.empty(self.n_leaves)
+        cdef double[::1] out = sums
+        cdef Job job = Job(<void*>self.partition, NULL, self.gradients.pairs, &out[0], 0, NULL)
+        with nogil:
+            self.gradients.load(&terms[0], NULL, self.weight_data)
+            self.partition.team.run(sum_task, &job, self.n_leaves, self.partition.n_rows)
+        return sums / self.gradients.scale.grad
+
+    def total_weight(self):
+        """Return each leaf's weight, or its row count if there are no weights."""
+        if self.weight is not None:
+            return self.sum(np.ones(self.partition.n_rows))
+        totals = np.empty(self.n_leaves)
+        cdef double[::1] out = totals
+        for leaf in range(self.n_leaves):
+            out[leaf] = self.partition.count(leaf)
+        return totals
+
+    def mean(self, values):
+        """Return the weighted means, which are 0 for a leaf without rows."""
+        return self.sum(values) / np.maximum(self.total_weight(), 1e-300)
+
+    def quantile(self, values, double level):
+        """Return the least value with at least `level` of the leaf's weight at or below it."""
+        cdef const double[::1] keys = self.by_row(values)
+        cdef Arena arena = Arena()
+        cdef Py_ssize_t leaf
+        quantiles = np.empty(self.n_leaves)
+        cdef double[::1] out = quantiles
+        cdef Job job = Job(<void*>self.partition, &keys[0], NULL, &out[0], level, NULL)
+        job.scratch = <Keyed**>arena.take(self.n_leaves + 1, sizeof(Keyed*))
+        job.scratch[0] = <Keyed*>arena.take(self.partition.n_rows, sizeof(Keyed))
+        with nogil:
+            # Also refuses NaN, on which the selection would never end.
+            self.gradients.load(&keys[0], NULL, self.weight_data)
+            if self.weight_data:
+                job.pairs = self.gradients.pairs
+            for leaf in range(self.n_leaves):
+                job.scratch[leaf + 1] = job.scratch[leaf] + self.partition.count(leaf)
+            self.partition.team.run(quantile_task, &job, self.n_leaves, 4 * self.partition.n_rows)
+        return quantiles
+
+    def add(self, const double[::1] leaf_values, double[::1] out):
+        """Add each leaf's value to its rows of `out`."""
+        cdef Py_ssize_t n_rows = self.partition.n_rows
+        if leaf_values.shape[0] != self.n_leaves or out.shape[0] != n_rows:
+            raise ValueError(f"Expected {self.n_leaves} leaf values and {n_rows} rows.")
+        cdef Job job = Job(<void*>self.partition, &leaf_values[0], NULL, &out[0], 0, NULL)
+        with nogil:
+            self.partition.team.run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)

@@ -1,0 +1,139 @@
+"""Which rows are in which leaf."""
+
+cimport cython
+from libc.stdint cimport uint16_t
+from libc.string cimport memcpy
+
+from gbdt.kernels.presort cimport read, row_at
+
+cdef enum Lookup:
+    BY_NUMBER
+    BY_LEVEL
+    BY_ROW
+
+
+cdef inline Py_ssize_t divide(
+    uint32_t* rows, Py_ssize_t n, uint32_t* right, Route route, Lookup lookup,
+    const uint8_t* row_goes_left,
+) noexcept nogil:
+    # Keeps the left rows in `rows` and counts them. Inlining makes one loop for each `lookup`.
+    cdef const uint16_t* codes = route.column.codes
+    # Subtracting 1 wraps the missing bin round to the far right.
+    cdef uint32_t shift = not route.missing_left
+    cdef uint32_t row, code, last_left = route.bin - shift
+    cdef uint32_t straddled = route.bin if route.column.high[route.bin] > route.threshold else -2
+    cdef Py_ssize_t i, n_left = 0
+    cdef bint goes_left
+    for i in range(n):
+        row = rows[i]
+        if lookup == BY_ROW:
+            goes_left = row_goes_left[row]
+        elif lookup == BY_LEVEL:
+            goes_left = route.bin_goes_left[codes[row]]
+        else:
+            code = codes[row]
+            goes_left = code - shift <= last_left
+            if code == straddled:
+                goes_left = read(route.column.values, row) <= route.threshold
+        rows[n_left] = row
+        right[i - n_left] = row
+        n_left += goes_left
+    return n_left
+
+
+cdef void reset_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
+    (<Partition>partition).reset_shard(shard)
+
+
+cdef void split_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
+    (<Partition>partition).split_shard(shard)
+
+
+@cython.final
+cdef class Partition:
+    def __init__(self, Py_ssize_t n_rows, Py_ssize_t max_leaves, Team team):
+        self.arena, self.team = Arena(), team
+        self.n_rows, self.max_leaves = n_rows, max_leaves + 8  # Shards share no cache line.
+        self.n_shards = max(1, min(team.size, n_rows // 2000))
+        self.rows = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
+        self.spare = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
+        self.row_goes_left = <uint8_t*>self.arena.take(n_rows, sizeof(uint8_t))
+        self.spans = <Span*>self.arena.take(self.max_leaves * self.n_shards, sizeof(Span))
+        self.leaf_of_row = <int32_t*>self.arena.take(n_rows, sizeof(int32_t))
+
+    cdef void reset(self, const double* weight) noexcept nogil:
+        # Puts the rows of positive weight, or all rows if NULL, in leaf 0.
+        self.weight = weight
+        self.team.run(reset_task, <void*>self, self.n_shards, 0.5 * self.n_rows)
+
+    cdef Py_ssize_t count(self, Py_ssize_t leaf) noexcept nogil:
+        cdef Py_ssize_t shard, n_rows = 0
+        for shard in range(self.n_shards):
+            n_rows += self.span(leaf, shard).end - self.span(leaf, shard).start
+        return n_rows
+
+    cdef void reset_shard(self, Py_ssize_t shard) noexcept nogil:
+        cdef Py_ssize_t row, start = self.n_rows * shard // self.n_shards
+        cdef Py_ssize_t stop = self.n_rows * (shard + 1) // self.n_shards, end = start
+        cdef const double* weight = self.weight
+        cdef uint32_t* rows = self.rows
+        cdef int32_t* leaf_of_row = self.leaf_of_row
+        if weight:
+            for row in range(start, stop):
+                rows[end] = row
+                end += weight[row] > 0
+                leaf_of_row[row] = (weight[row] > 0) - 1
+        else:
+            for row in range(start, stop):
+                rows[row] = row
+                leaf_of_row[row] = 0
+            end = stop
+        self.spans[shard * self.max_leaves] = Span(start, end)
+
+    cdef void split(
+        self, int leaf, double n_rows, Route route, int new_leaf, bint new_is_left
+    ) noexcept nogil:
+        # One side becomes `new_leaf` and the other keeps its number. Only the new is relabelled.
+        self.leaf, self.route, self.new_leaf, self.new_is_left = leaf, route, new_leaf, new_is_left
+        self.team.run(split_task, <void*>self, self.n_shards, 2 * n_rows)
+
+    cdef void mark_sparse(self, Span span) noexcept nogil:
+        # Writes only between the span's first and last row, which no other shard has.
+        cdef const Column* column = self.route.column
+        cdef uint32_t row, first = self.rows[span.start], last = self.rows[span.end - 1]
+        cdef uint8_t* goes_left = self.row_goes_left
+        cdef uint8_t zero_goes_left = 0 <= self.route.threshold
+        cdef const uint32_t* rows = self.rows
+        cdef Py_ssize_t i
+        for i in range(span.start, span.end):
+            goes_left[rows[i]] = zero_goes_left
+        for i in range(column.starts[column.n_bins + 1]):
+            row = row_at(column, i)
+            if first <= row <= last:
+                goes_left[row] = (
+                    self.route.missing_left if i < column.starts[1]
+                    else read(column.values, i) <= self.route.threshold
+                )
+
+    cdef void split_shard(self, Py_ssize_t shard) noexcept nogil:
+        cdef Span span = self.span(self.leaf, shard)
+        cdef uint32_t* rows = self.rows + span.start
+        cdef uint32_t* right = self.spare + self.n_rows * shard // self.n_shards
+        cdef Py_ssize_t i, n_left = 0, n = span.end - span.start
+        if self.route.column.is_categorical:
+            n_left = divide(rows, n, right, self.route, BY_LEVEL, NULL)
+        elif self.route.column.codes:
+            n_left = divide(rows, n, right, self.route, BY_NUMBER, NULL)
+        elif n:
+            self.mark_sparse(span)
+            n_left = divide(rows, n, right, self.route, BY_ROW, self.row_goes_left)
+        memcpy(rows + n_left, right, (n - n_left) * sizeof(uint32_t))
+
+        cdef Span new = Span(span.start, span.start + n_left), kept = Span(new.end, span.end)
+        if not self.new_is_left:
+            new, kept = kept, new
+        self.spans[shard * self.max_leaves + self.leaf] = kept
+        self.spans[shard * self.max_leaves + self.new_leaf] = new
+        cdef int32_t new_leaf = self.new_leaf
+        for i in range(new.start, new.end):
+            self.leaf_of_row[self.rows[i]] = new_leaf

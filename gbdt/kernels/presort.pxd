@@ -1,0 +1,54 @@
+cimport cython
+from libc.stdint cimport int32_t, uint16_t, uint32_t
+
+
+cdef extern from *:
+    """
+    #define NEW_VALUE 0x80000000u
+    """
+    const uint32_t NEW_VALUE  # Set in `order` where the value differs from the one before.
+
+
+cdef struct Strided:
+    const char* data
+    Py_ssize_t stride
+    bint is_double
+
+
+# Bin 0 holds the missing values. Bins 1 to n_bins ascend, and never part equal values.
+cdef struct Column:
+    int32_t position  # In the user's table.
+    int32_t n_bins
+    int32_t zero_bin  # Holds the zeros alone, and lists no rows. 0 if there are no zeros.
+    bint is_categorical  # Then a bin is one level, and rare levels count as missing.
+    bint has_inner_cuts  # Whether a split may fall inside a bin.
+    double* low  # Each bin's least and greatest value.
+    double* high
+    # Sparse columns, and those with inner cuts, list bin b in order[starts[b]:starts[b + 1]].
+    uint32_t* starts
+    uint32_t* order
+    # A dense column has each row's bin and value. A sparse one has only the values of `order`.
+    uint16_t* codes
+    Strided values
+
+
+cdef inline double read(Strided values, Py_ssize_t index) noexcept nogil:
+    cdef const char* address = values.data + index * values.stride
+    return (<const double*>address)[0] if values.is_double else (<const float*>address)[0]
+
+
+cdef inline uint32_t row_at(const Column* column, Py_ssize_t rank) noexcept nogil:
+    return column.order[rank] & ~NEW_VALUE
+
+
+cdef inline double value_at(const Column* column, Py_ssize_t rank) noexcept nogil:
+    return read(column.values, row_at(column, rank) if column.codes else rank)
+
+
+@cython.final
+cdef class Columns:
+    cdef readonly Py_ssize_t n_rows
+    cdef readonly Py_ssize_t n_columns  # Only those that can be split, dense ones first.
+    cdef Py_ssize_t n_dense
+    cdef Column* columns
+    cdef list owners

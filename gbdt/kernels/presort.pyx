@@ -1,0 +1,323 @@
+"""Sort each column once, and cut it into bins."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from libc.math cimport NAN, sqrt
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from gbdt.kernels.arena cimport Arena
+
+import numpy as np
+
+cdef enum:
+    MOST_BINS = 65000
+    SPARSE_BELOW_ONE_IN = 8
+
+
+cdef inline uint64_t sort_key(double value) noexcept nogil:
+    # Unsigned keys that ascend with the values. NaN comes first.
+    cdef uint64_t bits
+    memcpy(&bits, &value, sizeof(double))
+    return bits ^ (<uint64_t>(<int64_t>bits >> 63) | 1ULL << 63) if value == value else 0
+
+
+cdef Strided as_strided(vector) except *:
+    # Valid for as long as the vector lives.
+    cdef Py_buffer view
+    PyObject_GetBuffer(vector, &view, PyBUF_STRIDES)
+    cdef Strided values = Strided(<const char*>view.buf, view.strides[0], view.itemsize == 8)
+    PyBuffer_Release(&view)
+    return values
+
+
+@cython.final
+cdef class Presorter:
+    """Prepares some of a table's columns, on one thread.
+
+    A numeric column with ``m`` non-zero values gets ``bins_per_root * sqrt(m)`` bins, up to
+    ``max_bins``. Columns that cannot put ``min_rows`` rows on each side are left out.
+    """
+
+    cdef Arena arena
+    cdef list owners
+    cdef Column* columns
+    cdef Py_ssize_t n_columns, n_rows, min_rows, min_level_rows
+    cdef double bins_per_root
+    cdef int max_bins, row_bits
+    cdef bint exact
+    # The column in hand: its entries that are not zero.
+    cdef Py_ssize_t n_entries, n_missing
+    cdef object key_array
+    cdef uint64_t[::1] keys
+    cdef double[::1] by_row, ascending
+    cdef uint32_t[::1] bin_starts
+
+    def __init__(
+        self, n_rows, n_columns, *, exact, bins_per_root, max_bins, min_rows, min_level_rows
+    ):
+        self.arena = Arena()
+        self.owners = [self.arena]
+        self.columns = <Column*>self.arena.take(n_columns, sizeof(Column))
+        self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
+        self.exact, self.bins_per_root = exact, bins_per_root
+        self.max_bins = min(max_bins, MOST_BINS)
+        self.min_rows, self.min_level_rows = min_rows, min_level_rows
+        self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
+        self.by_row, self.ascending = np.empty(n_rows), np.empty(n_rows)
+        self.bin_starts = np.empty(self.max_bins + 8, np.uint32)
+
+    def add_dense(self, int first_position, list vectors, const int64_t[::1] n_levels):
+        """Add neighbouring columns. `n_levels` is 0 for those that hold numbers."""
+        cdef Py_ssize_t index, n_columns = len(vectors)
+        cdef Strided* values = <Strided*>self.arena.take(n_columns, sizeof(Strided))
+        for index in range(n_columns):
+            values[index] = as_strided(vectors[index])
+        self.owners.append(vectors)
+        with nogil:
+            for index in range(n_columns):
+                self.add(first_position + index, values[index], NULL, self.n_rows, n_levels[index])
+
+    def add_sparse(
+        self, int first_position, const int64_t[::1] starts, const uint32_t[::1] rows, entries,
+        const int64_t[::1] n_levels,
+    ):
+        """Add compressed columns."""
+        cdef Strided values = as_strided(entries)
+        cdef const char* first_value = values.data
+        cdef Py_ssize_t index
+        with nogil:
+            for index in range(n_levels.shape[0]):
+                values.data = first_value + starts[index] * values.stride
+                if starts[index + 1] > starts[index]:
+                    self.add(
+                        first_position + index, values, &rows[starts[index]],
+                        starts[index + 1] - starts[index], n_levels[index],
+                    )
+
+    cdef int add(
+        self, int position, Strided values, const uint32_t* rows, Py_ssize_t n_values,
+        Py_ssize_t n_levels,
+    ) except -1 nogil:
+        cdef Column* column = &self.columns[self.n_columns]
+        cdef bint can_split
+        memset(column, 0, sizeof(Column))
+        column.position = position
+        column.values = values
+        if rows != NULL and (n_levels or n_values * SPARSE_BELOW_ONE_IN >= self.n_rows):
+            column.values = Strided(<char*>self.densify(values, rows, n_values), 8, True)
+        if n_levels:
+            can_split = self.bin_levels(column, n_levels)
+        else:
+            self.load(values, rows, n_values)
+            can_split = self.n_entries >= self.min_rows and self.bin_numbers(column)
+        self.n_columns += can_split
+        return 0
+
+    cdef double* densify(
+        self, Strided values, const uint32_t* rows, Py_ssize_t n
+    ) except NULL nogil:
+        cdef double* dense = <double*>self.arena.take(self.n_rows, sizeof(double))
+        cdef Py_ssize_t i
+        memset(dense, 0, self.n_rows * sizeof(double))
+        for i in range(n):
+            dense[rows[i]] = read(values, i)
+        return dense
+
+    cdef void load(self, Strided values, const uint32_t* rows, Py_ssize_t n) noexcept nogil:
+        # Zeros stay out of the sort, so that dense and sparse input take one path from here.
+        cdef uint64_t* keys = &self.keys[0]
+        cdef double* by_row = &self.by_row[0]
+        cdef Py_ssize_t i, row, n_entries = 0
+        cdef double value
+        for i in range(n):
+            row = rows[i] if rows else i
+            value = read(values, i)
+            by_row[row] = value
+            keys[n_entries] = row
+            n_entries += value != 0
+        self.n_entries = n_entries
+
+    cdef int sort_keys(self, Py_ssize_t start, Py_ssize_t end) except -1 nogil:
+        cdef Py_ssize_t i
+        for i in range(start + 1, end):
+            if self.keys[i] < self.keys[i - 1]:
+                with gil:
+                    self.key_array[start:end].sort()
+                break
+        return 0
+
+    cdef int sort(self) except -1 nogil:
+        # Leaves the entries' rows in `keys` and their values in `ascending`. A key is a value's
+        # high bits above its row; values that differ only in the low bits are sorted again.
+        cdef uint64_t* keys = &self.keys[0]
+        cdef uint64_t key, low_bits = 0, row_mask = (1ULL << self.row_bits) - 1
+        cdef Py_ssize_t i, end, start = 0, n = self.n_entries, n_missing = 0
+        for i in range(n):
+            key = sort_key(self.by_row[keys[i]])
+            keys[i] |= key & ~row_mask
+            low_bits |= (key ^ ((key >> 63) - 1)) & row_mask if key else 0
+            n_missing += key == 0
+        self.sort_keys(0, n)
+        while low_bits and start < n:
+            end = start + 1
+            while end < n and keys[end] ^ keys[start] <= row_mask:
+                end += 1
+            if end > start + 1:
+                for i in range(start, end):
+                    keys[i] &= row_mask
+                    keys[i] |= (sort_key(self.by_row[keys[i]]) & row_mask) << self.row_bits
+                self.sort_keys(start, end)
+            start = end
+        for i in range(n):
+            keys[i] &= row_mask
+            self.ascending[i] = self.by_row[keys[i]]
+        self.n_missing = n_missing
+        return 0
+
+    cdef void choose_bins(self, Column* column) noexcept nogil:
+        # Fills `bin_starts`. Bins narrow toward both ends, where a few rows move the gain most.
+        cdef const double* values = &self.ascending[0]
+        cdef Py_ssize_t i, end, n = self.n_entries, start = self.n_missing
+        cdef Py_ssize_t n_distinct = start < n, n_present = n - start
+        cdef bint zero_is_due = n < self.n_rows
+        cdef int step = 0, n_bins = 0
+        cdef int n_steps = <int>min(self.bins_per_root * sqrt(n_present) + 1, self.max_bins)
+        cdef double share, boundary = 0
+        for i in range(start + 1, n):
+            n_distinct += values[i] != values[i - 1]
+        cdef bint bin_per_value = n_distinct + zero_is_due <= n_steps
+        n_steps = max(n_steps - 2 * zero_is_due, 1)
+        self.bin_starts[0] = 0
+        while start < n or zero_is_due:
+            end = start
+            if zero_is_due and (start == n or values[start] > 0):
+                zero_is_due = False
+                column.zero_bin = n_bins + 1
+            else:
+                while end < n and values[end] == values[start]:
+                    end += 1
+            if bin_per_value or start == end or n_bins == column.zero_bin or (
+                0.5 * (start + end) >= boundary
+            ):
+                n_bins += 1
+                self.bin_starts[n_bins] = start
+                while step < n_steps and 0.5 * (start + end) >= boundary:
+                    step += 1
+                    share = <double>step / n_steps
+                    boundary = self.n_missing + n_present * share * share * (3 - 2 * share)
+            else:
+                column.has_inner_cuts = self.exact
+            start = end
+        self.bin_starts[n_bins + 1] = n
+        column.n_bins = n_bins
+
+    cdef bint bin_numbers(self, Column* column) except -1 nogil:
+        cdef bint is_sparse = self.n_entries * SPARSE_BELOW_ONE_IN < self.n_rows
+        cdef const uint32_t* starts = &self.bin_starts[0]
+        cdef int bin
+        self.sort()
+        self.choose_bins(column)
+        if column.n_bins + (self.n_missing > 0) < 2:
+            return False
+        self.allocate_bins(column)
+        for bin in range(1, column.n_bins + 1):
+            column.low[bin] = column.high[bin] = 0
+            if bin != column.zero_bin:
+                column.low[bin] = self.ascending[starts[bin]]
+                column.high[bin] = self.ascending[starts[bin + 1] - 1]
+        if is_sparse or column.has_inner_cuts:
+            self.store_order(column)
+        if is_sparse:
+            column.values = Strided(
+                <char*>self.copy(&self.ascending[0], self.n_entries, sizeof(double)),
+                sizeof(double), True,
+            )
+        else:
+            self.store_codes(column)
+        return True
+
+    cdef void* copy(self, const void* items, Py_ssize_t n, Py_ssize_t size) except NULL nogil:
+        return memcpy(self.arena.take(n, size), items, n * size)
+
+    cdef int allocate_bins(self, Column* column) except -1 nogil:
+        column.low = <double*>self.arena.take(2 * (column.n_bins + 1), sizeof(double))
+        column.high = column.low + column.n_bins + 1
+        column.low[0] = column.high[0] = NAN
+        return 0
+
+    cdef int store_order(self, Column* column) except -1 nogil:
+        cdef Py_ssize_t i
+        column.starts = <uint32_t*>self.copy(&self.bin_starts[0], column.n_bins + 2, 4)
+        column.order = <uint32_t*>self.arena.take(self.n_entries, sizeof(uint32_t))
+        column.order[0] = self.keys[0]
+        for i in range(1, self.n_entries):
+            column.order[i] = self.keys[i] | (
+                NEW_VALUE if self.ascending[i] != self.ascending[i - 1] else 0
+            )
+        return 0
+
+    cdef int store_codes(self, Column* column) except -1 nogil:
+        cdef Py_ssize_t i
+        cdef uint16_t bin = column.zero_bin
+        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
+        for i in range(self.n_rows):
+            column.codes[i] = bin
+        for bin in range(column.n_bins + 1):
+            for i in range(self.bin_starts[bin], self.bin_starts[bin + 1]):
+                column.codes[self.keys[i]] = bin
+        return 0
+
+    cdef bint bin_levels(self, Column* column, Py_ssize_t n_levels) except -1 nogil:
+        cdef int64_t[::1] bin_of_level
+        cdef Py_ssize_t row, level, n_binned = 0
+        cdef double value
+        with gil:
+            counts = np.zeros(n_levels, np.int64)
+            bin_of_level = counts
+        for row in range(self.n_rows):
+            value = read(column.values, row)
+            if value == value:
+                bin_of_level[<Py_ssize_t>value] += 1
+        with gil:
+            too_rare = self.min_level_rows - 1
+            if n_levels > MOST_BINS:
+                too_rare = max(too_rare, np.sort(counts)[n_levels - MOST_BINS - 1])
+            frequent = counts > too_rare
+            n_binned, column.n_bins = counts[frequent].sum(), frequent.sum()
+            counts[:] = frequent.cumsum() * frequent
+        if column.n_bins + (n_binned < self.n_rows) < 2:
+            return False
+        column.is_categorical = True
+        self.allocate_bins(column)
+        for level in range(n_levels):
+            if bin_of_level[level]:
+                column.low[bin_of_level[level]] = column.high[bin_of_level[level]] = level
+        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
+        for row in range(self.n_rows):
+            value = read(column.values, row)
+            column.codes[row] = bin_of_level[<Py_ssize_t>value] if value == value else 0
+        return True
+
+
+@cython.final
+cdef class Columns:
+    """The presorted table: what its presorters made, without their scratch space."""
+
+    def __init__(self, Py_ssize_t n_rows, list presorters):
+        cdef Presorter presorter
+        cdef Arena arena = Arena()
+        cdef Py_ssize_t index, n_columns = 0
+        self.owners = [arena]
+        for presorter in presorters:
+            self.owners.append(presorter.owners)
+            n_columns += presorter.n_columns
+        self.n_rows = n_rows
+        self.columns = <Column*>arena.take(n_columns, sizeof(Column))
+        for dense in (True, False):
+            self.n_dense = self.n_columns
+            for presorter in presorters:
+                for index in range(presorter.n_columns):
+                    if (presorter.columns[index].codes != NULL) == dense:
+                        self.columns[self.n_columns] = presorter.columns[index]
+                        self.n_columns += 1

@@ -1,0 +1,22 @@
+"""What training minimises. Pass a name as ``loss``, or one of these for other settings."""
+
+from gbdt.kernels.leaves import Leaves
+from gbdt.losses.base import Loss
+from gbdt.losses.classification import Exponential, LogLoss
+from gbdt.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
+
+BY_NAME: dict[str, type[Loss]] = {
+    loss.name: loss
+    for loss in (SquaredError, AbsoluteError, Huber, Quantile, LogLoss, Exponential)
+}
+
+__all__ = [
+    "AbsoluteError",
+    "Exponential",
+    "Huber",
+    "Leaves",
+    "LogLoss",
+    "Loss",
+    "Quantile",
+    "SquaredError",
+]

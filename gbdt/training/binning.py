@@ -1,0 +1,67 @@
+"""Presort a table's columns on several threads, and lay out their histograms."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt._threads import run_in_threads
+from gbdt.data.table import SparseTable, Table
+from gbdt.kernels.histogram import Layout
+from gbdt.kernels.presort import Columns, Presorter
+from gbdt.kernels.team import current_team
+
+import os
+# In exact search, more bins make histograms dearer and scans rarer. The model is the same.
+BINS_PER_ROOT = float(os.environ.get("T_BINS", 1.2))
+MOST_EXACT_BINS = 2048
+VALUES_BETWEEN_SIGNALS = 2**23
+
+
+def presort(
+    table: Table, n_levels: NDArray[np.int64], max_bins: int | None, **limits: Any
+) -> Layout:
+    """``n_levels`` is 0 for a numeric column, and ``max_bins`` is None for exact search."""
+    team = current_team()
+    idle = [
+        Presorter(
+            table.n_rows,
+            table.n_columns,
+            exact=max_bins is None,
+            bins_per_root=BINS_PER_ROOT if max_bins is None else np.inf,
+            max_bins=max_bins or MOST_EXACT_BINS,
+            **limits,
+        )
+        for _ in range(min(team.size, table.n_columns))
+    ]
+    if isinstance(table, SparseTable):
+        starts, rows, values = _by_column(table)
+    n_values = len(table.values) if isinstance(table, SparseTable) else table.n_rows * len(n_levels)
+
+    def add(span: tuple[int, int]) -> None:
+        start, end = span
+        presorter = idle.pop()
+        if isinstance(table, SparseTable):
+            presorter.add_sparse(start, starts[start : end + 1], rows, values, n_levels[start:end])
+        else:
+            presorter.add_dense(start, list(table.columns[start:end]), n_levels[start:end])
+        idle.append(presorter)
+
+    n_spans = min(table.n_columns, 4 * team.size + n_values // VALUES_BETWEEN_SIGNALS)
+    bounds = [table.n_columns * span // n_spans for span in range(n_spans + 1)]
+    run_in_threads(add, pairwise(bounds), len(idle))
+    columns = Columns(table.n_rows, idle)
+    idle.clear()  # Frees the scratch space before the layout takes its own.
+    return Layout(columns, team)
+
+
+def _by_column(table: SparseTable) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[Any]]:
+    # NumPy sorts packed integers several times faster than it finds a stable order.
+    entry_bits = len(table.values).bit_length()
+    keys = table.columns.astype(np.int64) << entry_bits | np.arange(len(table.values))
+    keys.sort()
+    order = keys & ((1 << entry_bits) - 1)
+    rows = np.repeat(np.arange(table.n_rows, dtype=np.uint32), np.diff(table.row_starts))
+    starts = keys.searchsorted(np.arange(table.n_columns + 1) << entry_bits)
+    return starts, rows[order], table.values[order]

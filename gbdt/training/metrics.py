@@ -1,0 +1,84 @@
+"""Scores of a model's predictions, for its history and for early stopping."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Doubles
+from gbdt.model.links import LINKS, probabilities
+from gbdt.training.objectives import Objective
+from gbdt.training.samples import Sample
+
+
+class Metric(NamedTuple):
+    name: str
+    score: Callable[[Sample, Doubles], float]  # Of raw predictions, (n_outputs, n_rows).
+    greater_is_better: bool = False
+
+
+def mean(values: NDArray[Any], weight: Doubles | None) -> float:
+    """Over rows, which come first, and over any outputs."""
+    if weight is None:
+        return float(values.mean())
+    return float((values.T * weight).mean() / weight.mean())
+
+
+def rmse(y: Doubles, prediction: Doubles, weight: Doubles | None) -> float:
+    return float(np.sqrt(mean(np.square(y - prediction), weight)))
+
+
+def mae(y: Doubles, prediction: Doubles, weight: Doubles | None) -> float:
+    return mean(np.abs(y - prediction), weight)
+
+
+def error(y: Doubles, shares: Doubles, weight: Doubles | None) -> float:
+    return mean(shares.argmax(axis=1) != y[:, 0], weight)
+
+
+def auc(y: Doubles, shares: Doubles, weight: Doubles | None) -> float:
+    """With more than two classes, the mean of each present class against the rest."""
+    present = np.unique(y).astype(int)
+    if len(present) < 2:
+        raise ValueError("eval_metric='auc' needs validation rows of at least two classes.")
+    weight = np.ones(len(y)) if weight is None else weight
+    areas = []
+    for label in present[1:] if shares.shape[1] == 2 else present:
+        _, rank = np.unique(shares[:, label], return_inverse=True)
+        hits = np.bincount(rank, weight * (y[:, 0] == label))
+        misses = np.bincount(rank, weight * (y[:, 0] != label))
+        areas.append((hits * (misses.cumsum() - misses / 2)).sum() / hits.sum() / misses.sum())
+    return float(np.mean(areas))
+
+
+METRICS = {"rmse": rmse, "mae": mae, "auc": auc, "error": error}
+_FOR_CLASSES = ("auc", "error")
+
+
+def make_metric(choice: Any, objective: Objective, classes: NDArray[Any] | None) -> Metric:
+    def predict(raw: Doubles) -> Doubles:
+        if classes is None:
+            return LINKS[objective.link](raw.T)
+        return probabilities(objective.link, raw.T)
+
+    def call_users(sample: Sample, raw: Doubles) -> float:
+        y = sample.y.T if classes is None else classes[sample.y.T.astype(np.intp)]
+        prediction = predict(raw)[:, 1:] if classes is not None and len(raw) == 1 else predict(raw)
+        arguments = [np.array(a[:, 0] if a.shape[1] == 1 else a) for a in (y, prediction)]
+        weights = {} if sample.weight is None else {"sample_weight": sample.weight.copy()}
+        return float(choice(*arguments, **weights))
+
+    if callable(choice):
+        name = getattr(choice, "__name__", type(choice).__name__)
+        return Metric(name, call_users, getattr(choice, "greater_is_better", False))
+    if choice == "loss":
+        return Metric("loss", lambda sample, raw: mean(objective.value(sample, raw), sample.weight))
+    if (choice in _FOR_CLASSES) != (classes is not None):
+        fitting = [name for name in METRICS if (name in _FOR_CLASSES) == (classes is not None)]
+        raise ValueError(
+            f"eval_metric={choice!r} does not suit loss={objective.loss.name!r}. "
+            f"Choose from {['loss', *fitting]}."
+        )
+    score = METRICS[choice]
+    return Metric(choice, lambda s, raw: score(s.y.T, predict(raw), s.weight), choice == "auc")

@@ -1,0 +1,78 @@
+"""Watch a fit: score each round, call back, show progress and say when to stop."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from gbdt.data.table import Doubles
+from gbdt.model.model import Model
+from gbdt.training.metrics import Metric
+from gbdt.training.samples import Sample
+
+QUIET_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a callback gets after each round. The callback returns True to stop training."""
+
+    round: int  # Rounds finished in this fit, from 1.
+    metrics: dict[str, float]  # This round's entries in the history.
+    model: Callable[[], Model]  # Builds the model of the rounds so far.
+
+
+Callback: TypeAlias = Callable[[Progress], bool | None]
+
+
+class Scoreboard:
+    """Each metric by round on one sample. The first metric picks the best round."""
+
+    def __init__(self, name: str, sample: Sample, raw: Doubles, metrics: Sequence[Metric]) -> None:
+        self.sample, self.raw, self.metrics = sample, raw, metrics
+        self.history: dict[str, list[float]] = {}
+        for metric in metrics:
+            key = f"{name}_{metric.name}"
+            self.history[f"{key}_{len(self.history)}" if key in self.history else key] = []
+        self.n_rounds, self.best_round, self.best_score = 0, 0, math.inf
+
+    def record(self) -> dict[str, float]:
+        """Score ``raw``, which the caller has brought up to date."""
+        scores = [metric.score(self.sample, self.raw) for metric in self.metrics]
+        if math.isnan(scores[0]):
+            raise ValueError(f"The metric {self.metrics[0].name!r} gave NaN. Choose another.")
+        for history, score in zip(self.history.values(), scores, strict=True):
+            history.append(score)
+        self.n_rounds += 1
+        score = -scores[0] if self.metrics[0].greater_is_better else scores[0]
+        # The tolerance is relative, so the target's scale does not matter.
+        if score + 1e-7 * abs(score) < self.best_score or not self.best_round:
+            self.best_round, self.best_score = self.n_rounds, score
+        return dict(zip(self.history, scores, strict=True))
+
+
+class ProgressBar:
+    """Appears at once if ``verbose``, or for "auto" once a watched fit has proved long."""
+
+    def __init__(self, verbose: bool | str, n_rounds: int | None) -> None:
+        is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        delay = 0.0 if verbose else math.inf
+        if verbose == "auto":
+            delay = QUIET_SECONDS if is_watched else math.inf
+        self.due, self.n_rounds = time.monotonic() + delay, n_rounds
+        self.bar: Any = None
+
+    def show(self, round_number: int, metrics: dict[str, float]) -> None:
+        if self.bar is None and time.monotonic() >= self.due:
+            from tqdm import tqdm  # Most fits never need it, and it is slow to import.
+
+            self.bar = tqdm(total=self.n_rounds, initial=round_number - 1, unit=" rounds")
+        if self.bar is not None:
+            self.bar.set_postfix({key: f"{v:.5g}" for key, v in metrics.items()}, refresh=False)
+            self.bar.update()
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()

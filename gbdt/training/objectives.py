@@ -1,0 +1,127 @@
+"""A loss applied to all of a model's outputs. Arrays are shaped ``(n_outputs, n_rows)``."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from gbdt.data.table import Doubles
+from gbdt.kernels.derivatives import softmax
+from gbdt.losses import Leaves, LogLoss, Loss, Quantile
+from gbdt.training.samples import Sample
+
+
+class Objective(Protocol):
+    loss: Loss
+    link: str
+    n_outputs: int
+
+    def baseline(self, sample: Sample, offset: Doubles, rows: Leaves) -> Doubles: ...
+
+    def adapt(self, sample: Sample, raw: Doubles, rows: Leaves) -> "Objective": ...
+
+    def derivatives(self, sample: Sample, raw: Doubles, grad: Doubles, hess: Doubles) -> None: ...
+
+    def leaf_values(
+        self, sample: Sample, raw: Doubles, output: int, leaves: Leaves
+    ) -> Doubles | None: ...
+
+    def value(self, sample: Sample, raw: Doubles) -> Doubles:
+        """Return each row's loss."""
+
+
+class PerOutput:
+    """Each output has a loss of its own, on its own target or on the only one."""
+
+    def __init__(self, losses: Sequence[Loss], link: str) -> None:
+        self.losses, self.loss, self.link, self.n_outputs = losses, losses[0], link, len(losses)
+
+    def _each(self, sample: Sample) -> list[tuple[int, Loss, Doubles]]:
+        return [(k, loss, sample.y[k % len(sample.y)]) for k, loss in enumerate(self.losses)]
+
+    def baseline(self, sample: Sample, offset: Doubles, rows: Leaves) -> Doubles:
+        return np.array([loss.baseline(y, offset[k], rows) for k, loss, y in self._each(sample)])
+
+    def adapt(self, sample: Sample, raw: Doubles, rows: Leaves) -> "PerOutput":
+        adapted = [loss.adapt(y, raw[k], rows) for k, loss, y in self._each(sample)]
+        return PerOutput(adapted, self.link)
+
+    def derivatives(self, sample: Sample, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
+        for k, loss, y in self._each(sample):
+            loss.derivatives(y, raw[k], grad[k], hess[k])
+
+    def leaf_values(
+        self, sample: Sample, raw: Doubles, output: int, leaves: Leaves
+    ) -> Doubles | None:
+        y = sample.y[output % len(sample.y)]
+        return self.losses[output].leaf_values(y, raw[output], leaves)
+
+    def value(self, sample: Sample, raw: Doubles) -> Doubles:
+        values = [loss.value(y, raw[k]) for k, loss, y in self._each(sample)]
+        return values[0] if len(values) == 1 else np.mean(values, axis=0)
+
+
+class Softmax:
+    """Log loss for more than two classes, with an output for each."""
+
+    link = "softmax"
+
+    def __init__(self, n_classes: int) -> None:
+        self.loss: Loss = LogLoss()
+        self.n_outputs = n_classes
+
+    def baseline(self, sample: Sample, offset: Doubles, rows: Leaves) -> Doubles:
+        """Rescale the classes until each one's expected share is its true share."""
+        shares = np.array([rows.mean(sample.y[0] == k)[0] for k in range(self.n_outputs)])
+        log_shares = np.log(np.maximum(shares, 1e-15))
+        baseline = log_shares.copy()
+        for _ in range(0 if sample.offset is None else 200):
+            raw = offset + baseline[:, None]
+            expected = [rows.mean(share)[0] for share in np.exp(raw - _log_sum_exp(raw))]
+            step = log_shares - np.log(np.maximum(expected, 1e-15))
+            baseline += step
+            if np.abs(step).max() < 1e-10:
+                break
+        centred: Doubles = baseline - baseline.mean()
+        return centred
+
+    def adapt(self, sample: Sample, raw: Doubles, rows: Leaves) -> "Softmax":
+        return self
+
+    def derivatives(self, sample: Sample, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
+        softmax(sample.y[0], raw, grad, hess)
+
+    def leaf_values(self, sample: Sample, raw: Doubles, output: int, leaves: Leaves) -> None:
+        return None
+
+    def value(self, sample: Sample, raw: Doubles) -> Doubles:
+        own: Doubles = np.take_along_axis(raw, sample.y.astype(np.intp), axis=0)[0]
+        return _log_sum_exp(raw) - own
+
+
+def _log_sum_exp(raw: Doubles) -> Doubles:
+    top = raw.max(axis=0)
+    total: Doubles = top + np.log(np.exp(raw - top).sum(axis=0))
+    return total
+
+
+def make_objective(
+    loss: Loss, quantile: float | Sequence[float] | None, n_targets: int, n_classes: int
+) -> Objective:
+    if n_classes > 2:
+        if type(loss) is not LogLoss:
+            raise ValueError(
+                f"Only binary classification is supported by loss={loss.name!r}, but y has "
+                f"{n_classes} classes. Use loss='log_loss'."
+            )
+        return Softmax(n_classes)
+    if quantile is None:
+        return PerOutput([loss] * n_targets, loss.link)
+    levels = np.atleast_1d(quantile).tolist()
+    if len(levels) == 1:
+        return PerOutput([Quantile(levels[0])] * n_targets, "identity")
+    if levels != sorted(set(levels)):
+        raise ValueError(f"quantile must ascend without repeats. Use {sorted(set(levels))}.")
+    if n_targets > 1:
+        raise ValueError("Several quantiles need a single target. Fit a model for each target.")
+    return PerOutput([Quantile(level) for level in levels], "sorted")

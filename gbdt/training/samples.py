@@ -1,0 +1,97 @@
+"""Rows with their targets, read and checked once for training and validation alike."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Doubles, Indices, Table
+from gbdt.data.targets import encode_labels, read_numbers, read_weights
+
+MOST_ROWS = 2**30  # Row and node numbers are 32-bit.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of positive weight. Arrays with several outputs have the rows last."""
+
+    table: Table
+    y: Doubles  # (n_targets, n_rows). A class is its position among the classes.
+    weight: Doubles | None  # None if all are equal.
+    weight_scale: float  # The user's weights are these times `weight`.
+    offset: Doubles | None
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows
+
+    def take(self, rows: Indices) -> "Sample":
+        return replace(
+            self,
+            table=self.table.take(rows),
+            y=self.y.take(rows, axis=1),
+            weight=None if self.weight is None else self.weight[rows],
+            offset=None if self.offset is None else self.offset.take(rows, axis=1),
+        )
+
+
+def read_sample(
+    table: Table,
+    classes: NDArray[Any] | None,
+    y: Any,
+    sample_weight: Any = None,
+    offset: Any = None,
+    where: str = "",
+) -> Sample:
+    """``where`` prefixes the argument names in errors."""
+    n_rows = table.n_rows
+    if not 0 < n_rows <= MOST_ROWS:
+        raise ValueError(f"{where}X must have from 1 to {MOST_ROWS:,} rows, not {n_rows:,}.")
+    if classes is None:
+        targets = _rows_last(read_numbers(y, f"{where}y", n_rows))
+    else:
+        targets = _rows_last(encode_labels(y, classes, f"{where}y", n_rows))
+    if offset is not None:
+        offset = _rows_last(read_numbers(offset, f"{where}offset", n_rows))
+    sample = Sample(table, targets, None, 1.0, offset)
+    if sample_weight is None:
+        return sample
+    weight = read_weights(sample_weight, n_rows, f"{where}sample_weight")
+    return replace(sample, weight=np.ascontiguousarray(weight))
+
+
+def without_weightless_rows(sample: Sample) -> Sample:
+    """Drop the rows of weight 0, and bring the other weights to a common scale."""
+    if sample.weight is None:
+        return sample
+    weight = sample.weight[sample.weight > 0]
+    if len(weight) < sample.n_rows:
+        sample = sample.take(np.flatnonzero(sample.weight))
+    heaviest = float(weight.max())
+    if weight.min() == heaviest:
+        return replace(sample, weight=None, weight_scale=heaviest)
+    mean = heaviest * float(np.mean(weight / heaviest))
+    if mean <= 1000 and (weight == np.rint(weight)).all():
+        return sample  # Whole weights stay whole, and so act exactly as repeated rows.
+    return replace(sample, weight=weight / mean, weight_scale=mean)
+
+
+def unpack_eval_set(eval_set: Any) -> dict[str, Any]:
+    keys = ("X", "y", "sample_weight", "offset")
+    if isinstance(eval_set, Mapping):
+        if {"X", "y"} <= set(eval_set) <= set(keys):
+            return dict(eval_set)
+        raise ValueError(
+            f"eval_set needs the keys 'X' and 'y' and may have {keys[2:]}, but has {list(eval_set)}."
+        )
+    if isinstance(eval_set, tuple | list) and len(eval_set) == 2:
+        is_two_sets = all(isinstance(part, tuple) and len(part) == 2 for part in eval_set)
+        if not is_two_sets:
+            return {"X": eval_set[0], "y": eval_set[1]}
+    raise TypeError("eval_set must be one pair (X, y) or a dict, and not a list of pairs.")
+
+
+def _rows_last(values: NDArray[Any]) -> Doubles:
+    return np.ascontiguousarray(np.atleast_2d(values.T), np.float64)
