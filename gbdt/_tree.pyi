@@ -1,0 +1,17 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Doubles
+from gbdt.kernels.histogram import Layout
+from gbdt.kernels.leaves import Leaves
+from gbdt.training.plan import TreeLimits
+
+class Grower:
+    leaves: Leaves
+    def __init__(self, layout: Layout, limits: TreeLimits) -> None: ...
+    def grow(
+        self, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int
+    ) -> Doubles: ...
+    def export(
+        self, values: Doubles, weights: Doubles
+    ) -> tuple[NDArray[np.void], NDArray[np.int32]]: ...

@@ -1,0 +1,3 @@
+from gbdt.data.table import Doubles
+
+def uniform(seed: int, n_rows: int, first_row: int = 0) -> Doubles: ...
