@@ -1,5 +1,8 @@
 """Gradient-boosted decision trees with exact splits at histogram speed."""
 
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
 from gbdt import _dispatch  # noqa: F401  (must run before anything imports a kernel)
 
 # isort: split
@@ -8,4 +11,29 @@ from gbdt.model.file import load
 from gbdt.model.model import Model
 from gbdt.training.train import train
 
+__version__ = "0.1.0"
+
+# The estimators stay out of `__all__`, so that `from gbdt import *` needs no scikit-learn.
 __all__ = ["Model", "load", "losses", "train"]
+_ESTIMATORS = ("GBDTClassifier", "GBDTRegressor")
+
+if TYPE_CHECKING:
+    from gbdt.estimators import GBDTClassifier as GBDTClassifier
+    from gbdt.estimators import GBDTRegressor as GBDTRegressor
+else:
+
+    def __getattr__(name: str) -> type:
+        if name not in _ESTIMATORS:
+            raise AttributeError(f"module 'gbdt' has no attribute {name!r}")
+        if find_spec("sklearn") is None:
+            raise ModuleNotFoundError(
+                f"gbdt.{name} needs scikit-learn. Run `pip install scikit-learn`, or use "
+                "gbdt.train, which works without it.",
+                name="sklearn",
+            )
+        from gbdt import estimators
+
+        return getattr(estimators, name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *(_ESTIMATORS if find_spec("sklearn") else ())]

@@ -111,13 +111,13 @@ def labels_to_json(classes: NDArray[Any]) -> dict[str, Any]:
     values = classes.astype(np.int64) if classes.dtype.kind in "mM" else classes
     if classes.dtype.kind == "f":
         values = classes.astype(np.float64)  # A long double has no Python type.
-    return {"dtype": classes.dtype.str, "values": list(map(_label_to_json, values.tolist()))}
+    return {"dtype": classes.dtype.str, "values": list(map(label_to_json, values.tolist()))}
 
 
 def labels_from_json(data: Any) -> NDArray[Any]:
     """Invert `labels_to_json`, raising ValueError for anything that it could not have written."""
     try:
-        dtype, values = np.dtype(data["dtype"]), list(map(_label_from_json, data["values"]))
+        dtype, values = np.dtype(data["dtype"]), list(map(label_from_json, data["values"]))
         if dtype.kind in "US":
             dtype = np.dtype(dtype.kind)  # The width follows from the labels.
         if dtype.kind not in "biufmMUSO":
@@ -186,7 +186,7 @@ def _check_discrete(classes: NDArray[Any]) -> None:
             )
 
 
-def _label_to_json(label: Any) -> Any:
+def label_to_json(label: Any) -> Any:
     if type(label) in (str, bytes, bool, int, float):
         return level_to_json(label)
     for tag, label_type, write, _ in _TEXT_FORMS:
@@ -198,7 +198,7 @@ def _label_to_json(label: Any) -> Any:
     )
 
 
-def _label_from_json(data: Any) -> Any:
+def label_from_json(data: Any) -> Any:
     for tag, _, _, read in _TEXT_FORMS:
         if isinstance(data, dict) and isinstance(data.get(tag), str):
             return read(data[tag])

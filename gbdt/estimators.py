@@ -1,0 +1,354 @@
+"""scikit-learn estimators: `train` fits them, and the `Model` in ``model_`` does the rest."""
+
+# mypy: disable-error-code="import-untyped", allow-subclassing-any
+
+import copy
+import functools
+import inspect
+import math
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
+
+from gbdt.data.levels import canonical
+from gbdt.data.sources import open_table
+from gbdt.data.table import Doubles
+from gbdt.data.targets import encode_labels, read_labels, read_weights
+from gbdt.losses import BY_NAME, LogLoss, Loss
+from gbdt.model.file import load
+from gbdt.model.links import class_count
+from gbdt.model.model import Model
+from gbdt.model.settings import Unsaved, setting_from_json, setting_to_json
+from gbdt.training.monitor import Callback
+from gbdt.training.parameters import Parameters, read_parameters
+from gbdt.training.samples import unpack_eval_set
+from gbdt.training.train import train
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+EstimatorClass = TypeVar("EstimatorClass", bound=type[Parameters])
+
+
+def _model_method(
+    method: Callable[Concatenate[Model, Arguments], Result], name: str | None = None
+) -> Callable[Concatenate["_Estimator", Arguments], Result]:
+    """Offer a method of `Model`, with the signature that `help` and metadata routing read."""
+
+    @functools.wraps(method)
+    def offered(self: "_Estimator", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        model = self._fitted_model()
+        model.n_jobs = self.n_jobs  # The one parameter that matters after the fit.
+        try:
+            return method(model, *args, **kwargs)
+        except ValueError as error:
+            # scikit-learn requires its own wording for a table of the wrong width.
+            if (ours := "the model is expecting") in str(error):
+                error.args = (str(error).replace(ours, f"{type(self).__name__} is expecting"),)
+            raise
+
+    offered.__name__ = name or method.__name__  # scikit-learn tells scores apart by this name.
+    return offered
+
+
+def _model_attribute(name: str) -> Any:
+    """Offer an attribute of `Model`, read-only."""
+    return property(lambda self: getattr(self._fitted_model(), name), doc=f"``model_.{name}``")
+
+
+def _explained(cls: EstimatorClass) -> EstimatorClass:
+    """Give an estimator the documentation of `train`'s parameters, and its hints for typos."""
+    construct, names = cls.__init__, {field.name for field in fields(cls)}
+
+    @functools.wraps(construct)
+    def checked(self: Any, **parameters: Any) -> None:
+        if unknown := parameters.keys() - names:
+            read_parameters(dict.fromkeys(sorted(unknown)))  # Raises, and suggests a name.
+        construct(self, **parameters)
+
+    cls.__init__ = checked  # type: ignore[method-assign]
+    shared = inspect.cleandoc(Parameters.__doc__ or "")
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "").replace("{parameters}", shared)
+    return cls
+
+
+class _Estimator(Parameters, BaseEstimator):
+    """What all estimators share. The only fitted state is ``model_``, so a fit is all or none."""
+
+    _kind: ClassVar[str]  # Names the estimator in files and errors, for subclasses too.
+    model_: Model
+
+    predict = _model_method(Model.predict)
+    predict_raw = _model_method(Model.predict_raw)
+    staged_predict = _model_method(Model.staged_predict)
+    apply = _model_method(Model.apply)
+    feature_importances = _model_method(Model.feature_importances)
+
+    baseline = _model_attribute("baseline")
+    history = _model_attribute("history")
+    link = _model_attribute("link")
+    metadata = _model_attribute("metadata")
+    n_outputs = _model_attribute("n_outputs")
+    n_rounds = _model_attribute("n_rounds")
+    needs_offset = _model_attribute("needs_offset")
+    parameters = _model_attribute("parameters")
+    schema = _model_attribute("schema")
+    timings = _model_attribute("timings")
+    trees = _model_attribute("trees")
+    trees_per_round = _model_attribute("trees_per_round")
+
+    @property
+    def n_estimators_(self) -> int:
+        """The rounds that were kept."""
+        return self._fitted_model().n_rounds
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns at fit."""
+        return self._fitted_model().schema.n_columns
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        """The column names at fit. Absent if ``X`` had none."""
+        names = self._fitted_model().schema.names
+        if names is None:
+            raise AttributeError("There is no feature_names_in_, since X had no column names.")
+        return np.array(names, object)
+
+    @property
+    def feature_importances_(self) -> Doubles:
+        """Each column's share of the total gain."""
+        return self.feature_importances()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model and the parameters as one file, for `load` or `gbdt.load`."""
+        model = copy.copy(self._fitted_model())
+        settings = {
+            field.name: setting_to_json(getattr(self, field.name)) for field in fields(self)
+        }
+        model.metadata = model.metadata | {"estimator": {"kind": self._kind, "settings": settings}}
+        model.save(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Restore a fitted estimator from the file that `save` wrote.
+
+        A file holds no code. If a parameter was your own function or loss, the estimator
+        predicts as before, but refuses to fit until you set that parameter again.
+        """
+        model = load(path)
+        try:
+            estimator = cls(**cls._saved_settings(model))
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise ValueError(f"Cannot load {path} as a {cls.__name__}: {error}") from error
+        model.metadata.pop("estimator", None)
+        model.n_jobs = estimator.n_jobs
+        estimator.model_ = model
+        return estimator
+
+    @classmethod
+    def _saved_settings(cls, model: Model) -> dict[str, Any]:
+        kind = "GBDTRegressor" if model.classes is None else "GBDTClassifier"
+        match model.metadata.get("estimator"):
+            case None:
+                settings = {"loss": {"unsaved": "the settings of a model saved by itself"}}
+            case {"kind": str(kind), "settings": dict(settings)}:
+                pass
+            case _:
+                raise ValueError("its record of the estimator is damaged. Try gbdt.load.")
+        if kind != cls._kind or (model.classes is None) == issubclass(cls, ClassifierMixin):
+            raise ValueError(f"it holds a {kind}. Use {kind}.load or gbdt.load.")
+        return {name: setting_from_json(data) for name, data in settings.items()}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _fitted_model(self) -> Model:
+        try:
+            return self.model_
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit or load first."
+            ) from None
+
+    def _chosen_loss(self) -> Loss | type[Loss] | None:
+        """The loss, or None if the parameter is not valid, which `train` will explain."""
+        if isinstance(self.loss, str):
+            return BY_NAME.get(self.loss)
+        return self.loss if isinstance(self.loss, Loss) else None
+
+    def _check_parameters(self) -> None:
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), Unsaved):
+                raise ValueError(
+                    f"This estimator was loaded from a file that could not hold its {field.name} "
+                    f"({value.description}). Call set_params({field.name}=...) before you refit."
+                )
+        if (loss := self._chosen_loss()) is not None:
+            kind = "GBDTClassifier" if class_count(loss.link, 1) else "GBDTRegressor"
+            if kind != self._kind:
+                raise ValueError(
+                    f"loss={self.loss!r} is not a loss for {type(self).__name__}. "
+                    f"Use {kind}, or another loss."
+                )
+
+    def _train(self, X: Any, y: Any, **arguments: Any) -> Self:
+        parameters = {field.name: getattr(self, field.name) for field in fields(Parameters)}
+        try:
+            self.model_ = train(X, y, **arguments, **parameters)
+        except KeyboardInterrupt as interrupt:
+            if hasattr(interrupt, "model"):
+                self.model_ = interrupt.model
+                interrupt.add_note("The estimator is fitted with them.")
+            raise
+        return self
+
+
+@_explained
+@dataclass(kw_only=True, repr=False, eq=False)
+class GBDTRegressor(RegressorMixin, _Estimator):
+    """Gradient-boosted trees that predict one or several numbers.
+
+    {parameters}
+    """
+
+    _kind = "GBDTRegressor"
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        eval_set: Any = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> Self:
+        """Fit to ``y``, which may have a column per target. The arguments are `gbdt.train`'s."""
+        self._check_parameters()
+        return self._train(
+            X, y, sample_weight=sample_weight, offset=offset, eval_set=eval_set, callbacks=callbacks
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The coefficient of determination, R², averaged over the targets."""
+        return float(r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+@_explained
+@dataclass(kw_only=True, repr=False, eq=False)
+class GBDTClassifier(ClassifierMixin, _Estimator):
+    """Gradient-boosted trees that predict one of two or more classes.
+
+    {parameters}
+    class_weight : dict or "balanced", optional
+        Multiplies each row's weight, in ``eval_set`` too. A dict maps labels to factors, which
+        default to 1. "balanced" gives every class the same total weight.
+    """
+
+    loss: str | Loss = "log_loss"
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+
+    _kind = "GBDTClassifier"
+
+    predict_proba = _model_method(Model.predict_proba)
+    staged_predict_proba = _model_method(Model.staged_predict_proba)
+    decision_function = _model_method(Model.predict_raw, "decision_function")
+    classes = classes_ = _model_attribute("classes")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        eval_set: Any = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> Self:
+        """Fit to the labels ``y``. The arguments are `gbdt.train`'s."""
+        self._check_parameters()
+        if _is_column_vector(y):
+            message = "A column-vector y was passed when a 1d array was expected. Flatten y."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        if self.class_weight is not None:
+            sample_weight, eval_set = _weigh(self.class_weight, X, y, sample_weight, eval_set)
+        return self._train(
+            X, y, sample_weight=sample_weight, offset=offset, eval_set=eval_set, callbacks=callbacks
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        loss = self._chosen_loss()
+        tags.classifier_tags.multi_class = LogLoss in (loss, type(loss))
+        return tags
+
+
+def _is_column_vector(y: Any) -> bool:
+    if isinstance(y, list | tuple):
+        return bool(y) and isinstance(y[0], list) and len(y[0]) == 1
+    return tuple(getattr(y, "shape", ()))[1:] == (1,)
+
+
+def _weigh(
+    class_weight: Any, X: Any, y: Any, sample_weight: Any, eval_set: Any
+) -> tuple[Doubles, Any]:
+    """Return ``sample_weight`` and ``eval_set``, with the class weights multiplied in."""
+    classes, codes = read_labels(y, open_table(X).n_rows)
+    weights = _weights_or_ones(sample_weight, len(codes), "sample_weight")
+    factors = _class_factors(class_weight, classes, np.bincount(codes, weights))
+    if eval_set is not None:
+        eval_set = unpack_eval_set(eval_set)
+        n_rows = open_table(eval_set["X"]).n_rows
+        eval_codes = encode_labels(eval_set["y"], classes, "eval_set's y", n_rows)
+        given = _weights_or_ones(eval_set.get("sample_weight"), n_rows, "eval_set's sample_weight")
+        eval_set["sample_weight"] = given * factors[eval_codes]
+    return weights * factors[codes], eval_set
+
+
+def _weights_or_ones(weights: Any, n_rows: int, name: str) -> Doubles:
+    return np.ones(n_rows) if weights is None else read_weights(weights, n_rows, name)
+
+
+def _class_factors(class_weight: Any, classes: NDArray[Any], totals: NDArray[Any]) -> Doubles:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        factors, present = np.zeros(len(classes)), totals > 0
+        factors[present] = totals[present].mean() / totals[present]
+        return factors
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f"class_weight must be a dict, 'balanced' or None, but it is {class_weight!r}."
+        )
+    for label, factor in class_weight.items():
+        if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
+            raise ValueError(
+                f"class_weight[{label!r}] must be a finite number from 0 up, but it is {factor!r}."
+            )
+    levels = list(map(canonical, classes))
+    factor_of = {canonical(label): factor for label, factor in class_weight.items()}
+    strays = [label for label in class_weight if canonical(label) not in levels]
+    # A fold may lack a rare class. If every class has its factor, a spare label is no typo.
+    if strays and not factor_of.keys() >= set(levels):
+        raise ValueError(
+            f"class_weight names {strays[0]!r}, which is not in y. Use the labels {classes}."
+        )
+    return np.array([factor_of.get(level, 1.0) for level in levels], np.float64)
