@@ -1,215 +1,107 @@
-"""Find a leaf's best cut, over every threshold, by branch and bound.
+"""Find a leaf's best cut over every threshold, mostly from its histogram alone.
 
-`search` scores cuts between bins and rules out whole stretches of a column from the cumulative
-histogram alone. The bins that it cannot rule out are suspects, which `settle` scans row by row.
+`search` scores the cuts between bins, and puts a ceiling on the cuts inside each bin. A bin whose
+ceiling reaches the best gain is a suspect, which `settle` scans row by row in presorted order.
 """
 
 cimport cython
-from libc.math cimport INFINITY, NAN, fabs, sqrt
+from libc.math cimport INFINITY, NAN, sqrt
 from libc.stdint cimport uint32_t
-from libc.string cimport memcpy, memset
 
-from gbdt.kernels.cells cimport cell_of, minus, plus
-from gbdt.kernels.gain cimport (
-    least_gain,
-    make_screen,
-    raise_bar,
-    split_gain,
-    squared_with_margin,
-)
+from gbdt.kernels.cells cimport bin_sum, cell_of, minus, plus
+from gbdt.kernels.cuts cimport consider, is_better, midpoint, offer
+from gbdt.kernels.gain cimport Screen, ceiling_of, least_gain, make_screen, raise_bar
+from gbdt.kernels.levels cimport search_levels, side_of_levels
+from gbdt.kernels.partition cimport leaf_of
 from gbdt.kernels.presort cimport NEW_VALUE, row_at, value_at
-from gbdt.kernels.sorting cimport sort_keyed
-from gbdt.kernels.team cimport atomic_fetch_add, atomic_load, atomic_store
+from gbdt.kernels.screening cimport next_at_least, score_bins, score_edges
 
 import os
-cdef double STRIDE = float(os.environ.get("T_STRIDE", 1.5))
 cdef int CELLS_PER_TASK = int(os.environ.get("T_TASK", 4096))
+cdef double CELL_NS = float(os.environ.get("T_CELLNS", 4))
 cdef enum:
+    CELLS_PER_RUN = 256
     MOST_WAITING_SUSPECTS = 2048
 
 
-cdef inline bint is_better(const Cut* cut, const Cut* other) noexcept nogil:
-    # Ties go to the lowest column, then the lowest threshold, then missing values on the right.
-    if cut.gain != other.gain or other.column == NULL or cut.column == NULL:
-        return cut.gain > other.gain
-    if cut.column != other.column:
-        return cut.column.position < other.column.position
-    cdef double n_below = cut.left.count - cut.missing_left * cut.n_missing
-    cdef double other_below = other.left.count - other.missing_left * other.n_missing
-    return n_below < other_below or (n_below == other_below and cut.missing_left < other.missing_left)
+cdef struct Picked:  # No larger than a Keyed.
+    uint32_t rank
+    uint32_t n_values  # Distinct values in the bin so far.
 
 
-cdef bint offer(Search* search, const Cell* left, int bin) noexcept nogil:
-    search.trial.gain = split_gain(&search.rules, &search.fit, left[0], search.direction)
-    if search.trial.gain < search.best.gain:
-        return False
-    if search.trial.missing_left and left.count == search.trial.n_missing:
-        return False  # Missing values against the rest has one form: all numbers go left.
-    search.trial.left, search.trial.bin = left[0], bin
-    if not is_better(&search.trial, &search.best):
-        return False
-    search.best = search.trial
-    raise_bar(&search.screen, search.best.gain)
-    return True
-
-
-cdef struct Point:  # A cut, as the screen sees it.
-    double deviation
-    double a_times_b
-
-
-cdef inline Point locate(const Search* search, Cell left) noexcept nogil:
-    cdef double a = left.hess + search.rules.l2
-    cdef double b = search.fit.total.hess - left.hess + search.rules.l2
-    return Point(left.grad - a * search.screen.ratio, a * b)
-
-
-cdef inline bint consider(Search* search, Cell left, int bin) noexcept nogil:
-    # Returns whether this cut is the new best.
-    cdef Point point = locate(search, left)
-    if squared_with_margin(fabs(point.deviation)) < search.screen.bar * point.a_times_b:
-        return False
-    return offer(search, &left, bin)
-
-
-cdef inline Cell left_of(const Search* search, int bin) noexcept nogil:
-    return minus(search.cells[bin], search.shift)
-
-
-cdef inline Point worst_case(const Search* search, Cell start, Cell end) noexcept nogil:
-    # No cut between `start` and `end` has a larger |D| or a smaller A * B. From row to row D moves
-    # by grad - ratio * hess, so it can climb by `reach` at most; and A * B is concave.
-    cdef Point first = locate(search, start), last = locate(search, end)
-    cdef double reach = (
-        end.rise - start.rise + max(-search.screen.ratio, 0.0) * (end.hess - start.hess)
-    )
-    return Point(
-        reach + max(first.deviation, -last.deviation), min(first.a_times_b, last.a_times_b)
-    )
-
-
-cdef inline bint may_hide_best(const Search* search, Cell start, Cell end) noexcept nogil:
-    cdef Point worst = worst_case(search, start, end)
-    return (
-        (squared_with_margin(worst.deviation) >= search.screen.bar * worst.a_times_b)
-        & (end.count > start.count + 1)
-        & (end.count > search.rules.min_rows)
-        & (search.fit.total.count - start.count > search.rules.min_rows)
-    )
-
-
-cdef void note_suspect(Search* search, int bin) noexcept nogil:
-    cdef Cell before = left_of(search, bin - 1)
-    cdef Point worst = worst_case(search, before, left_of(search, bin))
-    cdef double ceiling = INFINITY
-    if worst.a_times_b > 0:
-        ceiling = search.screen.offset + (1 + 1e-9) * search.screen.a_plus_b * (
-            squared_with_margin(worst.deviation) / worst.a_times_b
-        )
-    search.suspects[atomic_fetch_add(search.n_suspects, 1)] = Suspect(
-        ceiling, search.trial.column, before, search.trial.n_missing, bin,
-        search.trial.missing_left,
-    )
-
-
-cdef void explore(Search* search, int start, int end) noexcept nogil:
-    # Finds the cuts strictly between the ends of two bins, which may hide the best.
-    cdef const Column* column = search.trial.column
-    if end == start + 1:
-        if column.has_inner_cuts and column.low[end] < column.high[end]:
-            note_suspect(search, end)
-        return
-    cdef int middle = (start + end) // 2
-    cdef Cell left = left_of(search, middle)
-    consider(search, left, middle)
-    if may_hide_best(search, left_of(search, start), left):
-        explore(search, start, middle)
-    if may_hide_best(search, left, left_of(search, end)):
-        explore(search, middle, end)
-
-
-cdef inline void score_strides(Search* search, int n_bins, int stride) noexcept nogil:
-    cdef int bin = stride
-    while bin < n_bins:
-        consider(search, left_of(search, bin), bin)
-        bin += stride
-    if search.shift.count:
-        consider(search, left_of(search, n_bins), n_bins)  # Missing values against the rest.
-
-
-cdef inline void explore_strides(Search* search, int n_bins, int stride) noexcept nogil:
-    cdef int end, start = 0
-    while start < n_bins:
-        end = min(start + stride, n_bins)
-        if may_hide_best(search, left_of(search, start), left_of(search, end)):
-            explore(search, start, end)
-        start = end
-
-
-cdef inline Cell bin_sum(const Cell* cells, Py_ssize_t bin) noexcept nogil:
-    return minus(cells[bin], cells[bin - 1]) if bin else cells[0]
-
-
-cdef Py_ssize_t order_levels(
-    const Cell* cells, int n_bins, const Fit* fit, double smoothing, double min_rows,
-    Keyed* order, Cell* rest,
-) noexcept nogil:
-    # Sorts a leaf's levels by their smoothed leaf value. Missing values and the levels with fewer
-    # than `min_rows` rows are pooled in `rest`, which is listed as bin 0.
-    cdef Py_ssize_t bin, n = 0
-    cdef Cell level
-    rest[0] = fit.total
-    for bin in reversed(range(n_bins + 1)):
-        level = bin_sum(cells, bin) if bin else rest[0]
-        if level.count >= (min_rows if bin else 1):
-            order[n] = Keyed((level.grad + fit.value * level.hess) / (level.hess + smoothing + 1), bin)
-            n += 1
-            if bin:
-                rest[0] = minus(rest[0], level)
-    sort_keyed(order, n)
-    return n
-
-
-cdef inline double midpoint(double low, double high) noexcept nogil:
-    cdef double middle = 0.5 * low + 0.5 * high
-    return middle if low <= middle < high else low
+cdef inline bint is_plain(const Column* column) noexcept nogil:
+    # Each cumulative cell of such a column is the left side of a cut, and there are no others.
+    return not (column.is_categorical or column.has_inner_cuts or column.has_missing)
 
 
 cdef void search_task(void* splitter, Py_ssize_t task, int thread) noexcept nogil:
-    (<Splitter>splitter).search_columns(task, thread)
+    (<Splitter>splitter).search_runs(task, &(<Splitter>splitter).workers[thread])
 
 
 cdef void scan_task(void* splitter, Py_ssize_t index, int thread) noexcept nogil:
-    (<Splitter>splitter).scan(&(<Splitter>splitter).leaves[0].suspects[index], thread)
+    (<Splitter>splitter).scan(
+        &(<Splitter>splitter).leaves[0].suspects[index], &(<Splitter>splitter).workers[thread]
+    )
 
 
 @cython.final
 cdef class Splitter:
     def __init__(self, Histograms histograms):
-        cdef Py_ssize_t index, bin, slot, task = 0, n_scratch = 0
-        cdef const Column* column
         self.histograms, self.layout, self.team = histograms, histograms.layout, histograms.team
-        self.pairs, self.leaf_of_row = histograms.pairs, histograms.partition.leaf_of_row
+        self.pairs, self.labels = histograms.pairs, histograms.partition.labels
         self.arena, self.tree_arena = Arena(), Arena()
-        self.n_tasks = self.team.size * (self.layout.n_cells // (CELLS_PER_TASK * self.team.size) + 1)
+        self.plan_tasks()
+        self.equip_workers()
+
+    cdef int plan_tasks(self) except -1:
+        # A run is one column, or several short plain ones. Tasks have about equally many cells.
+        cdef const Column* columns = self.layout.columns.columns
+        cdef const Py_ssize_t* first_cell = self.layout.first_cell
+        cdef Py_ssize_t index, run, n_runs = 0, n_columns = self.layout.columns.n_columns
+        cdef Py_ssize_t task = 0, n_cells = self.layout.n_cells
+        self.run_starts = <Py_ssize_t*>self.arena.take(n_columns + 1, sizeof(Py_ssize_t))
+        for index in range(n_columns):
+            if not (
+                index and is_plain(&columns[index]) and is_plain(&columns[index - 1])
+                and first_cell[index + 1] - first_cell[self.run_starts[n_runs - 1]] <= CELLS_PER_RUN
+            ):
+                self.run_starts[n_runs] = index
+                n_runs += 1
+        self.run_starts[n_runs] = n_columns
+        self.n_tasks = self.team.size * (n_cells // (CELLS_PER_TASK * self.team.size) + 1)
         self.task_starts = <Py_ssize_t*>self.arena.take(self.n_tasks + 1, sizeof(Py_ssize_t))
-        for index in range(self.layout.columns.n_columns):
-            while task * self.layout.n_cells * 2 <= self.n_tasks * (self.layout.first_cell[index] + self.layout.first_cell[index + 1]):
-                self.task_starts[task] = index
+        for run in range(n_runs):
+            middle = (first_cell[self.run_starts[run]] + first_cell[self.run_starts[run + 1]]) // 2
+            while task * n_cells <= self.n_tasks * middle:
+                self.task_starts[task] = run
                 task += 1
-            column = &self.layout.columns.columns[index]
-            n_scratch = max(n_scratch, column.n_bins + 1)
-            for bin in range(1, column.has_inner_cuts * column.n_bins + 1):
-                n_scratch = max(n_scratch, column.starts[bin + 1] - column.starts[bin])
         for task in range(task, self.n_tasks + 1):
-            self.task_starts[task] = self.layout.columns.n_columns
-        self.searches = <Search*>self.arena.take(2 * self.team.size, sizeof(Search))
-        self.scratch = <Keyed**>self.arena.take(self.team.size, sizeof(Keyed*))
-        for index in range(self.team.size):
-            self.scratch[index] = <Keyed*>self.arena.take(n_scratch + 1, sizeof(Keyed))
-        for slot in range(2):
-            self.suspects[slot] = <Suspect*>self.arena.take(2 * self.layout.n_cells, sizeof(Suspect))
-            self.n_suspects[slot] = <atomic_llong*>self.arena.take(1, sizeof(atomic_llong))
+            self.task_starts[task] = n_runs
+        return 0
+
+    cdef int equip_workers(self) except -1:
+        cdef Py_ssize_t index, bin, thread, n_cells = CELLS_PER_RUN, n_items = 0, n_inner_bins = 0
+        cdef const Column* column
+        cdef Worker* worker
+        cdef double* space
+        for index in range(self.layout.columns.n_columns):
+            column = &self.layout.columns.columns[index]
+            n_cells = max(n_cells, column.n_bins + 1)
+            for bin in range(1, column.has_inner_cuts * column.n_bins + 1):
+                n_items = max(n_items, column.starts[bin + 1] - column.starts[bin])
+                n_inner_bins += 1 + column.has_missing
+        n_cells += 8 - n_cells % 8
+        self.workers = <Worker*>self.arena.take(self.team.size, sizeof(Worker))
+        for thread in range(self.team.size):
+            worker = &self.workers[thread]
+            worker.items = <Keyed*>self.arena.take(max(n_items, n_cells), sizeof(Keyed))
+            space = <double*>self.arena.take(5 * n_cells, sizeof(double))
+            worker.edges = Edges(
+                space, space + n_cells, space + 2 * n_cells, space + 3 * n_cells, space + 4 * n_cells
+            )
+            for index in range(2):
+                worker.suspects[index] = <Suspect*>self.arena.take(n_inner_bins, sizeof(Suspect))
+        return 0
 
     cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil:
         # Fills one leaf's histogram. The sibling, if given, comes with their parent's.
@@ -222,11 +114,12 @@ cdef class Splitter:
                 self.leaves[slot].cut.gain = least_gain(&self.rules, &self.leaves[slot].fit)
                 self.leaves[slot].cut.column = NULL
                 self.begin(slot, self.leaves[slot])
-                atomic_store(self.n_suspects[slot], 0)
-        self.team.run(search_task, <void*>self, self.n_tasks, 5.0 * self.layout.n_cells)
+        self.team.run(search_task, <void*>self, self.n_tasks, CELL_NS * self.layout.n_cells)
         for slot in range(2):
             if self.is_wanted[slot]:
-                self.conclude(slot)
+                self.take_best(slot, self.leaves[slot])
+                self.describe_cut(slot)
+                self.keep_suspects(slot)
         if want_filled and filled.n_suspects > MOST_WAITING_SUSPECTS:
             self.settle(filled)
         if sibling and sibling.n_suspects > MOST_WAITING_SUSPECTS:
@@ -239,111 +132,142 @@ cdef class Splitter:
         cdef int thread
         raise_bar(&screen, leaf.cut.gain)
         for thread in range(self.team.size):
-            search = &self.searches[2 * thread + slot]
+            search = &self.workers[thread].searches[slot]
             search.rules, search.fit, search.screen = self.rules, leaf.fit, screen
             search.best = leaf.cut
-            search.trial.threshold = NAN
-            search.suspects, search.n_suspects = self.suspects[slot], self.n_suspects[slot]
+            self.workers[thread].n_suspects[slot] = 0
 
     cdef void take_best(self, int slot, Leaf* leaf) noexcept nogil:
         cdef int thread
         for thread in range(self.team.size):
-            if is_better(&self.searches[2 * thread + slot].best, &leaf.cut):
-                leaf.cut = self.searches[2 * thread + slot].best
+            if is_better(&self.workers[thread].searches[slot].best, &leaf.cut):
+                leaf.cut = self.workers[thread].searches[slot].best
         leaf.ceiling = leaf.cut.gain
 
-    cdef int conclude(self, int slot) except -1 nogil:
-        # Keeps all that the leaf will need of its histogram, which it may lose while it waits.
-        cdef Leaf* leaf = self.leaves[slot]
-        cdef Cut* cut = &leaf.cut
-        cdef const Cell* cells
-        cdef Py_ssize_t index
-        self.take_best(slot, leaf)
-        if cut.column and cut.column.is_categorical:
-            self.list_levels(leaf)
-        elif cut.column:
-            cells = self.cells_of(leaf, cut.column)
-            cut.next_bin = cut.bin + 1
-            while cut.next_bin <= cut.column.n_bins and not bin_sum(cells, cut.next_bin).count:
-                cut.next_bin += 1
-            while not bin_sum(cells, cut.bin).count:
-                cut.bin -= 1
-        leaf.suspects, leaf.n_suspects = self.suspects[slot], 0
-        for index in range(atomic_load(self.n_suspects[slot])):
-            if leaf.suspects[index].ceiling >= cut.gain:
-                leaf.ceiling = max(leaf.ceiling, leaf.suspects[index].ceiling)
-                leaf.suspects[leaf.n_suspects] = leaf.suspects[index]
-                leaf.n_suspects += 1
-        if 0 < leaf.n_suspects <= MOST_WAITING_SUSPECTS:
-            leaf.suspects = <Suspect*>self.tree_arena.take(leaf.n_suspects, sizeof(Suspect))
-            memcpy(leaf.suspects, self.suspects[slot], leaf.n_suspects * sizeof(Suspect))
-        return 0
-
-    cdef void search_columns(self, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Py_ssize_t index, start = self.task_starts[task], end = self.task_starts[task + 1]
-        cdef int slot, sweep
-        self.histograms.finish(
-            start, end, self.leaves[0].fit.total,
-            self.leaves[1].histogram if self.leaves[1] else NULL,
+    cdef int describe_cut(self, int slot) except -1 nogil:
+        # Notes all that the cut needs from the histogram, which the leaf may lose as it waits.
+        cdef Cut* cut = &self.leaves[slot].cut
+        if cut.column == NULL:
+            return 0
+        cdef int n_bins = cut.column.n_bins
+        cdef const Cell* cells = (
+            self.leaves[slot].histogram
+            + self.layout.first_cell[cut.column - self.layout.columns.columns]
         )
-        for slot in range(2):
-            for sweep in range(2 * self.is_wanted[slot]):
-                for index in range(start, end):
-                    if not self.leaves[slot].allowed or self.leaves[slot].allowed[index]:
-                        self.sweep(
-                            &self.searches[2 * thread + slot], self.leaves[slot], index, thread,
-                            sweep == 0,
-                        )
-
-    cdef inline void sweep(
-        self, Search* search, const Leaf* leaf, Py_ssize_t index, int thread, bint is_first
-    ) noexcept nogil:
-        # The first sweep scores a few cuts of every column, which sets a high bar for the second.
-        cdef const Column* column = &self.layout.columns.columns[index]
-        cdef const Cell* cells = leaf.histogram + self.layout.first_cell[index]
-        cdef Keyed* order = self.scratch[thread]
-        cdef Cell rest, left = Cell(0, 0, 0, 0)
-        cdef int place, side
-        search.cells, search.direction = cells, self.directions[column.position]
-        search.trial.column, search.trial.n_missing = column, cells[0].count
-        if column.is_categorical:
-            search.trial.missing_left = False
-            if is_first:
-                for place in range(order_levels(
-                    cells, column.n_bins, &leaf.fit, self.smoothing, self.min_level_rows, order, &rest
-                ) - 1):
-                    left = plus(left, bin_sum(cells, order[place].index) if order[place].index else rest)
-                    consider(search, left, place)
-            return
-        # Stretches of about sqrt(rows) rows are the longest that the bound tends to rule out.
-        cdef int stride = <int>(1 + STRIDE * column.n_bins / sqrt(leaf.fit.total.count))
-        for side in range(1 + (cells[0].count > 0)):
-            search.trial.missing_left = side
-            search.shift = Cell(0, 0, 0, 0) if side else cells[0]
-            if is_first:
-                score_strides(search, column.n_bins, stride)
-            elif stride > 1 or column.has_inner_cuts:
-                explore_strides(search, column.n_bins, stride)
-
-    cdef inline const Cell* cells_of(self, const Leaf* leaf, const Column* column) noexcept nogil:
-        return leaf.histogram + self.layout.first_cell[column - self.layout.columns.columns]
-
-    cdef int list_levels(self, Leaf* leaf) except -1 nogil:
-        cdef int bin, place, n_bins = leaf.cut.column.n_bins
-        cdef const Cell* cells = self.cells_of(leaf, leaf.cut.column)
-        cdef uint8_t* goes_left = <uint8_t*>self.tree_arena.take(n_bins + 1, sizeof(uint8_t))
-        cdef Cell rest
-        cdef double n_rows
-        order_levels(cells, n_bins, &leaf.fit, self.smoothing, self.min_level_rows, self.scratch[0], &rest)
-        memset(goes_left, False, n_bins + 1)
-        for place in range(leaf.cut.bin + 1):
-            goes_left[self.scratch[0][place].index] = True
-        for bin in reversed(range(n_bins + 1)):
-            n_rows = bin_sum(cells, bin).count
-            if n_rows < self.min_level_rows:
-                goes_left[bin] = goes_left[0] if n_rows else ABSENT
-        leaf.cut.bin_goes_left, leaf.cut.missing_left = goes_left, goes_left[0] == True
+        if cut.column.is_categorical:
+            cut.bin_goes_left = <uint8_t*>self.tree_arena.take(n_bins + 1, sizeof(uint8_t))
+            side_of_levels(
+                &self.workers[0].searches[slot], cells, n_bins, cut.bin, self.workers[0].items,
+                cut.bin_goes_left,
+            )
+            cut.missing_left = cut.bin_goes_left[0] == True
+            return 0
+        cut.next_bin = cut.bin + 1
+        while cut.next_bin <= n_bins and not bin_sum(cells, cut.next_bin).count:
+            cut.next_bin += 1
+        while not bin_sum(cells, cut.bin).count:
+            cut.bin -= 1
         return 0
+
+    cdef int keep_suspects(self, int slot) except -1 nogil:
+        # Gathers those that still stand, now that the best cut between bins is known.
+        cdef Leaf* leaf = self.leaves[slot]
+        cdef const Suspect* suspects
+        cdef Py_ssize_t thread, index, n_noted = 0
+        leaf.n_suspects = 0
+        for thread in range(self.team.size):
+            n_noted += self.workers[thread].n_suspects[slot]
+        if n_noted == 0:
+            return 0
+        leaf.suspects = <Suspect*>self.tree_arena.take(n_noted, sizeof(Suspect))
+        for thread in range(self.team.size):
+            suspects = self.workers[thread].suspects[slot]
+            for index in range(self.workers[thread].n_suspects[slot]):
+                if suspects[index].ceiling >= leaf.cut.gain:
+                    leaf.ceiling = max(leaf.ceiling, suspects[index].ceiling)
+                    leaf.suspects[leaf.n_suspects] = suspects[index]
+                    leaf.n_suspects += 1
+        return 0
+
+    cdef void search_runs(self, Py_ssize_t task, Worker* worker) noexcept nogil:
+        cdef Py_ssize_t run, start, end
+        cdef int slot
+        for run in range(self.task_starts[task], self.task_starts[task + 1]):
+            start, end = self.run_starts[run], self.run_starts[run + 1]
+            self.histograms.finish(
+                start, end, self.leaves[0].fit.total,
+                self.leaves[1].histogram if self.leaves[1] else NULL,
+            )
+            for slot in range(2):
+                if self.is_wanted[slot]:
+                    self.search_run(worker, slot, start, end)
+
+    cdef inline void search_run(
+        self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end
+    ) noexcept nogil:
+        cdef const Leaf* leaf = self.leaves[slot]
+        cdef const Column* column = &self.layout.columns.columns[start]
+        cdef const Cell* cells = leaf.histogram + self.layout.first_cell[start]
+        if end == start + 1 and leaf.allowed != NULL and not leaf.allowed[start]:
+            return
+        if column.is_categorical:
+            self.aim(&worker.searches[slot], column, cells[0].count, False)
+            search_levels(&worker.searches[slot], cells, worker.items)
+            return
+        self.search_side(worker, slot, start, end, False)
+        if cells[0].count:
+            self.search_side(worker, slot, start, end, True)
+
+    cdef void search_side(
+        self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end, bint missing_left
+    ) noexcept nogil:
+        cdef Search* search = &worker.searches[slot]
+        cdef const uint8_t* allowed = self.leaves[slot].allowed
+        cdef const Column* column = &self.layout.columns.columns[start]
+        cdef const Py_ssize_t* first_cell = self.layout.first_cell
+        cdef const Cell* cells = self.leaves[slot].histogram + first_cell[start]
+        cdef Py_ssize_t cell, index, n = first_cell[end] - first_cell[start]
+        cdef Cell shift = minus(cells[0], cells[0]) if missing_left else cells[0]
+        cdef Edges edges = worker.edges
+        cdef double least
+        if column.has_inner_cuts:
+            least = score_edges(
+                search, cells, n, shift, True,
+                edges.score, edges.deviation, edges.reach, edges.steepness, edges.count,
+            )
+        else:
+            least = score_edges(search, cells, n, shift, False, edges.score, NULL, NULL, NULL, NULL)
+        # The top score goes first. Unless a constraint rejects it, that rules out all the others.
+        for _ in range(2 if least >= search.screen.bar else 0):
+            index, cell = start, next_at_least(edges.score, 0, n, max(least, search.screen.bar))
+            while cell < n:
+                while first_cell[index + 1] <= first_cell[start] + cell:
+                    index += 1
+                if allowed == NULL or allowed[index]:
+                    self.aim(search, column + (index - start), cells[0].count, missing_left)
+                    offer(
+                        search, minus(cells[cell], shift),
+                        first_cell[start] + cell - first_cell[index],
+                    )
+                cell = next_at_least(edges.score, cell + 1, n, max(least, search.screen.bar))
+            least = 0
+        if column.has_inner_cuts and score_bins(search, edges, n, edges.score) >= search.screen.bar:
+            cell = next_at_least(edges.score, 1, n, max(search.screen.bar, 0.0))
+            while cell < n:
+                if column.low[cell] < column.high[cell]:
+                    worker.suspects[slot][worker.n_suspects[slot]] = Suspect(
+                        ceiling_of(&search.screen, edges.score[cell]), column,
+                        minus(cells[cell - 1], shift), cells[0].count, cell, missing_left,
+                    )
+                    worker.n_suspects[slot] += 1
+                cell = next_at_least(edges.score, cell + 1, n, max(search.screen.bar, 0.0))
+
+    cdef inline void aim(
+        self, Search* search, const Column* column, double n_missing, bint missing_left
+    ) noexcept nogil:
+        search.trial.column, search.trial.threshold = column, NAN
+        search.trial.n_missing, search.trial.missing_left = n_missing, missing_left
+        search.direction = self.directions[column.position]
 
     cdef void settle(self, Leaf* leaf) noexcept nogil:
         # Scans the leaf's suspects, after which its cut is the best there is.
@@ -351,33 +275,33 @@ cdef class Splitter:
         self.begin(0, leaf)
         self.team.run(
             scan_task, <void*>self, leaf.n_suspects,
-            leaf.n_suspects * sqrt(self.layout.columns.n_rows),
+            leaf.n_suspects * 2 * sqrt(self.layout.columns.n_rows),
         )
         self.take_best(0, leaf)
         leaf.n_suspects = 0
 
-    cdef void scan(self, const Suspect* suspect, int thread) noexcept nogil:
-        cdef Search* search = &self.searches[2 * thread]
+    cdef void scan(self, const Suspect* suspect, Worker* worker) noexcept nogil:
+        cdef Search* search = &worker.searches[0]
         if suspect.ceiling < search.best.gain:
             return
         cdef const Column* column = suspect.column
         cdef const uint32_t* order = column.order
-        cdef const int32_t* leaf_of_row = self.leaf_of_row
-        cdef int32_t leaf = self.leaves[0].number
-        cdef Keyed* picked = self.scratch[thread]
-        cdef Py_ssize_t i, rank, n_picked = 0, n_values = 0
+        cdef Labels labels = self.labels
+        cdef uint32_t rank, leaf = self.leaves[0].number, n_values = 0
+        cdef Picked* picked = <Picked*>worker.items
+        cdef Py_ssize_t i, n_picked = 0
         for rank in range(column.starts[suspect.bin], column.starts[suspect.bin + 1]):
-            n_values += order[rank] >= NEW_VALUE
-            picked[n_picked] = Keyed(n_values, rank)
-            n_picked += leaf_of_row[order[rank] & ~NEW_VALUE] == leaf
-        search.trial.column, search.direction = column, self.directions[column.position]
-        search.trial.n_missing, search.trial.missing_left = suspect.n_missing, suspect.missing_left
+            n_values += order[rank] >> 31
+            i = leaf_of(labels, order[rank] & ~NEW_VALUE) == leaf
+            picked[n_picked] = Picked(rank, n_values)
+            n_picked += i
+        self.aim(search, column, suspect.n_missing, suspect.missing_left)
         cdef Cell left = suspect.before
         for i in range(n_picked - 1):
-            left = plus(left, cell_of(self.pairs[row_at(column, picked[i].index)]))
-            if picked[i].key < picked[i + 1].key and consider(search, left, suspect.bin):
+            left = plus(left, cell_of(self.pairs[row_at(column, picked[i].rank)]))
+            if picked[i].n_values < picked[i + 1].n_values and consider(search, left, suspect.bin):
                 search.best.threshold = midpoint(
-                    value_at(column, picked[i].index), value_at(column, picked[i + 1].index)
+                    value_at(column, picked[i].rank), value_at(column, picked[i + 1].rank)
                 )
 
     cdef double place_threshold(self, const Leaf* leaf) noexcept nogil:
@@ -392,12 +316,12 @@ cdef class Splitter:
         cdef Py_ssize_t rank
         if column.has_inner_cuts and column.low[cut.bin] < low:
             rank = column.starts[cut.bin + 1] - 1
-            while self.leaf_of_row[row_at(column, rank)] != leaf.number:
+            while leaf_of(self.labels, row_at(column, rank)) != <uint32_t>leaf.number:
                 rank -= 1
             low = value_at(column, rank)
         if column.has_inner_cuts and column.high[cut.next_bin] > high:
             rank = column.starts[cut.next_bin]
-            while self.leaf_of_row[row_at(column, rank)] != leaf.number:
+            while leaf_of(self.labels, row_at(column, rank)) != <uint32_t>leaf.number:
                 rank += 1
             high = value_at(column, rank)
         return midpoint(low, high)

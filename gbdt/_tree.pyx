@@ -7,9 +7,10 @@ from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from gbdt._nodes cimport Node
-from gbdt._splitter cimport Cut, Leaf, Splitter
+from gbdt._splitter cimport Leaf, Splitter
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Cell, Pair, minus
+from gbdt.kernels.cuts cimport Cut
 from gbdt.kernels.gain cimport Fit, Rules, fit_leaf
 from gbdt.kernels.histogram cimport Histograms, Layout
 from gbdt.kernels.leaves cimport Leaves
@@ -71,7 +72,6 @@ cdef class Grower:
         self.splitter = Splitter(Histograms(layout, self.leaves.partition, self.leaves.gradients))
         self.directions, self.groups = limits.directions, limits.groups
         self.splitter.directions = &self.directions[0]
-        self.splitter.min_level_rows = limits.min_level_rows
         self.max_features = limits.max_features
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
         self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
@@ -87,7 +87,9 @@ cdef class Grower:
 
         Rows of weight 0 take no part. `leaves` describes this tree until the next one.
         """
-        cdef const double* hess_data = NULL if hess is None else &hess[0]
+        cdef const double* hess_data = NULL
+        if hess is not None:
+            hess_data = &hess[0]
         self.leaves.reset(weight)
         with nogil:
             self.leaves.gradients.load(&grad[0], hess_data, self.leaves.weight_data)
@@ -112,9 +114,9 @@ cdef class Grower:
         self.splitter.rules = Rules(
             min(<double>limits.l1 * grad, 1e100), min(<double>limits.l2 * hess, 1e100),
             limits.min_rows, <double>limits.min_hess * hess,
-            <double>limits.min_gain * grad / hess * grad,
+            <double>limits.min_gain * grad / hess * grad, limits.min_level_rows,
+            <double>limits.level_smoothing * total.hess / max(total.count, 1),
         )
-        self.splitter.smoothing = <double>limits.level_smoothing * total.hess / max(total.count, 1)
         return 0
 
     cdef int grow_from(self, Fit fit) except -1 nogil:

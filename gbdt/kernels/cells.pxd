@@ -2,6 +2,8 @@
 # they come out the same in any order, and a sibling's follow by subtraction.
 
 from libc.math cimport frexp, ldexp
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 
 cdef extern from * nogil:
@@ -42,6 +44,22 @@ cdef inline Cell plus(Cell a, Cell b) noexcept nogil:
 
 cdef inline Cell minus(Cell a, Cell b) noexcept nogil:
     return Cell(a.grad - b.grad, a.hess - b.hess, a.rise - b.rise, a.count - b.count)
+
+
+cdef inline Cell bin_sum(const Cell* cumulative, Py_ssize_t bin) noexcept nogil:
+    return minus(cumulative[bin], cumulative[bin - 1]) if bin else cumulative[0]
+
+
+cdef inline int64_t bits_of(double value) noexcept nogil:
+    cdef int64_t bits
+    memcpy(&bits, &value, sizeof(double))
+    return bits
+
+
+cdef inline double from_bits(int64_t bits) noexcept nogil:
+    cdef double value
+    memcpy(&value, &bits, sizeof(double))
+    return value
 
 
 cdef inline double grid_scale(double magnitude) noexcept nogil:

@@ -2,8 +2,8 @@
 
 from libc.math cimport fabs
 from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
 
+from gbdt.kernels.cells cimport bits_of, from_bits
 from gbdt.kernels.team cimport (
     CHUNK_ROWS,
     Task,
@@ -31,12 +31,8 @@ cdef inline double exp(double x) noexcept nogil:
     cdef double shifted = x * 1.4426950408889634 + 6755399441055744.0
     cdef double n_doublings = shifted - 6755399441055744.0
     cdef double r = x - n_doublings * 0.693145751953125 - n_doublings * 1.4286068203094172e-06
-    cdef double r2 = r * r, r4 = r2 * r2, power_of_two
-    cdef uint64_t bits
-    memcpy(&bits, &shifted, sizeof(double))
-    bits = (bits + 1023) << 52
-    memcpy(&power_of_two, &bits, sizeof(double))
-    return power_of_two * (
+    cdef double r2 = r * r, r4 = r2 * r2
+    return from_bits(<uint64_t>(bits_of(shifted) + 1023) << 52) * (
         1 + r + r2 * (1 / 2.0 + r * (1 / 6.0))
         + r4 * (
             1 / 24.0 + r * (1 / 120.0) + r2 * (1 / 720.0 + r * (1 / 5040.0))

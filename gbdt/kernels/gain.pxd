@@ -11,6 +11,8 @@ cdef struct Rules:
     double min_rows
     double min_hess
     double min_gain
+    double min_level_rows
+    double level_smoothing  # The hessian of a prior that draws a level toward its leaf.
 
 
 cdef struct Fit:
@@ -26,7 +28,7 @@ cdef struct Screen:
     double ratio
     double offset
     double a_plus_b
-    double bar  # A cut with D^2 < bar * A * B cannot reach the best gain so far.
+    double bar  # A cut whose score, D^2 / (A * B), is lower cannot reach the best gain so far.
 
 
 cdef inline Fit fit_leaf(const Rules* rules, Cell total, double lower, double upper) noexcept nogil:
@@ -89,6 +91,10 @@ cdef inline Screen make_screen(const Rules* rules, const Fit* parent) noexcept n
 
 cdef inline void raise_bar(Screen* screen, double gain) noexcept nogil:
     screen.bar = (gain * (1 - 1e-9) - screen.offset) / screen.a_plus_b
+
+
+cdef inline double ceiling_of(const Screen* screen, double score) noexcept nogil:
+    return screen.offset + (1 + 1e-9) * screen.a_plus_b * score
 
 
 cdef inline double squared_with_margin(double deviation) noexcept nogil:

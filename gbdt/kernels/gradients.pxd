@@ -15,6 +15,7 @@ cdef class Gradients:
     cdef Team team
     cdef Py_ssize_t n_rows
     cdef Cell* chunk_sums
+    cdef double* ones
     cdef const double* grad
     cdef const double* hess
     cdef const double* weight
@@ -23,3 +24,6 @@ cdef class Gradients:
     cdef Cell add_chunks(self) noexcept nogil
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil
     cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil
+
+    cdef inline const double* chunk_of(self, const double* values, Py_ssize_t start) noexcept nogil:
+        return values + start if values else self.ones

@@ -1,9 +1,10 @@
 """Round a tree's gradients and hessians to a grid on which all their sums are exact."""
 
 cimport cython
-from libc.math cimport fabs, isfinite, rint
+from libc.math cimport fabs, isfinite
+from libc.stdint cimport int64_t
 
-from gbdt.kernels.cells cimport grid_scale, plus
+from gbdt.kernels.cells cimport bits_of, grid_scale, plus
 from gbdt.kernels.team cimport CHUNK_ROWS, chunk_size, count_chunks
 
 cdef enum:
@@ -20,14 +21,32 @@ cdef inline double sum_magnitudes(
         lanes[lane] = 0
     for i in range(n_whole):
         for lane in range(N_LANES):
-            lanes[lane] += fabs(values[i * N_LANES + lane]) * (
-                weight[i * N_LANES + lane] if weight else 1
-            )
+            lanes[lane] += fabs(values[i * N_LANES + lane]) * weight[i * N_LANES + lane]
     for i in range(n_whole * N_LANES, n):
-        total += fabs(values[i]) * (weight[i] if weight else 1)
+        total += fabs(values[i]) * weight[i]
     for lane in range(N_LANES):
         total += lanes[lane]
     return total
+
+
+cdef Cell round_rows(
+    const double* grad, const double* hess, const double* weight, Pair scale, Py_ssize_t n,
+    Pair* out,
+) noexcept nogil:
+    # Adding `shift` rounds a number below 2^51 to a whole one, held in the sum's low bits.
+    # Summing those bits as integers vectorises on every CPU.
+    cdef double g, h, shift = 1.5 * (1LL << 52)
+    cdef int64_t grad_sum = 0, hess_sum = 0, rise = 0, zero = bits_of(shift)
+    cdef Py_ssize_t i
+    for i in range(n):
+        # Rounding before the weight too makes a whole weight equal to that many copies.
+        g = (grad[i] * scale.grad + shift - shift) * weight[i] + shift
+        h = (max(hess[i], 0.0) * scale.hess + shift - shift) * weight[i] + shift
+        out[i] = Pair(g - shift, h - shift)
+        grad_sum += bits_of(g) - zero
+        hess_sum += bits_of(h) - zero
+        rise += bits_of(max(g, shift)) - zero
+    return Cell(grad_sum, hess_sum, rise, n)
 
 
 cdef void measure_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -44,6 +63,9 @@ cdef class Gradients:
         self.arena, self.team, self.n_rows = Arena(), team, n_rows
         self.pairs = <Pair*>self.arena.take(n_rows, sizeof(Pair))
         self.chunk_sums = <Cell*>self.arena.take(count_chunks(n_rows), sizeof(Cell))
+        self.ones = <double*>self.arena.take(CHUNK_ROWS, sizeof(double))
+        for row in range(CHUNK_ROWS):
+            self.ones[row] = 1
 
     cdef int load(
         self, const double* grad, const double* hess, const double* weight
@@ -72,31 +94,15 @@ cdef class Gradients:
 
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil:
         cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
-        cdef const double* weight = self.weight + start if self.weight else NULL
-        cdef double hess = n
-        if self.hess:
-            hess = sum_magnitudes(self.hess + start, weight, n)
-        elif weight:
-            hess = sum_magnitudes(weight, NULL, n)
-        self.chunk_sums[chunk] = Cell(sum_magnitudes(self.grad + start, weight, n), hess, 0, 0)
+        cdef const double* weight = self.chunk_of(self.weight, start)
+        self.chunk_sums[chunk] = Cell(
+            sum_magnitudes(self.grad + start, weight, n),
+            sum_magnitudes(self.chunk_of(self.hess, start), weight, n), 0, 0,
+        )
 
     cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil:
-        cdef Py_ssize_t i, start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
-        cdef const double* grads = self.grad + start
-        cdef const double* hessians = self.hess + start if self.hess else NULL
-        cdef const double* weight = self.weight + start if self.weight else NULL
-        cdef Pair* pairs = self.pairs + start
-        cdef Pair scale = self.scale
-        cdef double grad, hess
-        cdef long long grad_sum = 0, hess_sum = 0, rise = 0  # Integer sums vectorise.
-        for i in range(n):
-            grad = rint(grads[i] * scale.grad)
-            hess = rint(max(hessians[i], 0.0) * scale.hess) if hessians else scale.hess
-            if weight:  # Rounding first makes a whole weight equal to that many copies.
-                grad = rint(grad * weight[i]) if weight[i] > 0 else 0
-                hess = rint(hess * weight[i]) if weight[i] > 0 else 0
-            pairs[i] = Pair(grad, hess)
-            grad_sum += <long long>grad
-            hess_sum += <long long>hess
-            rise += <long long>max(grad, 0.0)
-        self.chunk_sums[chunk] = Cell(grad_sum, hess_sum, rise, n)
+        cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
+        self.chunk_sums[chunk] = round_rows(
+            self.grad + start, self.chunk_of(self.hess, start),
+            self.chunk_of(self.weight, start), self.scale, n, self.pairs + start,
+        )

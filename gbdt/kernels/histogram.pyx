@@ -4,7 +4,8 @@ A finished histogram is cumulative: a column's cell b sums its bins 0 to b.
 """
 
 cimport cython
-from libc.string cimport memset
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy, memset
 
 from gbdt.kernels.cells cimport add_to, cell_of, minus, plus, prefetch
 from gbdt.kernels.gradients cimport Gradients
@@ -19,22 +20,52 @@ cdef enum:
     ROWS_AHEAD = 16
 
 
-cdef inline void fill_dense(
-    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs
+cdef inline void add_to_four(Cell* cells, uint64_t targets, Cell cell) noexcept nogil:
+    add_to(cells + (targets & 0xFFFF), cell)
+    add_to(cells + (targets >> 16 & 0xFFFF), cell)
+    add_to(cells + (targets >> 32 & 0xFFFF), cell)
+    add_to(cells + (targets >> 48), cell)
+
+
+cdef inline void fill_words(
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs,
+    int n_words,
 ) noexcept nogil:
+    # The innermost loop of training. A word holds four columns' cells.
     cdef Py_ssize_t i, slot, ahead, width = block.n_columns
     cdef const uint16_t* dense_cells = block.dense_cells
     cdef const uint16_t* targets
+    cdef uint64_t[4] words
     cdef Cell cell
     for i in range(n):
         ahead = rows[min(i + ROWS_AHEAD, n - 1)]
         prefetch(dense_cells + ahead * width)
-        prefetch(dense_cells + ahead * width + width - 1)
+        prefetch(dense_cells + ahead * width + 4 * n_words)
         prefetch(pairs + ahead)
         targets = dense_cells + rows[i] * width
         cell = cell_of(pairs[rows[i]])
-        for slot in range(width):
-            add_to(cells + targets[slot], cell)
+        for slot in range(n_words):
+            memcpy(&words[slot], targets + 4 * slot, 8)
+        for slot in range(n_words):
+            add_to_four(cells, words[slot], cell)
+        for slot in range(width & 3):
+            add_to(cells + targets[4 * n_words + slot], cell)
+
+
+cdef void fill_dense(
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs
+) noexcept nogil:
+    # A constant count of words lets the compiler unroll each copy.
+    if block.n_columns >= 16:
+        fill_words(cells, block, rows, n, pairs, 4)
+    elif block.n_columns >= 12:
+        fill_words(cells, block, rows, n, pairs, 3)
+    elif block.n_columns >= 8:
+        fill_words(cells, block, rows, n, pairs, 2)
+    elif block.n_columns >= 4:
+        fill_words(cells, block, rows, n, pairs, 1)
+    else:
+        fill_words(cells, block, rows, n, pairs, 0)
 
 
 cdef inline void fill_sparse(
@@ -83,7 +114,7 @@ cdef class Layout:
         if n_left > 1:
             n_left += (n_threads - n_left % n_threads) % n_threads if n_left > n_threads else 0
         while start < n_dense:
-            end = start + (n_dense - start + n_left - 1) // n_left
+            end = min(start + 4 * ((n_dense - start + 4 * n_left - 1) // (4 * n_left)), n_dense)
             while self.first_cell[end] - self.first_cell[start] > BLOCK_CELLS:
                 end -= 1
             self.blocks[self.n_blocks] = Block(

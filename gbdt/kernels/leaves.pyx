@@ -1,11 +1,11 @@
 """Weighted statistics of each leaf's rows, from which a loss works out the leaf values."""
 
 cimport cython
-from libc.stdint cimport int32_t, uint32_t
+from libc.stdint cimport uint32_t
 
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Pair
-from gbdt.kernels.partition cimport Span
+from gbdt.kernels.partition cimport Labels, Span, leaf_of
 from gbdt.kernels.sorting cimport Keyed, choose_pivot, move_to_front
 from gbdt.kernels.team cimport CHUNK_ROWS, chunk_size, count_chunks, current_team
 
@@ -19,6 +19,7 @@ cdef struct Job:
     double* out
     double level
     Keyed** scratch
+    Py_ssize_t n_leaves
 
 
 cdef inline Py_ssize_t total_weight(const Keyed* items, Py_ssize_t n) noexcept nogil:
@@ -79,13 +80,18 @@ cdef void sum_task(void* data, Py_ssize_t leaf, int thread) noexcept nogil:
 
 cdef void add_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef Job* job = <Job*>data
-    cdef const int32_t* leaf_of_row = (<Partition>job.partition).leaf_of_row
+    cdef Labels labels = (<Partition>job.partition).labels
+    cdef uint32_t n_leaves = job.n_leaves
     cdef const double* values = job.values
     cdef double* out = job.out
     cdef Py_ssize_t row, start = chunk * CHUNK_ROWS
     for row in range(start, start + chunk_size(chunk, (<Partition>job.partition).n_rows)):
-        if leaf_of_row[row] >= 0:
-            out[row] += values[leaf_of_row[row]]
+        if leaf_of(labels, row) < n_leaves:
+            out[row] += values[leaf_of(labels, row)]
+
+
+cdef inline Job make_job(Leaves leaves, const double* values, double* out) noexcept:
+    return Job(<void*>leaves.partition, values, NULL, out, 0, NULL, leaves.n_leaves)
 
 
 @cython.final
@@ -103,7 +109,9 @@ cdef class Leaves:
 
     cdef int reset(self, weight) except -1:
         self.weight, self.n_leaves = weight, 1
-        self.weight_data = NULL if weight is None else &self.by_row(weight)[0]
+        self.weight_data = NULL
+        if weight is not None:
+            self.weight_data = &self.by_row(weight)[0]
         with nogil:
             self.partition.reset(self.weight_data)
         return 0
@@ -121,7 +129,8 @@ cdef class Leaves:
         cdef const double[::1] terms = self.by_row(values)
         sums = np.empty(self.n_leaves)
         cdef double[::1] out = sums
-        cdef Job job = Job(<void*>self.partition, NULL, self.gradients.pairs, &out[0], 0, NULL)
+        cdef Job job = make_job(self, NULL, &out[0])
+        job.pairs = self.gradients.pairs
         with nogil:
             self.gradients.load(&terms[0], NULL, self.weight_data)
             self.partition.team.run(sum_task, &job, self.n_leaves, self.partition.n_rows)
@@ -148,7 +157,8 @@ cdef class Leaves:
         cdef Py_ssize_t leaf
         quantiles = np.empty(self.n_leaves)
         cdef double[::1] out = quantiles
-        cdef Job job = Job(<void*>self.partition, &keys[0], NULL, &out[0], level, NULL)
+        cdef Job job = make_job(self, &keys[0], &out[0])
+        job.level = level
         job.scratch = <Keyed**>arena.take(self.n_leaves + 1, sizeof(Keyed*))
         job.scratch[0] = <Keyed*>arena.take(self.partition.n_rows, sizeof(Keyed))
         with nogil:
@@ -166,6 +176,6 @@ cdef class Leaves:
         cdef Py_ssize_t n_rows = self.partition.n_rows
         if leaf_values.shape[0] != self.n_leaves or out.shape[0] != n_rows:
             raise ValueError(f"Expected {self.n_leaves} leaf values and {n_rows} rows.")
-        cdef Job job = Job(<void*>self.partition, &leaf_values[0], NULL, &out[0], 0, NULL)
+        cdef Job job = make_job(self, &leaf_values[0], &out[0])
         with nogil:
             self.partition.team.run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)

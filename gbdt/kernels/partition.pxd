@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.presort cimport Column
@@ -9,6 +9,23 @@ from gbdt.kernels.team cimport Team
 cdef struct Span:
     uint32_t start
     uint32_t end
+
+
+# Each row's leaf. One byte, where that is enough, keeps them in cache for the scans.
+cdef struct Labels:
+    uint8_t* narrow
+    uint32_t* wide
+
+
+cdef inline uint32_t leaf_of(Labels labels, Py_ssize_t row) noexcept nogil:
+    return labels.narrow[row] if labels.narrow else labels.wide[row]
+
+
+cdef inline void set_leaf(Labels labels, Py_ssize_t row, uint32_t leaf) noexcept nogil:
+    if labels.narrow:
+        labels.narrow[row] = leaf
+    else:
+        labels.wide[row] = leaf
 
 
 # Where a split sends each row.
@@ -26,7 +43,7 @@ cdef class Partition:
     cdef int n_shards
     cdef uint32_t* rows
     cdef Span* spans  # spans[shard * max_leaves + leaf]
-    cdef int32_t* leaf_of_row  # -1 for rows that this tree does not see.
+    cdef Labels labels  # All ones, which no leaf has, for rows that this tree does not see.
 
     cdef Arena arena
     cdef Team team

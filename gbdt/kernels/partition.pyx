@@ -59,7 +59,10 @@ cdef class Partition:
         self.spare = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
         self.row_goes_left = <uint8_t*>self.arena.take(n_rows, sizeof(uint8_t))
         self.spans = <Span*>self.arena.take(self.max_leaves * self.n_shards, sizeof(Span))
-        self.leaf_of_row = <int32_t*>self.arena.take(n_rows, sizeof(int32_t))
+        if max_leaves < 256:
+            self.labels.narrow = <uint8_t*>self.arena.take(n_rows, sizeof(uint8_t))
+        else:
+            self.labels.wide = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
 
     cdef void reset(self, const double* weight) noexcept nogil:
         # Puts the rows of positive weight, or all rows if NULL, in leaf 0.
@@ -77,16 +80,16 @@ cdef class Partition:
         cdef Py_ssize_t stop = self.n_rows * (shard + 1) // self.n_shards, end = start
         cdef const double* weight = self.weight
         cdef uint32_t* rows = self.rows
-        cdef int32_t* leaf_of_row = self.leaf_of_row
+        cdef Labels labels = self.labels
         if weight:
             for row in range(start, stop):
                 rows[end] = row
                 end += weight[row] > 0
-                leaf_of_row[row] = (weight[row] > 0) - 1
+                set_leaf(labels, row, (weight[row] > 0) - 1)
         else:
             for row in range(start, stop):
                 rows[row] = row
-                leaf_of_row[row] = 0
+                set_leaf(labels, row, 0)
             end = stop
         self.spans[shard * self.max_leaves] = Span(start, end)
 
@@ -134,6 +137,7 @@ cdef class Partition:
             new, kept = kept, new
         self.spans[shard * self.max_leaves + self.leaf] = kept
         self.spans[shard * self.max_leaves + self.new_leaf] = new
-        cdef int32_t new_leaf = self.new_leaf
-        for i in range(new.start, new.end):
-            self.leaf_of_row[self.rows[i]] = new_leaf
+        cdef Labels labels = self.labels
+        cdef uint32_t new_leaf = self.new_leaf
+        for i in range(new.start - span.start, new.end - span.start):
+            set_leaf(labels, rows[i], new_leaf)

@@ -21,6 +21,7 @@ cdef struct Column:
     int32_t n_bins
     int32_t zero_bin  # Holds the zeros alone, and lists no rows. 0 if there are no zeros.
     bint is_categorical  # Then a bin is one level, and rare levels count as missing.
+    bint has_missing
     bint has_inner_cuts  # Whether a split may fall inside a bin.
     double* low  # Each bin's least and greatest value.
     double* high

@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.cells cimport bits_of
 
 import numpy as np
 
@@ -17,9 +18,8 @@ cdef enum:
 
 cdef inline uint64_t sort_key(double value) noexcept nogil:
     # Unsigned keys that ascend with the values. NaN comes first.
-    cdef uint64_t bits
-    memcpy(&bits, &value, sizeof(double))
-    return bits ^ (<uint64_t>(<int64_t>bits >> 63) | 1ULL << 63) if value == value else 0
+    cdef int64_t bits = bits_of(value)
+    return <uint64_t>bits ^ (<uint64_t>(bits >> 63) | 1ULL << 63) if value == value else 0
 
 
 cdef Strided as_strided(vector) except *:
@@ -218,7 +218,8 @@ cdef class Presorter:
         cdef int bin
         self.sort()
         self.choose_bins(column)
-        if column.n_bins + (self.n_missing > 0) < 2:
+        column.has_missing = self.n_missing > 0
+        if column.n_bins + column.has_missing < 2:
             return False
         self.allocate_bins(column)
         for bin in range(1, column.n_bins + 1):

@@ -1,0 +1,70 @@
+# Cuts, the order among them, and one thread's search for the best.
+
+from libc.math cimport fabs
+from libc.stdint cimport uint8_t
+
+from gbdt.kernels.cells cimport Cell
+from gbdt.kernels.gain cimport Fit, Rules, Screen, raise_bar, split_gain, squared_with_margin
+from gbdt.kernels.presort cimport Column
+
+
+cdef struct Cut:
+    double gain
+    const Column* column  # NULL until a cut is found.
+    Cell left
+    double n_missing
+    bint missing_left
+    int bin  # The last with rows on the left. For categories, the last place in their order.
+    int next_bin  # The first with rows on the right, while `threshold` is not yet known.
+    double threshold  # NaN for a cut between bins, until it is placed.
+    uint8_t* bin_goes_left  # For categories.
+
+
+cdef struct Search:
+    Rules rules
+    Fit fit
+    Screen screen
+    Cut best
+    Cut trial  # The column in hand, and its missing values' side.
+    int direction  # The column's monotone constraint.
+    char own_cache_line[64]
+
+
+cdef inline bint is_better(const Cut* cut, const Cut* other) noexcept nogil:
+    # Ties go to the lowest column, then the lowest threshold, then missing values on the right.
+    if cut.gain != other.gain or other.column == NULL or cut.column == NULL:
+        return cut.gain > other.gain
+    if cut.column != other.column:
+        return cut.column.position < other.column.position
+    cdef double n_below = cut.left.count - cut.missing_left * cut.n_missing
+    cdef double other_below = other.left.count - other.missing_left * other.n_missing
+    if n_below != other_below:
+        return n_below < other_below
+    return cut.missing_left < other.missing_left
+
+
+cdef inline bint offer(Search* search, Cell left, int bin) noexcept nogil:
+    # Returns whether this cut of the trial column is the new best.
+    if search.trial.missing_left and left.count == search.trial.n_missing:
+        return False  # Missing values against the rest has one form: all numbers go left.
+    search.trial.gain = split_gain(&search.rules, &search.fit, left, search.direction)
+    search.trial.left, search.trial.bin = left, bin
+    if not is_better(&search.trial, &search.best):
+        return False
+    search.best = search.trial
+    raise_bar(&search.screen, search.best.gain)
+    return True
+
+
+cdef inline bint consider(Search* search, Cell left, int bin) noexcept nogil:
+    # As `offer`, but turns most cuts away without a division.
+    cdef double a = left.hess + search.rules.l2
+    cdef double b = search.fit.total.hess - left.hess + search.rules.l2
+    if squared_with_margin(fabs(left.grad - a * search.screen.ratio)) < search.screen.bar * a * b:
+        return False
+    return offer(search, left, bin)
+
+
+cdef inline double midpoint(double low, double high) noexcept nogil:
+    cdef double middle = 0.5 * low + 0.5 * high
+    return middle if low <= middle < high else low
