@@ -13,5 +13,5 @@ class Grower:
         self, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int
     ) -> Doubles: ...
     def export(
-        self, values: Doubles, weights: Doubles
+        self, values: Doubles, weight_scale: float
     ) -> tuple[NDArray[np.void], NDArray[np.int32]]: ...

@@ -297,8 +297,9 @@ cdef class Grower:
         self.queue[place] = last
         return first
 
-    def export(self, const double[::1] values, const double[::1] weights):
-        """Return the last tree's nodes and levels, given its leaves' values and weights."""
+    def export(self, const double[::1] values, double weight_scale):
+        """Return the last tree's nodes and levels. Weights and gains are times `weight_scale`."""
+        cdef const double[::1] weights = self.leaves.total_weight()
         cdef Py_ssize_t index, n_nodes = 2 * self.n_leaves - 1, n_levels = 0
         cdef const Branch* branch
         for index in range(n_nodes):
@@ -314,19 +315,22 @@ cdef class Grower:
         for index in reversed(range(n_nodes)):
             branch, node = &self.branches[index], &nodes[index]
             if not branch.left:
-                node.column, node.value, node.weight = -1, values[branch.leaf], weights[branch.leaf]
+                node.column, node.value = -1, values[branch.leaf]
+                node.weight = weights[branch.leaf]
                 continue
             node.column, node.left = branch.cut.column.position, branch.left
             node.threshold = branch.cut.threshold
             node.weight = nodes[node.left].weight + nodes[node.left + 1].weight
             node.gain = min(
-                branch.cut.gain / self.scale.grad * self.scale.hess / self.scale.grad, DBL_MAX
+                branch.cut.gain / self.scale.grad * self.scale.hess / self.scale.grad * weight_scale,
+                DBL_MAX,
             )
             node.missing_left = branch.cut.missing_left
             if not branch.cut.n_missing:
                 node.missing_left = nodes[node.left].weight >= nodes[node.left + 1].weight
         for index in range(n_nodes):
             branch, node = &self.branches[index], &nodes[index]
+            node.weight = min(node.weight * weight_scale, DBL_MAX)
             if branch.left and branch.cut.column.is_categorical:
                 node.first_level = n_levels
                 node.n_levels = list_levels(&branch.cut, not node.missing_left, &levels[n_levels])

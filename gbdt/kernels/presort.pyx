@@ -308,17 +308,16 @@ cdef class Columns:
     def __init__(self, Py_ssize_t n_rows, list presorters):
         cdef Presorter presorter
         cdef Arena arena = Arena()
-        cdef Py_ssize_t index, n_columns = 0
-        self.owners = [arena]
+        cdef const Column* column
+        self.n_rows, self.owners = n_rows, [arena]
+        places = []  # Sorted, so that it does not matter which thread took which column.
         for presorter in presorters:
             self.owners.append(presorter.owners)
-            n_columns += presorter.n_columns
-        self.n_rows = n_rows
-        self.columns = <Column*>arena.take(n_columns, sizeof(Column))
-        for dense in (True, False):
-            self.n_dense = self.n_columns
-            for presorter in presorters:
-                for index in range(presorter.n_columns):
-                    if (presorter.columns[index].codes != NULL) == dense:
-                        self.columns[self.n_columns] = presorter.columns[index]
-                        self.n_columns += 1
+            for index in range(presorter.n_columns):
+                column = &presorter.columns[index]
+                places.append((column.codes == NULL, column.position, <size_t>column))
+        self.columns = <Column*>arena.take(len(places), sizeof(Column))
+        for is_sparse, _, address in sorted(places):
+            self.columns[self.n_columns] = (<Column*><size_t>address)[0]
+            self.n_columns += 1
+            self.n_dense += not is_sparse

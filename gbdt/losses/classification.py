@@ -51,5 +51,6 @@ class Exponential(Loss):
         np.multiply(1 - 2 * y, hess, out=grad)
 
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
-        costs = self.value(y, offset)
-        return 0.5 * log_odds(rows.sum(costs * y)[0], rows.sum(costs * (1 - y))[0])
+        centre = float(rows.mean(offset)[0])
+        costs = self.value(y, offset - centre)
+        return 0.5 * log_odds(rows.sum(costs * y)[0], rows.sum(costs * (1 - y))[0]) - centre

@@ -47,8 +47,8 @@ class Booster:
         weight = self.sample.weight
         if self.plan.subsample == 1:
             return weight
-        drawn = uniform(seed, self.sample.n_rows) < self.plan.subsample
-        return drawn.astype(np.float64) if weight is None else drawn * weight
+        drawn: Doubles = (uniform(seed, self.sample.n_rows) < self.plan.subsample).astype(float)
+        return drawn if weight is None else drawn * weight
 
     def _grow_tree(
         self, objective: Objective, output: int, weight: Doubles | None, seed: int
@@ -63,7 +63,7 @@ class Booster:
         elif hess is not None and not is_newton:
             steps = self._newton_steps(leaves.sum(grad), leaves.sum(hess))
         values = self.plan.learning_rate * steps
-        tree = Tree(*self.grower.export(values, leaves.total_weight()), output)
+        tree = Tree(*self.grower.export(values, self.sample.weight_scale), output)
         if self.plan.subsample == 1:
             leaves.add(values, raw)
         else:

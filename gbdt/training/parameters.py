@@ -143,7 +143,7 @@ def _or_list(rule: Rule) -> Rule:
 
 _AUTO = _one_of("auto")
 _NONE = _instance("None", type(None))
-_FLAG = Rule("True, False", lambda v: isinstance(v, Integral | np.bool_) and bool(v >= 0))
+_FLAG = Rule("True, False", lambda v: isinstance(v, int | np.integer | np.bool_) and int(v) >= 0)
 _LIST = Rule("a list", _is_list)
 _NOT_NEGATIVE = _number("a finite number from 0 up", lambda v: 0 <= v < math.inf)
 _SHARE = _number("a share above 0 and up to 1", lambda v: 0 < v <= 1)
@@ -205,6 +205,7 @@ _ELSEWHERE = {
 
 def read_parameters(given: Mapping[str, Any]) -> Parameters:
     """Check names, values and combinations. Numbers and lists become Python's own."""
+    given = {name: _plain(value) for name, value in given.items()}
     for name, value in given.items():
         if name not in RULES:
             meant = [ours for ours, theirs in _ELSEWHERE.items() if name in theirs.split()]
@@ -213,15 +214,15 @@ def read_parameters(given: Mapping[str, Any]) -> Parameters:
             raise TypeError(f"There is no parameter {name!r}. {hint}")
         if not RULES[name].allows(value):
             raise ValueError(f"{name} must be {RULES[name].wording}, but it is {value!r}.")
-    parameters = Parameters(**{name: _plain(value) for name, value in given.items()})
+    parameters = Parameters(**given)
     _check_effects(parameters)
     return parameters
 
 
 def _plain(value: Any) -> Any:
-    if _is_list(value):
-        return [_plain(item) for item in value]
-    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [_plain(item) for item in value] if _is_list(value) else value
 
 
 def _check_effects(p: Parameters) -> None:
