@@ -21,7 +21,6 @@ plain_kernels = [
   '_tree',
   'kernels/arena',
   'kernels/leaves',
-  'kernels/partition',
   'kernels/presort',
   'kernels/team',
 ]
@@ -33,6 +32,7 @@ vector_kernels = [
   'kernels/derivatives',
   'kernels/gradients',
   'kernels/histogram',
+  'kernels/partition',
   'kernels/sampling',
 ]
 

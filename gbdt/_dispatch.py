@@ -10,6 +10,7 @@ VECTOR_KERNELS = [
     "_predictor",
     "kernels.derivatives",
     "kernels.gradients",
+    "kernels.partition",
     "kernels.histogram",
     "kernels.sampling",
     "_splitter",

@@ -3,6 +3,7 @@ from libc.stdint cimport int8_t, int32_t, uint8_t
 
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Cell, Pair
+from gbdt.kernels.compress cimport Masks
 from gbdt.kernels.cuts cimport Cut, Search
 from gbdt.kernels.gain cimport Fit, Rules
 from gbdt.kernels.histogram cimport Histograms, Layout
@@ -57,6 +58,7 @@ cdef class Splitter:
     cdef Histograms histograms
     cdef const Pair* pairs
     cdef Labels labels
+    cdef const Masks* masks
     cdef Py_ssize_t* run_starts  # Columns that are scored in one loop.
     cdef Py_ssize_t* task_starts  # Runs.
     cdef Py_ssize_t n_tasks

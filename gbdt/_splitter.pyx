@@ -9,29 +9,43 @@ from libc.math cimport INFINITY, NAN, sqrt
 from libc.stdint cimport uint32_t
 
 from gbdt.kernels.cells cimport bin_sum, cell_of, minus, plus
-from gbdt.kernels.cuts cimport consider, is_better, midpoint, offer
+from gbdt.kernels.compress cimport store_places
+from gbdt.kernels.cuts cimport is_better, midpoint, offer, passes_screen
 from gbdt.kernels.gain cimport Screen, ceiling_of, least_gain, make_screen, raise_bar
 from gbdt.kernels.levels cimport search_levels, side_of_levels
 from gbdt.kernels.partition cimport leaf_of
-from gbdt.kernels.presort cimport NEW_VALUE, row_at, value_at
+from gbdt.kernels.presort cimport value_at
 from gbdt.kernels.screening cimport next_at_least, score_bins, score_edges
 
 import os
 cdef int CELLS_PER_TASK = int(os.environ.get("T_TASK", 4096))
 cdef double CELL_NS = float(os.environ.get("T_CELLNS", 4))
+cdef double SCAN_NS = float(os.environ.get("T_SCANNS", 1))
 cdef enum:
     CELLS_PER_RUN = 256
     MOST_WAITING_SUSPECTS = 2048
 
 
-cdef struct Picked:  # No larger than a Keyed.
-    uint32_t rank
-    uint32_t n_values  # Distinct values in the bin so far.
-
-
 cdef inline bint is_plain(const Column* column) noexcept nogil:
     # Each cumulative cell of such a column is the left side of a cut, and there are no others.
     return not (column.is_categorical or column.has_inner_cuts or column.has_missing)
+
+
+cdef inline Py_ssize_t pick_ranks(
+    const Column* column, int bin, Labels labels, uint32_t leaf, const Masks* masks, uint32_t* ranks
+) noexcept nogil:
+    # Lists where in the column's order the leaf's rows of this bin are.
+    cdef const uint32_t* order = column.order
+    cdef Py_ssize_t lane, n = 0, rank = column.starts[bin], end = column.starts[bin + 1]
+    cdef uint32_t mask
+    while rank < end:  # The order is padded, so that eight can always be read.
+        mask = 0
+        for lane in reversed(range(8)):
+            mask = 2 * mask + (leaf_of(labels, order[rank + lane]) == leaf)
+        mask &= 255 >> max(rank + 8 - end, 0)
+        n += store_places(masks, mask, rank, ranks + n)
+        rank += 8
+    return n
 
 
 cdef void search_task(void* splitter, Py_ssize_t task, int thread) noexcept nogil:
@@ -49,6 +63,7 @@ cdef class Splitter:
     def __init__(self, Histograms histograms):
         self.histograms, self.layout, self.team = histograms, histograms.layout, histograms.team
         self.pairs, self.labels = histograms.pairs, histograms.partition.labels
+        self.masks = histograms.partition.masks
         self.arena, self.tree_arena = Arena(), Arena()
         self.plan_tasks()
         self.equip_workers()
@@ -275,7 +290,7 @@ cdef class Splitter:
         self.begin(0, leaf)
         self.team.run(
             scan_task, <void*>self, leaf.n_suspects,
-            leaf.n_suspects * 2 * sqrt(self.layout.columns.n_rows),
+            leaf.n_suspects * SCAN_NS * sqrt(self.layout.columns.n_rows),
         )
         self.take_best(0, leaf)
         leaf.n_suspects = 0
@@ -285,24 +300,19 @@ cdef class Splitter:
         if suspect.ceiling < search.best.gain:
             return
         cdef const Column* column = suspect.column
-        cdef const uint32_t* order = column.order
-        cdef Labels labels = self.labels
-        cdef uint32_t rank, leaf = self.leaves[0].number, n_values = 0
-        cdef Picked* picked = <Picked*>worker.items
-        cdef Py_ssize_t i, n_picked = 0
-        for rank in range(column.starts[suspect.bin], column.starts[suspect.bin + 1]):
-            n_values += order[rank] >> 31
-            i = leaf_of(labels, order[rank] & ~NEW_VALUE) == leaf
-            picked[n_picked] = Picked(rank, n_values)
-            n_picked += i
-        self.aim(search, column, suspect.n_missing, suspect.missing_left)
+        cdef uint32_t* ranks = <uint32_t*>worker.items
+        cdef Py_ssize_t i, n = pick_ranks(
+            column, suspect.bin, self.labels, self.leaves[0].number, self.masks, ranks
+        )
         cdef Cell left = suspect.before
-        for i in range(n_picked - 1):
-            left = plus(left, cell_of(self.pairs[row_at(column, picked[i].rank)]))
-            if picked[i].n_values < picked[i + 1].n_values and consider(search, left, suspect.bin):
-                search.best.threshold = midpoint(
-                    value_at(column, picked[i].rank), value_at(column, picked[i + 1].rank)
-                )
+        cdef double low, high
+        self.aim(search, column, suspect.n_missing, suspect.missing_left)
+        for i in range(n - 1):
+            left = plus(left, cell_of(self.pairs[column.order[ranks[i]]]))
+            if passes_screen(search, left):
+                low, high = value_at(column, ranks[i]), value_at(column, ranks[i + 1])
+                if low < high and offer(search, left, suspect.bin):
+                    search.best.threshold = midpoint(low, high)
 
     cdef double place_threshold(self, const Leaf* leaf) noexcept nogil:
         # Halfway between the leaf's two neighbouring values, or the bins' without inner cuts.
@@ -316,12 +326,12 @@ cdef class Splitter:
         cdef Py_ssize_t rank
         if column.has_inner_cuts and column.low[cut.bin] < low:
             rank = column.starts[cut.bin + 1] - 1
-            while leaf_of(self.labels, row_at(column, rank)) != <uint32_t>leaf.number:
+            while leaf_of(self.labels, column.order[rank]) != <uint32_t>leaf.number:
                 rank -= 1
             low = value_at(column, rank)
         if column.has_inner_cuts and column.high[cut.next_bin] > high:
             rank = column.starts[cut.next_bin]
-            while leaf_of(self.labels, row_at(column, rank)) != <uint32_t>leaf.number:
+            while leaf_of(self.labels, column.order[rank]) != <uint32_t>leaf.number:
                 rank += 1
             high = value_at(column, rank)
         return midpoint(low, high)

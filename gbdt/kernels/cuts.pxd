@@ -56,13 +56,12 @@ cdef inline bint offer(Search* search, Cell left, int bin) noexcept nogil:
     return True
 
 
-cdef inline bint consider(Search* search, Cell left, int bin) noexcept nogil:
-    # As `offer`, but turns most cuts away without a division.
+cdef inline bint passes_screen(const Search* search, Cell left) noexcept nogil:
+    # Turns away most cuts that are not worth an offer, without a division.
     cdef double a = left.hess + search.rules.l2
     cdef double b = search.fit.total.hess - left.hess + search.rules.l2
-    if squared_with_margin(fabs(left.grad - a * search.screen.ratio)) < search.screen.bar * a * b:
-        return False
-    return offer(search, left, bin)
+    cdef double deviation = fabs(left.grad - a * search.screen.ratio)
+    return squared_with_margin(deviation) >= search.screen.bar * a * b
 
 
 cdef inline double midpoint(double low, double high) noexcept nogil:

@@ -12,6 +12,7 @@ from gbdt.kernels.team cimport Team
 cdef struct Block:
     Py_ssize_t first_column
     Py_ssize_t n_columns
+    Py_ssize_t stride
     uint16_t* dense_cells  # n_columns for each row; NULL in a sparse block.
     int64_t* row_starts
     uint32_t* sparse_cells
@@ -22,7 +23,7 @@ cdef class Layout:
     cdef Columns columns
     cdef Py_ssize_t* first_cell  # Of each column, then the size of a histogram.
     cdef Py_ssize_t n_cells
-    cdef double cells_per_row
+    cdef readonly double cells_per_row
     cdef Block* blocks
     cdef Py_ssize_t n_blocks
     cdef Arena arena

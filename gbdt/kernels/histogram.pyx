@@ -10,14 +10,17 @@ from libc.string cimport memcpy, memset
 from gbdt.kernels.cells cimport add_to, cell_of, minus, plus, prefetch
 from gbdt.kernels.gradients cimport Gradients
 from gbdt.kernels.partition cimport Span
-from gbdt.kernels.presort cimport Column, row_at
+from gbdt.kernels.presort cimport Column
 
 import os
 cdef int BLOCK_COLUMNS = int(os.environ.get("T_BLOCK", 16))
 cdef double PART_RATIO = float(os.environ.get("T_PART", 8))
 cdef enum:
     BLOCK_CELLS = 1 << 16
-    ROWS_AHEAD = 16
+cdef int ROWS_AHEAD = int(os.environ.get("T_AHEAD", 16))
+cdef int PAD = int(os.environ.get("T_PAD", 1))
+cdef int ROUND = int(os.environ.get("T_ROUND", 1))
+cdef int BURST = int(os.environ.get("T_BURST", 1))
 
 
 cdef inline void add_to_four(Cell* cells, uint64_t targets, Cell cell) noexcept nogil:
@@ -32,15 +35,18 @@ cdef inline void fill_words(
     int n_words,
 ) noexcept nogil:
     # The innermost loop of training. A word holds four columns' cells.
-    cdef Py_ssize_t i, slot, ahead, width = block.n_columns
+    cdef Py_ssize_t i, slot, ahead, width = block.stride, n_odd = block.n_columns & 3, n_ahead = ROWS_AHEAD
     cdef const uint16_t* dense_cells = block.dense_cells
     cdef const uint16_t* targets
     cdef uint64_t[4] words
     cdef Cell cell
+    for i in range(min(n, n_ahead * BURST)):
+        prefetch(dense_cells + rows[i] * width)
+        prefetch(pairs + rows[i])
     for i in range(n):
-        ahead = rows[min(i + ROWS_AHEAD, n - 1)]
+        ahead = rows[min(i + n_ahead, n - 1)]
         prefetch(dense_cells + ahead * width)
-        prefetch(dense_cells + ahead * width + 4 * n_words)
+        prefetch(dense_cells + ahead * width + width - 1)
         prefetch(pairs + ahead)
         targets = dense_cells + rows[i] * width
         cell = cell_of(pairs[rows[i]])
@@ -48,7 +54,7 @@ cdef inline void fill_words(
             memcpy(&words[slot], targets + 4 * slot, 8)
         for slot in range(n_words):
             add_to_four(cells, words[slot], cell)
-        for slot in range(width & 3):
+        for slot in range(n_odd):
             add_to(cells + targets[4 * n_words + slot], cell)
 
 
@@ -114,12 +120,12 @@ cdef class Layout:
         if n_left > 1:
             n_left += (n_threads - n_left % n_threads) % n_threads if n_left > n_threads else 0
         while start < n_dense:
-            end = min(start + 4 * ((n_dense - start + 4 * n_left - 1) // (4 * n_left)), n_dense)
+            end = min(start + ROUND * ((n_dense - start + ROUND * n_left - 1) // (ROUND * n_left)), n_dense)
             while self.first_cell[end] - self.first_cell[start] > BLOCK_CELLS:
                 end -= 1
             self.blocks[self.n_blocks] = Block(
-                start, end - start,
-                <uint16_t*>self.arena.take(self.columns.n_rows, (end - start) * sizeof(uint16_t)),
+                start, end - start, (end - start + PAD - 1) // PAD * PAD,
+                <uint16_t*>self.arena.take(self.columns.n_rows, (end - start + PAD - 1) // PAD * PAD * sizeof(uint16_t)),
                 NULL, NULL,
             )
             self.n_blocks += 1
@@ -138,7 +144,7 @@ cdef class Layout:
             for index in range(start, end):
                 n_entries += columns[index].starts[columns[index].n_bins + 1]
             self.blocks[self.n_blocks] = Block(
-                start, end - start, NULL,
+                start, end - start, 0, NULL,
                 <int64_t*>self.arena.take(self.columns.n_rows + 2, sizeof(int64_t)),
                 <uint32_t*>self.arena.take(n_entries, sizeof(uint32_t)),
             )
@@ -153,7 +159,7 @@ cdef class Layout:
         cdef Py_ssize_t row, slot
         for row in range(self.columns.n_rows):
             for slot in range(block.n_columns):
-                block.dense_cells[row * block.n_columns + slot] = (
+                block.dense_cells[row * block.stride + slot] = (
                     first_cell[slot] - first_cell[0] + columns[slot].codes[row]
                 )
 
@@ -166,13 +172,13 @@ cdef class Layout:
         memset(starts, 0, (self.columns.n_rows + 2) * sizeof(int64_t))
         for slot in range(block.n_columns):
             for rank in range(columns[slot].starts[columns[slot].n_bins + 1]):
-                starts[row_at(&columns[slot], rank) + 2] += 1
+                starts[columns[slot].order[rank] + 2] += 1
         for row in range(self.columns.n_rows):
             starts[row + 2] += starts[row + 1]
         for slot in range(block.n_columns):
             for bin in range(columns[slot].n_bins + 1):
                 for rank in range(columns[slot].starts[bin], columns[slot].starts[bin + 1]):
-                    row = row_at(&columns[slot], rank)
+                    row = columns[slot].order[rank]
                     block.sparse_cells[starts[row + 1]] = first_cell[slot] - first_cell[0] + bin
                     starts[row + 1] += 1
 

@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from gbdt.kernels.cells cimport Cell, bin_sum, minus, plus
-from gbdt.kernels.cuts cimport Search, consider
+from gbdt.kernels.cuts cimport Search, offer, passes_screen
 from gbdt.kernels.sorting cimport Keyed, sort_keyed
 
 
@@ -37,7 +37,8 @@ cdef inline void search_levels(Search* search, const Cell* cells, Keyed* order) 
     search.trial.missing_left = False
     for place in range(order_levels(search, cells, search.trial.column.n_bins, order, &rest) - 1):
         left = plus(left, bin_sum(cells, order[place].index) if order[place].index else rest)
-        consider(search, left, place)
+        if passes_screen(search, left):
+            offer(search, left, place)
 
 
 cdef inline void side_of_levels(

@@ -1,7 +1,8 @@
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint16_t, uint32_t
 
 from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.compress cimport Masks
 from gbdt.kernels.presort cimport Column
 from gbdt.kernels.team cimport Team
 
@@ -49,7 +50,9 @@ cdef class Partition:
     cdef Team team
     cdef Py_ssize_t n_rows, max_leaves
     cdef uint32_t* spare
-    cdef uint8_t* row_goes_left
+    cdef Masks* masks
+    cdef uint16_t* tables
+    cdef uint16_t* row_goes_left
     cdef const double* weight
     cdef Route route
     cdef int leaf, new_leaf

@@ -1,44 +1,64 @@
 """Which rows are in which leaf."""
 
 cimport cython
-from libc.stdint cimport uint16_t
 from libc.string cimport memcpy
 
-from gbdt.kernels.presort cimport read, row_at
+from gbdt.kernels.compress cimport store_shuffled, tabulate
+from gbdt.kernels.presort cimport Strided, read
 
-cdef enum Lookup:
-    BY_NUMBER
-    BY_LEVEL
-    BY_ROW
+cdef enum:
+    BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.
 
 
-cdef inline Py_ssize_t divide(
-    uint32_t* rows, Py_ssize_t n, uint32_t* right, Route route, Lookup lookup,
-    const uint8_t* row_goes_left,
+cdef struct Sides:
+    const uint16_t* codes  # By row.
+    const uint16_t* goes_left  # By code: 0, 1 or BY_VALUE.
+    Strided values
+    double threshold
+
+
+cdef inline uint32_t goes_left(const Sides* sides, uint32_t row) noexcept nogil:
+    cdef uint32_t side = sides.goes_left[sides.codes[row]]
+    return read(sides.values, row) <= sides.threshold if side == BY_VALUE else side
+
+
+cdef Py_ssize_t divide(
+    uint32_t* rows, Py_ssize_t n, uint32_t* right, Sides sides, const Masks* masks
 ) noexcept nogil:
-    # Keeps the left rows in `rows` and counts them. Inlining makes one loop for each `lookup`.
-    cdef const uint16_t* codes = route.column.codes
-    # Subtracting 1 wraps the missing bin round to the far right.
-    cdef uint32_t shift = not route.missing_left
-    cdef uint32_t row, code, last_left = route.bin - shift
-    cdef uint32_t straddled = route.bin if route.column.high[route.bin] > route.threshold else -2
-    cdef Py_ssize_t i, n_left = 0
-    cdef bint goes_left
-    for i in range(n):
-        row = rows[i]
-        if lookup == BY_ROW:
-            goes_left = row_goes_left[row]
-        elif lookup == BY_LEVEL:
-            goes_left = route.bin_goes_left[codes[row]]
-        else:
-            code = codes[row]
-            goes_left = code - shift <= last_left
-            if code == straddled:
-                goes_left = read(route.column.values, row) <= route.threshold
-        rows[n_left] = row
-        right[i - n_left] = row
-        n_left += goes_left
+    # Keeps the left rows in `rows` and counts them. Both sides stay in order.
+    cdef Py_ssize_t i, lane, n_left = 0
+    cdef uint32_t mask
+    cdef uint32_t[8] eight
+    for i in range(0, n - 7, 8):
+        mask = 0
+        for lane in reversed(range(8)):
+            mask = 2 * mask + sides.goes_left[sides.codes[rows[i + lane]]]
+        if mask >= BY_VALUE:
+            mask = 0
+            for lane in reversed(range(8)):
+                mask = 2 * mask + goes_left(&sides, rows[i + lane])
+        memcpy(eight, rows + i, sizeof(eight))
+        store_shuffled(rows + n_left, eight, masks.places[mask])
+        store_shuffled(right + i - n_left, eight, masks.places[255 - mask])
+        n_left += masks.count[mask]
+    for i in range(n - n % 8, n):
+        right[i - n_left] = rows[n_left] = rows[i]
+        n_left += goes_left(&sides, rows[i])
     return n_left
+
+
+cdef void tabulate_sides(const Route* route, uint16_t* goes_left) noexcept nogil:
+    cdef Py_ssize_t bin, n_bins = route.column.n_bins
+    cdef uint16_t last_left = route.bin
+    if route.column.is_categorical:
+        for bin in range(n_bins + 1):
+            goes_left[bin] = route.bin_goes_left[bin]
+        return
+    for bin in range(n_bins + 1):
+        goes_left[bin] = <uint16_t>bin <= last_left
+    goes_left[0] = route.missing_left
+    if route.column.high[route.bin] > route.threshold:
+        goes_left[route.bin] = BY_VALUE
 
 
 cdef void reset_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
@@ -57,7 +77,10 @@ cdef class Partition:
         self.n_shards = max(1, min(team.size, n_rows // 2000))
         self.rows = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
         self.spare = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
-        self.row_goes_left = <uint8_t*>self.arena.take(n_rows, sizeof(uint8_t))
+        self.row_goes_left = <uint16_t*>self.arena.take(n_rows, sizeof(uint16_t))
+        self.masks = <Masks*>self.arena.take(1, sizeof(Masks))
+        tabulate(self.masks)
+        self.tables = <uint16_t*>self.arena.take(self.n_shards << 16, sizeof(uint16_t))
         self.spans = <Span*>self.arena.take(self.max_leaves * self.n_shards, sizeof(Span))
         if max_leaves < 256:
             self.labels.narrow = <uint8_t*>self.arena.take(n_rows, sizeof(uint8_t))
@@ -98,20 +121,20 @@ cdef class Partition:
     ) noexcept nogil:
         # One side becomes `new_leaf` and the other keeps its number. Only the new is relabelled.
         self.leaf, self.route, self.new_leaf, self.new_is_left = leaf, route, new_leaf, new_is_left
-        self.team.run(split_task, <void*>self, self.n_shards, 2 * n_rows)
+        self.team.run(split_task, <void*>self, self.n_shards, 1.2 * n_rows)
 
     cdef void mark_sparse(self, Span span) noexcept nogil:
         # Writes only between the span's first and last row, which no other shard has.
         cdef const Column* column = self.route.column
         cdef uint32_t row, first = self.rows[span.start], last = self.rows[span.end - 1]
-        cdef uint8_t* goes_left = self.row_goes_left
-        cdef uint8_t zero_goes_left = 0 <= self.route.threshold
+        cdef uint16_t* goes_left = self.row_goes_left
+        cdef uint16_t zero_goes_left = 0 <= self.route.threshold
         cdef const uint32_t* rows = self.rows
         cdef Py_ssize_t i
         for i in range(span.start, span.end):
             goes_left[rows[i]] = zero_goes_left
         for i in range(column.starts[column.n_bins + 1]):
-            row = row_at(column, i)
+            row = column.order[i]
             if first <= row <= last:
                 goes_left[row] = (
                     self.route.missing_left if i < column.starts[1]
@@ -122,14 +145,16 @@ cdef class Partition:
         cdef Span span = self.span(self.leaf, shard)
         cdef uint32_t* rows = self.rows + span.start
         cdef uint32_t* right = self.spare + self.n_rows * shard // self.n_shards
-        cdef Py_ssize_t i, n_left = 0, n = span.end - span.start
-        if self.route.column.is_categorical:
-            n_left = divide(rows, n, right, self.route, BY_LEVEL, NULL)
-        elif self.route.column.codes:
-            n_left = divide(rows, n, right, self.route, BY_NUMBER, NULL)
+        cdef Py_ssize_t i, n_left, n = span.end - span.start
+        cdef const Column* column = self.route.column
+        cdef uint16_t* table = self.tables + (shard << 16)
+        cdef Sides sides = Sides(column.codes, table, column.values, self.route.threshold)
+        if column.codes:
+            tabulate_sides(&self.route, table)
         elif n:
             self.mark_sparse(span)
-            n_left = divide(rows, n, right, self.route, BY_ROW, self.row_goes_left)
+            sides.codes, table[0], table[1] = self.row_goes_left, False, True
+        n_left = divide(rows, n, right, sides, self.masks)
         memcpy(rows + n_left, right, (n - n_left) * sizeof(uint32_t))
 
         cdef Span new = Span(span.start, span.start + n_left), kept = Span(new.end, span.end)

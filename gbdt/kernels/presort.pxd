@@ -2,13 +2,6 @@ cimport cython
 from libc.stdint cimport int32_t, uint16_t, uint32_t
 
 
-cdef extern from *:
-    """
-    #define NEW_VALUE 0x80000000u
-    """
-    const uint32_t NEW_VALUE  # Set in `order` where the value differs from the one before.
-
-
 cdef struct Strided:
     const char* data
     Py_ssize_t stride
@@ -38,12 +31,8 @@ cdef inline double read(Strided values, Py_ssize_t index) noexcept nogil:
     return (<const double*>address)[0] if values.is_double else (<const float*>address)[0]
 
 
-cdef inline uint32_t row_at(const Column* column, Py_ssize_t rank) noexcept nogil:
-    return column.order[rank] & ~NEW_VALUE
-
-
 cdef inline double value_at(const Column* column, Py_ssize_t rank) noexcept nogil:
-    return read(column.values, row_at(column, rank) if column.codes else rank)
+    return read(column.values, column.order[rank] if column.codes else rank)
 
 
 @cython.final

@@ -10,8 +10,11 @@ from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport bits_of
 
 import numpy as np
+import os
+cdef double PURE = float(os.environ.get("T_PURE", 2))
 
 cdef enum:
+    TILE_VALUES = 1 << 18
     MOST_BINS = 65000
     SPARSE_BELOW_ONE_IN = 8
 
@@ -50,7 +53,9 @@ cdef class Presorter:
     cdef Py_ssize_t n_entries, n_missing
     cdef object key_array
     cdef uint64_t[::1] keys
-    cdef double[::1] by_row, ascending
+    cdef double[:, ::1] tile
+    cdef double* by_row
+    cdef double[::1] ascending
     cdef uint32_t[::1] bin_starts
 
     def __init__(
@@ -64,7 +69,8 @@ cdef class Presorter:
         self.max_bins = min(max_bins, MOST_BINS)
         self.min_rows, self.min_level_rows = min_rows, min_level_rows
         self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
-        self.by_row, self.ascending = np.empty(n_rows), np.empty(n_rows)
+        self.tile = np.empty((min(16, 1 + TILE_VALUES // n_rows), n_rows))
+        self.by_row, self.ascending = &self.tile[0, 0], np.empty(n_rows)
         self.bin_starts = np.empty(self.max_bins + 8, np.uint32)
 
     def add_dense(self, int first_position, list vectors, const int64_t[::1] n_levels):
@@ -74,9 +80,19 @@ cdef class Presorter:
         for index in range(n_columns):
             values[index] = as_strided(vectors[index])
         self.owners.append(vectors)
+        cdef Py_ssize_t row, start = 0, width, n_rows = self.n_rows
+        cdef double* tile = &self.tile[0, 0]
         with nogil:
-            for index in range(n_columns):
-                self.add(first_position + index, values[index], NULL, self.n_rows, n_levels[index])
+            # Copying a few columns at once reads a row-major matrix by whole cache lines.
+            while start < n_columns:
+                width = min(self.tile.shape[0], n_columns - start)
+                for row in range(n_rows):
+                    for index in range(width):
+                        tile[index * n_rows + row] = read(values[start + index], row)
+                for index in range(start, start + width):
+                    self.by_row = tile + (index - start) * n_rows
+                    self.add(first_position + index, values[index], NULL, n_rows, n_levels[index])
+                start += width
 
     def add_sparse(
         self, int first_position, const int64_t[::1] starts, const uint32_t[::1] rows, entries,
@@ -127,15 +143,15 @@ cdef class Presorter:
     cdef void load(self, Strided values, const uint32_t* rows, Py_ssize_t n) noexcept nogil:
         # Zeros stay out of the sort, so that dense and sparse input take one path from here.
         cdef uint64_t* keys = &self.keys[0]
-        cdef double* by_row = &self.by_row[0]
+        cdef double* by_row = self.by_row
         cdef Py_ssize_t i, row, n_entries = 0
-        cdef double value
         for i in range(n):
-            row = rows[i] if rows else i
-            value = read(values, i)
-            by_row[row] = value
+            row = i
+            if rows:
+                row = rows[i]
+                by_row[row] = read(values, i)
             keys[n_entries] = row
-            n_entries += value != 0
+            n_entries += by_row[row] != 0
         self.n_entries = n_entries
 
     cdef int sort_keys(self, Py_ssize_t start, Py_ssize_t end) except -1 nogil:
@@ -186,7 +202,7 @@ cdef class Presorter:
         cdef double share, boundary = 0
         for i in range(start + 1, n):
             n_distinct += values[i] != values[i - 1]
-        cdef bint bin_per_value = n_distinct + zero_is_due <= n_steps
+        cdef bint bin_per_value = n_distinct + zero_is_due <= min(PURE * n_steps, self.max_bins)
         n_steps = max(n_steps - 2 * zero_is_due, 1)
         self.bin_starts[0] = 0
         while start < n or zero_is_due:
@@ -250,12 +266,10 @@ cdef class Presorter:
     cdef int store_order(self, Column* column) except -1 nogil:
         cdef Py_ssize_t i
         column.starts = <uint32_t*>self.copy(&self.bin_starts[0], column.n_bins + 2, 4)
-        column.order = <uint32_t*>self.arena.take(self.n_entries, sizeof(uint32_t))
-        column.order[0] = self.keys[0]
-        for i in range(1, self.n_entries):
-            column.order[i] = self.keys[i] | (
-                NEW_VALUE if self.ascending[i] != self.ascending[i - 1] else 0
-            )
+        column.order = <uint32_t*>self.arena.take(self.n_entries + 8, sizeof(uint32_t))
+        memset(column.order + self.n_entries, 0, 8 * sizeof(uint32_t))
+        for i in range(self.n_entries):
+            column.order[i] = self.keys[i]
         return 0
 
     cdef int store_codes(self, Column* column) except -1 nogil:

@@ -36,8 +36,9 @@ cdef extern from * nogil:
     void spin_hint()
 
 
+import os
+cdef double WORTH_SHARING_NANOSECONDS = float(os.environ.get("T_SHARE", 3000))
 cdef enum:
-    WORTH_SHARING_NANOSECONDS = 3000
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD
 
@@ -59,6 +60,20 @@ cdef inline void spin(long long n_spins) noexcept nogil:
         spin_hint()
     else:
         sched_yield()
+
+
+cdef void call_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
+    with gil:
+        call(<tuple>job, index, thread)
+
+
+cdef void call(tuple job, Py_ssize_t index, int thread) noexcept:
+    function, results, errors = job
+    try:
+        if not errors:
+            results[index] = function(index, thread)
+    except BaseException as error:
+        errors.append(error)
 
 
 @cython.final
@@ -93,6 +108,19 @@ cdef class Team:
             self.wake(index)
         while self.threads:
             self.threads.pop().join()
+
+    def map(self, function, Py_ssize_t n):
+        """Return `[function(index, thread) for index in range(n)]`, shared among the threads.
+
+        `function` should soon release the GIL, and must not use this team.
+        """
+        results, errors = [None] * n, []
+        job = (function, results, errors)
+        with nogil:
+            self.run(call_task, <void*>job, n, WORTH_SHARING_NANOSECONDS)
+        if errors:
+            raise errors[0]
+        return results
 
     def _serve(self, int thread):
         cdef PyThread_type_lock alarm = PyThread_allocate_lock()
