@@ -20,6 +20,7 @@ plain_kernels = [
   '_cpu',
   '_tree',
   'kernels/arena',
+  'kernels/layout',
   'kernels/leaves',
   'kernels/presort',
   'kernels/team',

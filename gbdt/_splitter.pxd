@@ -6,7 +6,8 @@ from gbdt.kernels.cells cimport Cell, Pair
 from gbdt.kernels.compress cimport Masks
 from gbdt.kernels.cuts cimport Cut, Search
 from gbdt.kernels.gain cimport Fit, Rules
-from gbdt.kernels.histogram cimport Histograms, Layout
+from gbdt.kernels.histogram cimport Histograms
+from gbdt.kernels.layout cimport Layout
 from gbdt.kernels.partition cimport Labels
 from gbdt.kernels.presort cimport Column
 from gbdt.kernels.screening cimport Edges

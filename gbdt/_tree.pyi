@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles
-from gbdt.kernels.histogram import Layout
+from gbdt.kernels.layout import Layout
 from gbdt.kernels.leaves import Leaves
 from gbdt.training.plan import TreeLimits
 

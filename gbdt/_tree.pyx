@@ -12,7 +12,8 @@ from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Cell, Pair, minus
 from gbdt.kernels.cuts cimport Cut
 from gbdt.kernels.gain cimport Fit, Rules, fit_leaf
-from gbdt.kernels.histogram cimport Histograms, Layout
+from gbdt.kernels.histogram cimport Histograms
+from gbdt.kernels.layout cimport Layout
 from gbdt.kernels.leaves cimport Leaves
 from gbdt.kernels.partition cimport Route
 from gbdt.kernels.presort cimport Column
@@ -78,7 +79,7 @@ cdef class Grower:
         self.branches = <Branch*>self.arena.take(2 * self.max_leaves, sizeof(Branch))
         self.queue = <Leaf**>self.arena.take(self.max_leaves, sizeof(Leaf*))
         self.n_unallocated = max(
-            4, min(self.max_leaves, HISTOGRAM_BYTES // (layout.n_cells * sizeof(Cell) + 1))
+            4, min(self.max_leaves, HISTOGRAM_BYTES // (layout.histogram_size * sizeof(Cell) + 1))
         )
         self.spare_histograms = <Cell**>self.arena.take(self.n_unallocated, sizeof(Cell*))
 
@@ -251,7 +252,7 @@ cdef class Grower:
         cdef Py_ssize_t place = self.n_queued
         if self.n_spare == 0 and self.n_unallocated:
             self.n_unallocated -= 1
-            return <Cell*>self.arena.take(self.layout.n_cells, sizeof(Cell))
+            return <Cell*>self.arena.take(self.layout.histogram_size, sizeof(Cell))
         while self.n_spare == 0:
             place -= 1
             self.release_histogram(self.queue[place])

@@ -1,4 +1,4 @@
-"""Derivatives of the losses that need exponentials, fused, threaded and the same on every CPU."""
+"""Derivatives of the commonest losses: fused, threaded and the same on every CPU."""
 
 from libc.math cimport fabs
 from libc.stdint cimport uint64_t
@@ -41,6 +41,13 @@ cdef inline double exp(double x) noexcept nogil:
             )
         )
     )
+
+
+cdef void squared_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t row, start = chunk * CHUNK_ROWS
+    for row in range(start, start + chunk_size(chunk, job.n_rows)):
+        job.grad[row] = job.raw[row] - job.y[row]
 
 
 cdef void logistic_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -107,6 +114,10 @@ cdef int run(Task task, const double[::1] y, raw, grad, hess, double power) exce
     with nogil:
         team.run(task, &job, count_chunks(n_rows), size)
     return 0
+
+
+def squared(y, raw, grad, hess):
+    run(squared_task, y, raw, grad, hess, 0)
 
 
 def logistic(y, raw, grad, hess):

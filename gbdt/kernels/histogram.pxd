@@ -1,37 +1,10 @@
 cimport cython
-from libc.stdint cimport int64_t, uint16_t, uint32_t
 
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Cell, Pair
+from gbdt.kernels.layout cimport Block, Layout
 from gbdt.kernels.partition cimport Partition
-from gbdt.kernels.presort cimport Columns
 from gbdt.kernels.team cimport Team
-
-
-# Neighbouring columns stored row by row, as the cells that each row adds to.
-cdef struct Block:
-    Py_ssize_t first_column
-    Py_ssize_t n_columns
-    Py_ssize_t stride
-    uint16_t* dense_cells  # n_columns for each row; NULL in a sparse block.
-    int64_t* row_starts
-    uint32_t* sparse_cells
-
-
-@cython.final
-cdef class Layout:
-    cdef Columns columns
-    cdef Py_ssize_t* first_cell  # Of each column, then the size of a histogram.
-    cdef Py_ssize_t n_cells
-    cdef readonly double cells_per_row
-    cdef Block* blocks
-    cdef Py_ssize_t n_blocks
-    cdef Arena arena
-
-    cdef int add_dense_blocks(self, int n_threads) except -1
-    cdef int add_sparse_blocks(self, int n_threads) except -1
-    cdef void pack_dense(self, Block* block) noexcept nogil
-    cdef void pack_sparse(self, Block* block) noexcept nogil
 
 
 @cython.final

@@ -28,7 +28,6 @@ cdef Py_ssize_t divide(
     # Keeps the left rows in `rows` and counts them. Both sides stay in order.
     cdef Py_ssize_t i, lane, n_left = 0
     cdef uint32_t mask
-    cdef uint32_t[8] eight
     for i in range(0, n - 7, 8):
         mask = 0
         for lane in reversed(range(8)):
@@ -37,9 +36,8 @@ cdef Py_ssize_t divide(
             mask = 0
             for lane in reversed(range(8)):
                 mask = 2 * mask + goes_left(&sides, rows[i + lane])
-        memcpy(eight, rows + i, sizeof(eight))
-        store_shuffled(rows + n_left, eight, masks.places[mask])
-        store_shuffled(right + i - n_left, eight, masks.places[255 - mask])
+        store_shuffled(right + i - n_left, rows + i, masks.places[255 - mask])
+        store_shuffled(rows + n_left, rows + i, masks.places[mask])
         n_left += masks.count[mask]
     for i in range(n - n % 8, n):
         right[i - n_left] = rows[n_left] = rows[i]

@@ -11,7 +11,7 @@ from gbdt.kernels.cells cimport bits_of
 
 import numpy as np
 import os
-cdef double PURE = float(os.environ.get("T_PURE", 2))
+cdef double PURE = float(os.environ.get("T_PURE", 3))
 
 cdef enum:
     TILE_VALUES = 1 << 18
@@ -301,7 +301,8 @@ cdef class Presorter:
             frequent = counts > too_rare
             n_binned, column.n_bins = counts[frequent].sum(), frequent.sum()
             counts[:] = frequent.cumsum() * frequent
-        if column.n_bins + (n_binned < self.n_rows) < 2:
+        column.has_missing = n_binned < self.n_rows
+        if column.n_bins + column.has_missing < 2:
             return False
         column.is_categorical = True
         self.allocate_bins(column)

@@ -37,7 +37,7 @@ cdef extern from * nogil:
 
 
 import os
-cdef double WORTH_SHARING_NANOSECONDS = float(os.environ.get("T_SHARE", 3000))
+cdef double WORTH_SHARING_NANOSECONDS = float(os.environ.get("T_SHARE", 2000))
 cdef enum:
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gbdt.data.table import Doubles
+from gbdt.kernels.derivatives import squared
 from gbdt.kernels.leaves import Leaves
 from gbdt.losses.base import Loss, check_share
 
@@ -20,7 +21,7 @@ class SquaredError(Loss):
         return 0.5 * np.square(y - raw)
 
     def derivatives(self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
-        np.subtract(raw, y, out=grad)
+        squared(y, raw, grad, hess)
 
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
         # The second pass recovers the digits that a large common shift hides from the first.

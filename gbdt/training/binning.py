@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from gbdt._threads import run_in_threads
 from gbdt.data.table import SparseTable, Table
-from gbdt.kernels.histogram import Layout
+from gbdt.kernels.layout import Layout
 from gbdt.kernels.presort import Columns, Presorter
 from gbdt.kernels.team import current_team
 
 import os
 # In exact search, more bins make histograms dearer and scans rarer. The model is the same.
-BINS_PER_ROOT = float(os.environ.get("T_BINS", 1.2))
+BINS_PER_ROOT = float(os.environ.get("T_BINS", 2.2))
 MOST_EXACT_BINS = 2048
 VALUES_BETWEEN_SIGNALS = 2**23
 

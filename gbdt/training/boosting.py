@@ -6,7 +6,7 @@ import numpy as np
 
 from gbdt._tree import Grower
 from gbdt.data.table import Doubles
-from gbdt.kernels.histogram import Layout
+from gbdt.kernels.layout import Layout
 from gbdt.kernels.sampling import uniform
 from gbdt.kernels.team import Team, current_team
 from gbdt.losses import Leaves
