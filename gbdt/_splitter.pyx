@@ -10,19 +10,17 @@ from libc.stdint cimport uint32_t
 
 from gbdt.kernels.cells cimport bin_sum, cell_of, minus, plus
 from gbdt.kernels.compress cimport store_places
-from gbdt.kernels.cuts cimport is_better, midpoint, offer, passes_screen
+from gbdt.kernels.cuts cimport is_better, midpoint, may_hide_best, offer
 from gbdt.kernels.gain cimport Screen, ceiling_of, least_gain, make_screen, raise_bar
 from gbdt.kernels.levels cimport search_levels, side_of_levels
 from gbdt.kernels.partition cimport leaf_of
 from gbdt.kernels.presort cimport value_at
 from gbdt.kernels.screening cimport next_at_least, score_bins, score_edges
 
-import os
-cdef int CELLS_PER_TASK = int(os.environ.get("T_TASK", 4096))
-cdef double CELL_NS = float(os.environ.get("T_CELLNS", 4))
-cdef double SCAN_NS = float(os.environ.get("T_SCANNS", 1))
 cdef enum:
+    CELLS_PER_TASK = 8192
     CELLS_PER_RUN = 256
+    STRETCH_ROWS = 16
     MOST_WAITING_SUSPECTS = 2048
 
 
@@ -40,12 +38,27 @@ cdef inline Py_ssize_t pick_ranks(
     cdef uint32_t mask
     while rank < end:  # The order is padded, so that eight can always be read.
         mask = 0
-        for lane in reversed(range(8)):
-            mask = 2 * mask + (leaf_of(labels, order[rank + lane]) == leaf)
+        if labels.narrow:
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (labels.narrow[order[rank + lane]] == <uint8_t>leaf)
+        else:
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (labels.wide[order[rank + lane]] == leaf)
         mask &= 255 >> max(rank + 8 - end, 0)
         n += store_places(masks, mask, rank, ranks + n)
         rank += 8
     return n
+
+
+cdef inline Cell sum_rows(
+    const Pair* pairs, const uint32_t* order, const uint32_t* ranks, Py_ssize_t n
+) noexcept nogil:
+    cdef Cell total = Cell(0, 0, 0, 0)
+    cdef Py_ssize_t i
+    for i in range(n):
+        total = plus(total, cell_of(pairs[order[ranks[i]]]))
+    total.count = n
+    return total
 
 
 cdef void search_task(void* splitter, Py_ssize_t task, int thread) noexcept nogil:
@@ -129,7 +142,7 @@ cdef class Splitter:
                 self.leaves[slot].cut.gain = least_gain(&self.rules, &self.leaves[slot].fit)
                 self.leaves[slot].cut.column = NULL
                 self.begin(slot, self.leaves[slot])
-        self.team.run(search_task, <void*>self, self.n_tasks, CELL_NS * self.layout.n_cells)
+        self.team.run(search_task, <void*>self, self.n_tasks, 4 * self.layout.n_cells)
         for slot in range(2):
             if self.is_wanted[slot]:
                 self.take_best(slot, self.leaves[slot])
@@ -282,7 +295,7 @@ cdef class Splitter:
     ) noexcept nogil:
         search.trial.column, search.trial.threshold = column, NAN
         search.trial.n_missing, search.trial.missing_left = n_missing, missing_left
-        search.direction = self.directions[column.position]
+        search.direction, search.luck = self.directions[column.position], 0
 
     cdef void settle(self, Leaf* leaf) noexcept nogil:
         # Scans the leaf's suspects, after which its cut is the best there is.
@@ -290,7 +303,7 @@ cdef class Splitter:
         self.begin(0, leaf)
         self.team.run(
             scan_task, <void*>self, leaf.n_suspects,
-            leaf.n_suspects * SCAN_NS * sqrt(self.layout.columns.n_rows),
+            leaf.n_suspects * sqrt(self.layout.columns.n_rows),
         )
         self.take_best(0, leaf)
         leaf.n_suspects = 0
@@ -301,18 +314,23 @@ cdef class Splitter:
             return
         cdef const Column* column = suspect.column
         cdef uint32_t* ranks = <uint32_t*>worker.items
-        cdef Py_ssize_t i, n = pick_ranks(
+        cdef Py_ssize_t i, start, stop = 0, n = pick_ranks(
             column, suspect.bin, self.labels, self.leaves[0].number, self.masks, ranks
         )
-        cdef Cell left = suspect.before
+        cdef Cell left, end = suspect.before
         cdef double low, high
         self.aim(search, column, suspect.n_missing, suspect.missing_left)
-        for i in range(n - 1):
-            left = plus(left, cell_of(self.pairs[column.order[ranks[i]]]))
-            if passes_screen(search, left):
-                low, high = value_at(column, ranks[i]), value_at(column, ranks[i + 1])
-                if low < high and offer(search, left, suspect.bin):
-                    search.best.threshold = midpoint(low, high)
+        while stop < n - 1:
+            left, start, stop = end, stop, min(stop + STRETCH_ROWS, n - 1)
+            end = plus(left, sum_rows(self.pairs, column.order, ranks + start, stop - start))
+            if not may_hide_best(search, left, end):
+                continue
+            for i in range(start, stop):
+                left = plus(left, cell_of(self.pairs[column.order[ranks[i]]]))
+                if may_hide_best(search, left, left):
+                    low, high = value_at(column, ranks[i]), value_at(column, ranks[i + 1])
+                    if low < high and offer(search, left, suspect.bin):
+                        search.best.threshold = midpoint(low, high)
 
     cdef double place_threshold(self, const Leaf* leaf) noexcept nogil:
         # Halfway between the leaf's two neighbouring values, or the bins' without inner cuts.

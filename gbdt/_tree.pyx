@@ -11,7 +11,7 @@ from gbdt._splitter cimport Leaf, Splitter
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Cell, Pair, minus
 from gbdt.kernels.cuts cimport Cut
-from gbdt.kernels.gain cimport Fit, Rules, fit_leaf
+from gbdt.kernels.gain cimport Fit, Rules, fit_leaf, split_gain
 from gbdt.kernels.histogram cimport Histograms
 from gbdt.kernels.layout cimport Layout
 from gbdt.kernels.leaves cimport Leaves
@@ -26,6 +26,9 @@ from gbdt.model.trees import NODE
 cdef enum:
     HISTOGRAM_BYTES = 1 << 28
     WORK_BETWEEN_SIGNALS = 1 << 26
+
+# Guards against categories that fit noise, chosen on the benchmark's tables.
+cdef double LEVEL_PRIOR_ROWS = 10, LUCK_PER_LEVEL = 1.5
 
 
 cdef struct Branch:  # A node of the tree being grown.
@@ -116,7 +119,8 @@ cdef class Grower:
             min(<double>limits.l1 * grad, 1e100), min(<double>limits.l2 * hess, 1e100),
             limits.min_rows, <double>limits.min_hess * hess,
             <double>limits.min_gain * grad / hess * grad, limits.min_level_rows,
-            <double>limits.level_smoothing * total.hess / max(total.count, 1),
+            LEVEL_PRIOR_ROWS * total.hess / max(total.count, 1),
+            LUCK_PER_LEVEL * self.leaves.gradients.chance_gain(),
         )
         return 0
 
@@ -167,6 +171,7 @@ cdef class Grower:
         cdef int small_side = 2 * cut.left.count > parent.fit.total.count
         if cut.column.is_categorical:
             cut.threshold = cut.bin = 0
+            cut.gain = split_gain(&self.splitter.rules, &parent.fit, cut.left, 0)  # Undiscounted.
         else:
             cut.threshold = self.splitter.place_threshold(leaf)
         self.branches[parent.node].cut, self.branches[parent.node].left = cut[0], left_node
@@ -277,6 +282,8 @@ cdef class Grower:
         if not (leaf.n_suspects or leaf.cut.column):
             self.release_histogram(leaf)
             return
+        if leaf.fit.total.count * self.layout.cells_per_row < 2 * self.layout.histogram_size:
+            self.release_histogram(leaf)  # Filling both children beats fetching this from memory.
         self.n_queued += 1
         while place and self.goes_before(leaf, self.queue[(place - 1) // 2]):
             self.queue[place] = self.queue[(place - 1) // 2]

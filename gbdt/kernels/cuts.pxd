@@ -1,10 +1,18 @@
 # Cuts, the order among them, and one thread's search for the best.
 
-from libc.math cimport fabs
 from libc.stdint cimport uint8_t
 
-from gbdt.kernels.cells cimport Cell
-from gbdt.kernels.gain cimport Fit, Rules, Screen, raise_bar, split_gain, squared_with_margin
+from gbdt.kernels.cells cimport Cell, minus
+from gbdt.kernels.gain cimport (
+    Fit,
+    Rules,
+    Screen,
+    raise_bar,
+    reach_of,
+    split_gain,
+    squared_with_margin,
+    worst_deviation,
+)
 from gbdt.kernels.presort cimport Column
 
 
@@ -27,6 +35,7 @@ cdef struct Search:
     Cut best
     Cut trial  # The column in hand, and its missing values' side.
     int direction  # The column's monotone constraint.
+    double luck  # What its best cut would gain by chance. Larger gains are discounted by that.
     char own_cache_line[64]
 
 
@@ -48,6 +57,8 @@ cdef inline bint offer(Search* search, Cell left, int bin) noexcept nogil:
     if search.trial.missing_left and left.count == search.trial.n_missing:
         return False  # Missing values against the rest has one form: all numbers go left.
     search.trial.gain = split_gain(&search.rules, &search.fit, left, search.direction)
+    if search.luck and search.trial.gain > 0:
+        search.trial.gain *= search.trial.gain / (search.trial.gain + search.luck)
     search.trial.left, search.trial.bin = left, bin
     if not is_better(&search.trial, &search.best):
         return False
@@ -56,12 +67,17 @@ cdef inline bint offer(Search* search, Cell left, int bin) noexcept nogil:
     return True
 
 
-cdef inline bint passes_screen(const Search* search, Cell left) noexcept nogil:
-    # Turns away most cuts that are not worth an offer, without a division.
-    cdef double a = left.hess + search.rules.l2
-    cdef double b = search.fit.total.hess - left.hess + search.rules.l2
-    cdef double deviation = fabs(left.grad - a * search.screen.ratio)
-    return squared_with_margin(deviation) >= search.screen.bar * a * b
+cdef inline bint may_hide_best(const Search* search, Cell first, Cell last) noexcept nogil:
+    # Whether any cut from the left side `first` to the left side `last` is worth an offer.
+    cdef double l2 = search.rules.l2, ratio = search.screen.ratio, all_hess = search.fit.total.hess
+    cdef double worst = worst_deviation(
+        first.grad - (first.hess + l2) * ratio, last.grad - (last.hess + l2) * ratio,
+        reach_of(minus(last, first), ratio),
+    )
+    return squared_with_margin(worst) >= search.screen.bar * min(
+        (first.hess + l2) * (all_hess - first.hess + l2),
+        (last.hess + l2) * (all_hess - last.hess + l2),
+    )
 
 
 cdef inline double midpoint(double low, double high) noexcept nogil:

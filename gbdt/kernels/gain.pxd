@@ -13,6 +13,7 @@ cdef struct Rules:
     double min_gain
     double min_level_rows
     double level_smoothing  # The hessian of a prior that draws a level toward its leaf.
+    double luck_per_level  # The gain that each further level to choose from brings by chance.
 
 
 cdef struct Fit:
@@ -95,6 +96,17 @@ cdef inline void raise_bar(Screen* screen, double gain) noexcept nogil:
 
 cdef inline double ceiling_of(const Screen* screen, double score) noexcept nogil:
     return screen.offset + (1 + 1e-9) * screen.a_plus_b * score
+
+
+cdef inline double reach_of(Cell rows, double ratio) noexcept nogil:
+    # Each row moves D by grad - ratio * hess, so no part of `rows` raises it by more than this.
+    return rows.rise + max(-ratio, 0.0) * rows.hess
+
+
+cdef inline double worst_deviation(double first, double last, double reach) noexcept nogil:
+    # Along a stretch of rows, D stays below `first + reach` and above `last - reach`. A * B is
+    # concave, so it is least at one end; together they put a ceiling on the score.
+    return reach + max(first, -last)
 
 
 cdef inline double squared_with_margin(double deviation) noexcept nogil:

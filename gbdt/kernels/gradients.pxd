@@ -21,6 +21,7 @@ cdef class Gradients:
     cdef const double* weight
 
     cdef int load(self, const double* grad, const double* hess, const double* weight) except -1 nogil
+    cdef double chance_gain(self) noexcept nogil
     cdef Cell add_chunks(self) noexcept nogil
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil
     cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil

@@ -85,6 +85,15 @@ cdef class Gradients:
         self.total = self.add_chunks()
         return 0
 
+    cdef double chance_gain(self) noexcept nogil:
+        # What a split at random gains on average, from a few thousand evenly spaced rows.
+        cdef Py_ssize_t i, step = self.n_rows // 2048 + 1
+        cdef double squares = 0, hess = 1
+        for i in range((self.n_rows + step - 1) // step):
+            squares += self.pairs[i * step].grad * self.pairs[i * step].grad
+            hess += self.pairs[i * step].hess
+        return squares / hess
+
     cdef Cell add_chunks(self) noexcept nogil:
         cdef Cell total = Cell(0, 0, 0, 0)
         cdef Py_ssize_t chunk

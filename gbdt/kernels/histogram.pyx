@@ -13,61 +13,79 @@ from gbdt.kernels.layout cimport Slot
 from gbdt.kernels.partition cimport Span
 from gbdt.kernels.presort cimport Column
 
-import os
-cdef double PART_RATIO = float(os.environ.get("T_PART", 8))
 cdef enum:
-    ROWS_AHEAD = 16
+    ADDS_PER_MERGED_CELL = 8  # A further part must be merged, so it needs work to match.
+    ROWS_AHEAD = 48
 
 
-cdef inline void add_to_four(Cell* cells, uint64_t targets, Cell cell) noexcept nogil:
-    add_to(cells + (targets & 0xFFFF), cell)
-    add_to(cells + (targets >> 16 & 0xFFFF), cell)
-    add_to(cells + (targets >> 32 & 0xFFFF), cell)
-    add_to(cells + (targets >> 48), cell)
+cdef inline void add_to_words(
+    Cell* cells, const uint16_t* targets, int n_words, Cell cell
+) noexcept nogil:
+    cdef uint64_t[4] words
+    cdef int word
+    for word in range(n_words):
+        memcpy(&words[word], targets + 4 * word, sizeof(uint64_t))
+    for word in range(n_words):
+        add_to(cells + (words[word] & 0xFFFF), cell)
+        add_to(cells + (words[word] >> 16 & 0xFFFF), cell)
+        add_to(cells + (words[word] >> 32 & 0xFFFF), cell)
+        add_to(cells + (words[word] >> 48), cell)
+
+
+cdef inline void prefetch_row(
+    const uint16_t* dense_cells, Py_ssize_t width, const Pair* pairs, Py_ssize_t row
+) noexcept nogil:
+    prefetch(dense_cells + row * width)
+    prefetch(dense_cells + row * width + width - 1)
+    prefetch(pairs + row)
 
 
 cdef inline void fill_words(
     Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs,
-    int n_words,
+    bint has_group, int n_words,
 ) noexcept nogil:
-    # The innermost loop of training. A word holds four columns' cells.
-    cdef Py_ssize_t i, slot, ahead, width = block.width
+    # The innermost loop of training. A word holds four slots' cells, and a row is some groups of
+    # four words, then `n_words`, then up to three single slots.
+    cdef Py_ssize_t i, place, width = block.width
     cdef const uint16_t* dense_cells = block.dense_cells
     cdef const uint16_t* targets
-    cdef uint64_t[4] words
     cdef Cell cell
     for i in range(min(n, ROWS_AHEAD)):
-        prefetch(dense_cells + rows[i] * width)
-        prefetch(pairs + rows[i])
+        prefetch_row(dense_cells, width, pairs, rows[i])
     for i in range(n):
-        ahead = rows[min(i + ROWS_AHEAD, n - 1)]
-        prefetch(dense_cells + ahead * width)
-        prefetch(dense_cells + ahead * width + width - 1)
-        prefetch(pairs + ahead)
+        prefetch_row(dense_cells, width, pairs, rows[min(i + ROWS_AHEAD, n - 1)])
         targets = dense_cells + rows[i] * width
         cell = cell_of(pairs[rows[i]])
-        for slot in range(n_words):
-            memcpy(&words[slot], targets + 4 * slot, 8)
-        for slot in range(n_words):
-            add_to_four(cells, words[slot], cell)
-        for slot in range(width & 3):
-            add_to(cells + targets[4 * n_words + slot], cell)
+        if has_group:
+            add_to_words(cells, targets, 4, cell)
+            targets += 16
+        add_to_words(cells, targets, n_words, cell)
+        for place in range(width & 3):
+            add_to(cells + targets[4 * n_words + place], cell)
+
+
+cdef inline void fill_width(
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs,
+    bint has_group,
+) noexcept nogil:
+    # Constant counts let the compiler unroll each copy.
+    if block.width & 12 == 12:
+        fill_words(cells, block, rows, n, pairs, has_group, 3)
+    elif block.width & 8:
+        fill_words(cells, block, rows, n, pairs, has_group, 2)
+    elif block.width & 4:
+        fill_words(cells, block, rows, n, pairs, has_group, 1)
+    else:
+        fill_words(cells, block, rows, n, pairs, has_group, 0)
 
 
 cdef void fill_dense(
     Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs
 ) noexcept nogil:
-    # A constant count of words lets the compiler unroll each copy.
     if block.width >= 16:
-        fill_words(cells, block, rows, n, pairs, 4)
-    elif block.width >= 12:
-        fill_words(cells, block, rows, n, pairs, 3)
-    elif block.width >= 8:
-        fill_words(cells, block, rows, n, pairs, 2)
-    elif block.width >= 4:
-        fill_words(cells, block, rows, n, pairs, 1)
+        fill_width(cells, block, rows, n, pairs, True)
     else:
-        fill_words(cells, block, rows, n, pairs, 0)
+        fill_width(cells, block, rows, n, pairs, False)
 
 
 cdef inline void fill_sparse(
@@ -78,7 +96,7 @@ cdef inline void fill_sparse(
     cdef Py_ssize_t i, entry
     cdef Cell cell
     for i in range(n):
-        prefetch(targets + starts[rows[min(i + ROWS_AHEAD // 2, n - 1)]])
+        prefetch(targets + starts[rows[min(i + ROWS_AHEAD // 8, n - 1)]])
         cell = cell_of(pairs[rows[i]])
         for entry in range(starts[rows[i]], starts[rows[i] + 1]):
             add_to(cells + targets[entry], cell)
@@ -126,7 +144,9 @@ cdef class Histograms:
         cdef double n_adds = n_rows * self.layout.cells_per_row
         self.leaf = leaf
         self.parts[0] = histogram
-        self.n_parts = <int>min(self.max_parts, 1 + n_adds / (PART_RATIO * self.layout.histogram_size + 1))
+        self.n_parts = <int>min(
+            self.max_parts, 1 + n_adds / (ADDS_PER_MERGED_CELL * self.layout.histogram_size)
+        )
         self.team.run(
             fill_task, <void*>self, self.layout.n_blocks * self.n_parts,
             0.5 * (n_adds + self.layout.histogram_size),

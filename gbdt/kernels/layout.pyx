@@ -6,11 +6,10 @@ from libc.string cimport memset
 from gbdt.kernels.presort cimport Column
 from gbdt.kernels.team cimport CHUNK_ROWS, Team, chunk_size, count_chunks
 
-import os
-cdef int ROWS_PER_COMBINATION = int(os.environ.get("T_COMB", 300))
-cdef int MOST_COMBINATIONS = int(os.environ.get("T_MOSTC", 1024))
-cdef int BLOCK_SLOTS = int(os.environ.get("T_BLOCK", 16))
 cdef enum:
+    ROWS_PER_COMBINATION = 300
+    MOST_COMBINATIONS = 1024
+    TALL_ROWS = 50000
     BLOCK_CELLS = 1 << 16
 
 
@@ -98,11 +97,14 @@ cdef class Layout:
         cdef Slot* slots = <Slot*>self.arena.take(n_slots, sizeof(Slot))
         for end in range(n_slots):
             self.make_slot(&slots[end], chosen[end])
-        cdef Py_ssize_t n_left = (n_slots + BLOCK_SLOTS - 1) // BLOCK_SLOTS
+        # A wide block fetches each row from memory once, but its cells must stay in cache.
+        cdef bint is_tall = self.columns.n_rows > TALL_ROWS and self.histogram_size < 300 * n_slots
+        cdef Py_ssize_t width = 31 if is_tall else 16
+        cdef Py_ssize_t n_left = (n_slots + width - 1) // width
         if n_left > n_threads:
             n_left += (n_threads - n_left % n_threads) % n_threads
         while start < n_slots:
-            end = start + (n_slots - start + n_left - 1) // n_left
+            end = start + min((n_slots - start + n_left - 1) // n_left, width)
             while (
                 slots[end - 1].first_cell + slots[end - 1].n_cells
                 > slots[start].first_cell + BLOCK_CELLS

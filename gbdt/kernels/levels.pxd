@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from gbdt.kernels.cells cimport Cell, bin_sum, minus, plus
-from gbdt.kernels.cuts cimport Search, offer, passes_screen
+from gbdt.kernels.cuts cimport Search, may_hide_best, offer
 from gbdt.kernels.sorting cimport Keyed, sort_keyed
 
 
@@ -35,9 +35,11 @@ cdef inline void search_levels(Search* search, const Cell* cells, Keyed* order) 
     cdef Cell rest, left = Cell(0, 0, 0, 0)
     cdef int place
     search.trial.missing_left = False
-    for place in range(order_levels(search, cells, search.trial.column.n_bins, order, &rest) - 1):
+    cdef Py_ssize_t n = order_levels(search, cells, search.trial.column.n_bins, order, &rest)
+    search.luck = search.rules.luck_per_level * (n - 2)
+    for place in range(n - 1):
         left = plus(left, bin_sum(cells, order[place].index) if order[place].index else rest)
-        if passes_screen(search, left):
+        if may_hide_best(search, left, left):
             offer(search, left, place)
 
 

@@ -26,22 +26,26 @@ cdef Py_ssize_t divide(
     uint32_t* rows, Py_ssize_t n, uint32_t* right, Sides sides, const Masks* masks
 ) noexcept nogil:
     # Keeps the left rows in `rows` and counts them. Both sides stay in order.
-    cdef Py_ssize_t i, lane, n_left = 0
+    cdef Py_ssize_t lane, i = 0, n_left = 0
     cdef uint32_t mask
-    for i in range(0, n - 7, 8):
-        mask = 0
-        for lane in reversed(range(8)):
-            mask = 2 * mask + sides.goes_left[sides.codes[rows[i + lane]]]
-        if mask >= BY_VALUE:
+    while True:
+        # Eight rows at a time, until a row needs its value read or fewer are left.
+        while i + 8 <= n:
             mask = 0
             for lane in reversed(range(8)):
-                mask = 2 * mask + goes_left(&sides, rows[i + lane])
-        store_shuffled(right + i - n_left, rows + i, masks.places[255 - mask])
-        store_shuffled(rows + n_left, rows + i, masks.places[mask])
-        n_left += masks.count[mask]
-    for i in range(n - n % 8, n):
-        right[i - n_left] = rows[n_left] = rows[i]
-        n_left += goes_left(&sides, rows[i])
+                mask = 2 * mask + sides.goes_left[sides.codes[rows[i + lane]]]
+            if mask >= BY_VALUE:
+                break
+            store_shuffled(right + i - n_left, rows + i, masks.places[255 - mask])
+            store_shuffled(rows + n_left, rows + i, masks.places[mask])
+            n_left += masks.count[mask]
+            i += 8
+        if i == n:
+            break
+        for lane in range(i, min(i + 8, n)):
+            right[lane - n_left] = rows[n_left] = rows[lane]
+            n_left += goes_left(&sides, rows[lane])
+            i += 1
     return n_left
 
 

@@ -10,8 +10,6 @@ from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport bits_of
 
 import numpy as np
-import os
-cdef double PURE = float(os.environ.get("T_PURE", 3))
 
 cdef enum:
     TILE_VALUES = 1 << 18
@@ -202,7 +200,8 @@ cdef class Presorter:
         cdef double share, boundary = 0
         for i in range(start + 1, n):
             n_distinct += values[i] != values[i - 1]
-        cdef bint bin_per_value = n_distinct + zero_is_due <= min(PURE * n_steps, self.max_bins)
+        # Never having to scan is worth a few times the bins.
+        cdef bint bin_per_value = n_distinct + zero_is_due <= min(3 * n_steps, self.max_bins)
         n_steps = max(n_steps - 2 * zero_is_due, 1)
         self.bin_starts[0] = 0
         while start < n or zero_is_due:

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 from gbdt.kernels.cells cimport Cell, bits_of, from_bits
 from gbdt.kernels.cuts cimport Search
-from gbdt.kernels.gain cimport squared_with_margin
+from gbdt.kernels.gain cimport reach_of, squared_with_margin, worst_deviation
 
 
 cdef extern from *:
@@ -32,7 +32,7 @@ cdef inline double score_edges(
     # Only `score_bins` needs the last four arrays.
     cdef double l2 = search.rules.l2, ratio = search.screen.ratio, min_rows = search.rules.min_rows
     cdef double all_hess = search.fit.total.hess, all_rows = search.fit.total.count
-    cdef double drift = max(-ratio, 0.0), hess, n_rows, d, inverse, value
+    cdef double hess, n_rows, d, inverse, value
     cdef int64_t top = 0  # Positive doubles order as their bits do, and those vectorise.
     cdef Py_ssize_t i
     for i in range(n):
@@ -44,7 +44,7 @@ cdef inline double score_edges(
         score[i] = value
         top = max(top, bits_of(value))
         if for_bins:
-            deviation[i], reach[i] = d, cells[i].rise + drift * cells[i].hess
+            deviation[i], reach[i] = d, reach_of(cells[i], ratio)
             steepness[i], count[i] = inverse, n_rows
     return from_bits(top)
 
@@ -52,17 +52,16 @@ cdef inline double score_edges(
 cdef inline double score_bins(
     const Search* search, Edges edges, Py_ssize_t n, OwnDoubles score
 ) noexcept nogil:
-    # Scores each bin with a ceiling on the cuts inside it, and returns the top score. From row
-    # to row D moves by grad - ratio * hess, so it cannot rise above its first value, or fall below
-    # its last, by more than the bin's reach. A * B is concave, so it is least at one end.
+    # Scores each bin with a ceiling on the cuts inside it, and returns the top score.
     cdef double min_rows = search.rules.min_rows, most_rows = search.fit.total.count - min_rows
     cdef double worst, value
     cdef int64_t top = 0
     cdef Py_ssize_t i
     score[0] = -1e300
     for i in range(1, n):
-        worst = edges.reach[i] - edges.reach[i - 1]
-        worst += max(edges.deviation[i - 1], -edges.deviation[i])
+        worst = worst_deviation(
+            edges.deviation[i - 1], edges.deviation[i], edges.reach[i] - edges.reach[i - 1]
+        )
         value = squared_with_margin(worst) * max(edges.steepness[i - 1], edges.steepness[i])
         if min(edges.count[i] - 1, most_rows) < max(edges.count[i - 1] + 1, min_rows):
             value = -1e300  # No cut inside leaves enough rows on both sides.

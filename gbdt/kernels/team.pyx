@@ -36,9 +36,8 @@ cdef extern from * nogil:
     void spin_hint()
 
 
-import os
-cdef double WORTH_SHARING_NANOSECONDS = float(os.environ.get("T_SHARE", 2000))
 cdef enum:
+    WORTH_SHARING_NANOSECONDS = 2000
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD
 

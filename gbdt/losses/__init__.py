@@ -6,8 +6,7 @@ from gbdt.losses.classification import Exponential, LogLoss
 from gbdt.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 
 BY_NAME: dict[str, type[Loss]] = {
-    loss.name: loss
-    for loss in (SquaredError, AbsoluteError, Huber, Quantile, LogLoss, Exponential)
+    loss.name: loss for loss in (SquaredError, AbsoluteError, Huber, Quantile, LogLoss, Exponential)
 }
 
 __all__ = [

@@ -11,27 +11,30 @@ from gbdt.data.table import SparseTable, Table
 from gbdt.kernels.layout import Layout
 from gbdt.kernels.presort import Columns, Presorter
 from gbdt.kernels.team import current_team
+from gbdt.training.plan import TreeLimits
 
-import os
 # In exact search, more bins make histograms dearer and scans rarer. The model is the same.
-BINS_PER_ROOT = float(os.environ.get("T_BINS", 2.2))
-MOST_EXACT_BINS = 2048
+BINS_PER_ROOT = 2.2  # For trees of 31 leaves. Larger trees have more histograms to pay for.
+MOST_EXACT_BINS = 1400
 VALUES_BETWEEN_SIGNALS = 2**23
 
 
 def presort(
-    table: Table, n_levels: NDArray[np.int64], max_bins: int | None, **limits: Any
+    table: Table, n_levels: NDArray[np.int64], max_bins: int | None, limits: TreeLimits
 ) -> Layout:
     """``n_levels`` is 0 for a numeric column, and ``max_bins`` is None for exact search."""
     team = current_team()
+    n_leaves = min(limits.max_leaves or 500, 2 ** min(limits.max_depth or 9, 9), 500)
+    bins_per_root = BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3)
     idle = [
         Presorter(
             table.n_rows,
             table.n_columns,
             exact=max_bins is None,
-            bins_per_root=BINS_PER_ROOT if max_bins is None else np.inf,
+            bins_per_root=bins_per_root if max_bins is None else np.inf,
             max_bins=max_bins or MOST_EXACT_BINS,
-            **limits,
+            min_rows=limits.min_rows,
+            min_level_rows=limits.min_level_rows,
         )
         for _ in range(min(team.size, table.n_columns))
     ]

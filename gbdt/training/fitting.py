@@ -66,7 +66,9 @@ class Fit:
         ]
         if problem.validation is None:
             return Scoreboard("train", problem.sample, self.raw, metrics)
-        return Scoreboard("validation", problem.validation, self._start(problem.validation), metrics)
+        return Scoreboard(
+            "validation", problem.validation, self._start(problem.validation), metrics
+        )
 
     def run(self, callbacks: Sequence[Callback]) -> None:
         plan = self.plan
@@ -88,13 +90,8 @@ class Fit:
         limits = tree_limits(plan, schema, sample, self.problem.objective)
         n_levels = np.zeros(schema.n_columns, np.int64)
         n_levels[list(schema.levels)] = [len(levels) for levels in schema.levels.values()]
-        layout = presort(
-            sample.table,
-            n_levels,
-            plan.max_bins if plan.split_search == "histogram" else None,
-            min_rows=limits.min_rows,
-            min_level_rows=limits.min_level_rows,
-        )
+        max_bins = plan.max_bins if plan.split_search == "histogram" else None
+        layout = presort(sample.table, n_levels, max_bins, limits)
         return Booster(sample, self.raw, self.problem.objective, layout, limits, plan)
 
     def _score_round(self) -> dict[str, float]:
@@ -121,7 +118,9 @@ class Fit:
         history = self.scoreboard.history if self.scoreboard else {}
         return Model(
             schema=problem.schema,
-            trees=Trees.join([tree for trees in self.rounds[: self.n_kept_rounds] for tree in trees]),
+            trees=Trees.join(
+                [tree for trees in self.rounds[: self.n_kept_rounds] for tree in trees]
+            ),
             baseline=self.baseline,
             link=problem.objective.link,
             trees_per_round=problem.objective.n_outputs,

@@ -66,7 +66,7 @@ class ProgressBar:
 
     def show(self, round_number: int, metrics: dict[str, float]) -> None:
         if self.bar is None and time.monotonic() >= self.due:
-            from tqdm import tqdm  # Most fits never need it, and it is slow to import.
+            from tqdm import tqdm  # Slow to import, and most fits never need it.
 
             self.bar = tqdm(total=self.n_rounds, initial=round_number - 1, unit=" rounds")
         if self.bar is not None:

@@ -27,7 +27,6 @@ class TreeLimits:
     max_step: float
     max_features: float
     min_level_rows: int
-    level_smoothing: float
     directions: NDArray[np.int8]  # By column: 1 if the prediction must rise with it, -1 if fall.
     groups: NDArray[np.uint8]  # (n_groups, n_columns): a branch's columns must share a group.
 
@@ -40,7 +39,7 @@ def resolve(given: Parameters, sample: Sample, has_eval_set: bool) -> Any:
     choices = {
         "n_estimators": 1000 if n_rows >= 100 else 100,
         "learning_rate": 0.1,
-        "max_bins": min(255, max(32, round(math.sqrt(n_rows)))),
+        "max_bins": min(255, max(64, round(math.sqrt(n_rows) / 4))),
         "max_leaf_nodes": 31,
         "min_samples_leaf": min(20, max(1, n_rows // 50)),
         "min_child_weight": 1e-3 * _typical_weight(sample),
@@ -69,7 +68,6 @@ def _typical_weight(sample: Sample) -> float:
     return sample.weight_scale * float(max(sample.weight.min(), sample.weight.mean() / 4))
 
 
-import os
 def tree_limits(plan: Any, schema: Schema, sample: Sample, objective: Objective) -> TreeLimits:
     return TreeLimits(
         max_leaves=plan.max_leaf_nodes,
@@ -81,8 +79,7 @@ def tree_limits(plan: Any, schema: Schema, sample: Sample, objective: Objective)
         l2=plan.l2_regularization / sample.weight_scale,
         max_step=objective.loss.max_step if plan.criterion == "newton" else math.inf,
         max_features=plan.max_features,
-        min_level_rows=min(int(os.environ.get("T_LEVEL", 10)), plan.min_samples_leaf),
-        level_smoothing=float(os.environ.get("T_SMOOTH", 10)),
+        min_level_rows=min(15, plan.min_samples_leaf),
         directions=np.zeros(schema.n_columns, np.int8),
         groups=np.zeros((0, schema.n_columns), np.uint8),
     )
