@@ -26,9 +26,15 @@ def half_logistic(raw: Doubles) -> Doubles:
 
 
 def softmax(raw: Doubles) -> Doubles:
-    shares: Doubles = np.exp(raw - raw.max(axis=1, keepdims=True))
-    shares /= shares.sum(axis=1, keepdims=True)
-    return shares
+    odds: Doubles = np.exp(raw - raw.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def shares(raw: Doubles) -> Doubles:
+    """A forest's raw outputs are probabilities already, but for rounding and sampling."""
+    clipped = np.clip(raw, 1e-15, 1 - 1e-15)
+    return clipped if raw.shape[1] == 1 else clipped / clipped.sum(axis=1, keepdims=True)
 
 
 def sort_outputs(raw: Doubles) -> Doubles:
@@ -42,20 +48,21 @@ LINKS: dict[str, Callable[[Doubles], Doubles]] = {
     "logistic": logistic,
     "half_logistic": half_logistic,
     "softmax": softmax,
+    "shares": shares,
     "sorted": sort_outputs,
 }
 
 
 def class_count(link: str, n_outputs: int) -> int | None:
     """How many classes the link gives probabilities for, if it gives any."""
-    if link in ("logistic", "half_logistic") and n_outputs == 1:
+    if link in ("logistic", "half_logistic", "shares") and n_outputs == 1:
         return 2
-    return n_outputs if link == "softmax" and n_outputs > 1 else None
+    return n_outputs if link in ("softmax", "shares") and n_outputs > 1 else None
 
 
 def probabilities(link: str, raw: Doubles) -> Doubles:
     """One column for each class."""
     if raw.shape[1] == 1:
         # Unlike 1 - p, the mirrored link keeps the digits of a tiny probability.
-        raw = np.concatenate([-raw, raw], axis=1)
+        raw = np.concatenate([1 - raw if link == "shares" else -raw, raw], axis=1)
     return LINKS[link](raw)
