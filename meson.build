@@ -17,9 +17,9 @@ add_project_arguments(
 )
 
 plain_kernels = [
-  '_cpu',
   '_tree',
   'kernels/arena',
+  'kernels/cpu',
   'kernels/layout',
   'kernels/leaves',
   'kernels/presort',
@@ -28,13 +28,14 @@ plain_kernels = [
 
 # Compiled once for each CPU level. `_dispatch.py` lists them too, and picks one level at import.
 vector_kernels = [
-  '_predictor',
   '_splitter',
   'kernels/derivatives',
   'kernels/gradients',
   'kernels/histogram',
   'kernels/partition',
+  'kernels/predictor',
   'kernels/sampling',
+  'kernels/shap',
 ]
 
 levels = {}

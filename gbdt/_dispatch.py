@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 # A kernel follows the kernels that it cimports.
 VECTOR_KERNELS = [
-    "_predictor",
+    "kernels.predictor",
+    "kernels.shap",
     "kernels.derivatives",
     "kernels.gradients",
     "kernels.partition",
@@ -16,7 +17,7 @@ VECTOR_KERNELS = [
     "_splitter",
 ]
 
-if find_spec("gbdt._cpu") is None:
+if find_spec("gbdt.kernels.cpu") is None:
     raise ImportError(
         f"Python found gbdt's unbuilt source folder, {os.path.dirname(__file__)}, which has no "
         "compiled kernels. Install the package with `pip install .`, then start Python from "
@@ -28,7 +29,7 @@ def _choose_level() -> str:
     # Importing a level that the CPU lacks kills the process, so ask before importing.
     usable = [
         level
-        for level in import_module("gbdt._cpu").supported_levels()
+        for level in import_module("gbdt.kernels.cpu").supported_levels()
         if all(find_spec(f"gbdt.{kernel}_{level}") for kernel in VECTOR_KERNELS)
     ]
     level: str = os.environ.get("GBDT_CPU_LEVEL", usable[-1])

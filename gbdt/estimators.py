@@ -90,9 +90,12 @@ class _Estimator(Parameters, BaseEstimator):
     predict_raw = _model_method(Model.predict_raw)
     staged_predict = _model_method(Model.staged_predict)
     apply = _model_method(Model.apply)
+    shap_values = _model_method(Model.shap_values)
+    shap_interaction_values = _model_method(Model.shap_interaction_values)
     feature_importances = _model_method(Model.feature_importances)
 
     baseline = _model_attribute("baseline")
+    expected_value = _model_attribute("expected_value")
     history = _model_attribute("history")
     link = _model_attribute("link")
     metadata = _model_attribute("metadata")

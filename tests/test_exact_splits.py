@@ -12,7 +12,7 @@ from oracle import TEXTBOOK, assert_same_trees, check_model, gains, tree_nodes
 from scipy import sparse
 
 import gbdt
-from gbdt._cpu import supported_levels
+from gbdt.kernels.cpu import supported_levels
 from gbdt.training import binning
 
 COLUMNS = {

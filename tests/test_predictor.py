@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from random_trees import N_COLUMNS, find_leaves, random_rows, random_tree, sum_trees
 
-from gbdt._predictor import Predictor
 from gbdt.data.table import DenseTable, SparseTable
+from gbdt.kernels.predictor import Predictor
 from gbdt.model.predict import add_tree
 from gbdt.model.trees import NODE, Tree, Trees
 

@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt._predictor import Predictor
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table
 from gbdt.data.targets import read_numbers
+from gbdt.kernels.predictor import Predictor
+from gbdt.kernels.shap import Explainer
 from gbdt.model.checks import check_trees
+from gbdt.model.explain import explain
 from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import run_in_chunks
 from gbdt.model.trees import Trees
@@ -108,10 +111,32 @@ class Model:
 
         Leaves do not depend on the offset, so here it may be left out.
         """
-        table = self.schema.encode(X) if offset is None else self._start(X, offset)[0]
+        table = self._table(X, offset)
         leaves = np.empty((table.n_rows, len(self._trees)), np.int32)
         run_in_chunks(self._predictor.apply, table, leaves, len(self._trees), self.n_jobs)
         return leaves
+
+    def shap_values(self, X: Any, *, offset: Any = None) -> Doubles:
+        """Each column's part in each raw prediction: ``(n_rows, n_columns)``, then any outputs.
+
+        These are exact path-dependent TreeSHAP values. A row's add up to its `predict_raw` less
+        `expected_value` and its offset. They do not depend on the offset, so it may be left out.
+        """
+        return explain(self, self._explainer, self._table(X, offset), pairs=False)
+
+    def shap_interaction_values(self, X: Any, *, offset: Any = None) -> Doubles:
+        """`shap_values` divided among pairs: ``(n_rows, n_columns, n_columns)``, then any outputs.
+
+        A pair's two cells hold half of its interaction each, and the diagonal holds the rest.
+        """
+        return explain(self, self._explainer, self._table(X, offset), pairs=True)
+
+    @property
+    def expected_value(self) -> float | Doubles:
+        """Where `shap_values` start: the baseline plus each tree's mean over its training rows."""
+        means = np.bincount(self._trees.outputs, self._explainer.means, self.n_outputs)
+        expected: Doubles = self.baseline + means
+        return expected if self.n_outputs > 1 else float(expected[0])
 
     def feature_importances(self, kind: Literal["gain", "split"] = "gain") -> Doubles:
         """Each input column's share of the total gain, or of the number of splits.
@@ -149,7 +174,8 @@ class Model:
         return f"<gbdt.Model {' '.join(shown)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_predictor"}
+        prepared = ("_predictor", "_explainer")
+        return {name: value for name, value in vars(self).items() if name not in prepared}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -177,6 +203,14 @@ class Model:
             raise ValueError(
                 f"This model is not a classifier, so it has no probabilities. Use {alternative}."
             )
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._trees)
+
+    def _table(self, X: Any, offset: Any) -> Table:
+        """The encoded rows. An offset is optional, and only checked."""
+        return self.schema.encode(X) if offset is None else self._start(X, offset)[0]
 
     def _start(self, X: Any, offset: Any) -> tuple[Table, Doubles]:
         """The encoded rows, and their raw predictions before any tree."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt._predictor import BLOCK_ROWS, Predictor
 from gbdt._threads import run_in_threads, thread_count
 from gbdt.data.table import Doubles, Table
+from gbdt.kernels.predictor import BLOCK_ROWS, Predictor
 from gbdt.model.trees import Tree, Trees
 
 # Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and

@@ -1,0 +1,13 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Doubles
+from gbdt.model.trees import Trees
+
+BLOCK_ROWS: int
+
+class Explainer:
+    columns: NDArray[np.int32]
+    means: Doubles
+    def __init__(self, trees: Trees) -> None: ...
+    def add(self, x: Doubles, out: Doubles, wants_pairs: bool) -> None: ...

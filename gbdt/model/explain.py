@@ -1,0 +1,45 @@
+"""Run TreeSHAP over an encoded table, a chunk of rows to a thread."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbdt._threads import run_in_threads, thread_count
+from gbdt.data.table import Doubles, Indices, SparseTable, Table
+from gbdt.kernels.shap import BLOCK_ROWS, Explainer
+
+if TYPE_CHECKING:
+    from gbdt.model.model import Model
+
+# Rows times nodes in one kernel call: a few milliseconds.
+_CHUNK_WORK = 1 << 20
+
+
+def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:
+    """Shapley values, or with ``pairs`` their interactions. Several outputs make a last axis."""
+    n_rows, n_columns = table.n_rows, table.n_columns
+    out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
+    size = BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(model.trees.nodes) + 1)))
+
+    def explain_chunk(start: int) -> None:
+        stop = min(start + size, n_rows)
+        explainer.add(_gather(table, explainer.columns, start, stop), out[start:stop], pairs)
+
+    run_in_threads(explain_chunk, range(0, n_rows, size), thread_count(model.n_jobs))
+    values = out if pairs else out[:, :, 0]
+    return values if model.n_outputs > 1 else values[..., 0]
+
+
+def _gather(table: Table, columns: Indices, start: int, stop: int) -> Doubles:
+    """The given ascending columns of some rows, transposed and padded to whole blocks."""
+    n_rows = stop - start
+    x = np.zeros((len(columns), n_rows + -n_rows % BLOCK_ROWS))
+    if isinstance(table, SparseTable):
+        chunk = table.take(np.arange(start, stop))
+        rows = np.repeat(np.arange(n_rows), np.diff(chunk.row_starts))
+        used = np.isin(chunk.columns, columns)
+        x[columns.searchsorted(chunk.columns[used]), rows[used]] = chunk.values[used]
+    else:
+        for slot, column in enumerate(columns.tolist()):
+            x[slot, :n_rows] = table.columns[column][start:stop]
+    return x
