@@ -20,6 +20,7 @@ plain_kernels = [
   '_tree',
   'kernels/arena',
   'kernels/cpu',
+  'kernels/branches',
   'kernels/layout',
   'kernels/leaves',
   'kernels/presort',
@@ -34,6 +35,7 @@ vector_kernels = [
   'kernels/histogram',
   'kernels/partition',
   'kernels/predictor',
+  'kernels/ranking',
   'kernels/sampling',
   'kernels/shap',
 ]

@@ -15,10 +15,11 @@ __version__ = "0.1.0"
 
 # The estimators stay out of `__all__`, so that `from gbdt import *` needs no scikit-learn.
 __all__ = ["Model", "load", "losses", "train"]
-_ESTIMATORS = ("GBDTClassifier", "GBDTRegressor")
+_ESTIMATORS = ("GBDTClassifier", "GBDTRanker", "GBDTRegressor")
 
 if TYPE_CHECKING:
     from gbdt.estimators import GBDTClassifier as GBDTClassifier
+    from gbdt.estimators import GBDTRanker as GBDTRanker
     from gbdt.estimators import GBDTRegressor as GBDTRegressor
 else:
 

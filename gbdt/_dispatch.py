@@ -13,6 +13,7 @@ VECTOR_KERNELS = [
     "kernels.gradients",
     "kernels.partition",
     "kernels.histogram",
+    "kernels.ranking",
     "kernels.sampling",
     "_splitter",
 ]

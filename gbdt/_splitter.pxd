@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int8_t, int32_t, uint8_t
+from libc.stdint cimport int8_t, int32_t, uint8_t, uint32_t
 
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Cell, Pair
@@ -64,15 +64,19 @@ cdef class Splitter:
     cdef Py_ssize_t* task_starts  # Runs.
     cdef Py_ssize_t n_tasks
     cdef Worker* workers
+    cdef uint32_t* few_rows
     cdef Leaf* leaves[2]
     cdef bint is_wanted[2]
 
     cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil
+    cdef int search_few_rows(self, Leaf* leaf) except -1 nogil
     cdef void settle(self, Leaf* leaf) noexcept nogil
     cdef double place_threshold(self, const Leaf* leaf) noexcept nogil
 
     cdef int plan_tasks(self) except -1
     cdef int equip_workers(self) except -1
+    cdef void forget_cut(self, Leaf* leaf) noexcept nogil
+    cdef int conclude(self, int slot) except -1 nogil
     cdef void begin(self, int slot, const Leaf* leaf) noexcept nogil
     cdef void take_best(self, int slot, Leaf* leaf) noexcept nogil
     cdef int describe_cut(self, int slot) except -1 nogil

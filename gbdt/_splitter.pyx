@@ -6,11 +6,11 @@ ceiling reaches the best gain is a suspect, which `settle` scans row by row in p
 
 cimport cython
 from libc.math cimport INFINITY, NAN, sqrt
-from libc.stdint cimport uint32_t
 
 from gbdt.kernels.cells cimport bin_sum, cell_of, minus, plus
 from gbdt.kernels.compress cimport store_places
 from gbdt.kernels.cuts cimport is_better, midpoint, may_hide_best, offer
+from gbdt.kernels.few_rows cimport search_by_sorting
 from gbdt.kernels.gain cimport Screen, ceiling_of, least_gain, make_screen, raise_bar
 from gbdt.kernels.levels cimport search_levels, side_of_levels
 from gbdt.kernels.partition cimport leaf_of
@@ -21,7 +21,6 @@ cdef enum:
     CELLS_PER_TASK = 8192
     CELLS_PER_RUN = 256
     STRETCH_ROWS = 16
-    MOST_WAITING_SUSPECTS = 2048
 
 
 cdef inline bint is_plain(const Column* column) noexcept nogil:
@@ -108,7 +107,8 @@ cdef class Splitter:
         return 0
 
     cdef int equip_workers(self) except -1:
-        cdef Py_ssize_t index, bin, thread, n_cells = CELLS_PER_RUN, n_items = 0, n_inner_bins = 0
+        cdef Py_ssize_t index, bin, thread, n_cells = CELLS_PER_RUN, n_inner_bins = 0
+        cdef Py_ssize_t n_items = min(self.layout.n_cells, self.layout.columns.n_rows)  # A few rows.
         cdef const Column* column
         cdef Worker* worker
         cdef double* space
@@ -119,6 +119,7 @@ cdef class Splitter:
                 n_items = max(n_items, column.starts[bin + 1] - column.starts[bin])
                 n_inner_bins += 1 + column.has_missing
         n_cells += 8 - n_cells % 8
+        self.few_rows = <uint32_t*>self.arena.take(n_items, sizeof(uint32_t))
         self.workers = <Worker*>self.arena.take(self.team.size, sizeof(Worker))
         for thread in range(self.team.size):
             worker = &self.workers[thread]
@@ -139,20 +140,45 @@ cdef class Splitter:
         self.is_wanted[0], self.is_wanted[1] = want_filled, sibling != NULL
         for slot in range(2):
             if self.is_wanted[slot]:
-                self.leaves[slot].cut.gain = least_gain(&self.rules, &self.leaves[slot].fit)
-                self.leaves[slot].cut.column = NULL
+                self.forget_cut(self.leaves[slot])
                 self.begin(slot, self.leaves[slot])
         self.team.run(search_task, <void*>self, self.n_tasks, 4 * self.layout.n_cells)
         for slot in range(2):
             if self.is_wanted[slot]:
-                self.take_best(slot, self.leaves[slot])
-                self.describe_cut(slot)
-                self.keep_suspects(slot)
-        if want_filled and filled.n_suspects > MOST_WAITING_SUSPECTS:
-            self.settle(filled)
-        if sibling and sibling.n_suspects > MOST_WAITING_SUSPECTS:
-            self.settle(sibling)
+                self.conclude(slot)
         return 0
+
+    cdef int search_few_rows(self, Leaf* leaf) except -1 nogil:
+        # Takes the allowed columns one by one, and leaves no usable histogram.
+        cdef Worker* worker = &self.workers[0]
+        cdef Py_ssize_t index, n = self.histograms.partition.gather(leaf.number, self.few_rows)
+        cdef const Column* column
+        self.leaves[0] = leaf
+        self.forget_cut(leaf)
+        self.begin(0, leaf)
+        for index in range(self.layout.columns.n_columns):
+            column = &self.layout.columns.columns[index]
+            if leaf.allowed != NULL and not leaf.allowed[index]:
+                continue
+            if column.codes != NULL and not column.is_categorical and (
+                column.has_inner_cuts or 2 * n < column.n_bins
+            ):
+                self.aim(&worker.searches[0], column, 0, False)
+                search_by_sorting(&worker.searches[0], self.few_rows, n, self.pairs, worker.items)
+            else:
+                self.histograms.fill_column(
+                    leaf.number, self.few_rows, leaf.fit.total, index, leaf.histogram
+                )
+                self.search_run(worker, 0, index, index + 1)
+        return self.conclude(0)
+
+    cdef inline void forget_cut(self, Leaf* leaf) noexcept nogil:
+        leaf.cut.gain, leaf.cut.column = least_gain(&self.rules, &leaf.fit), NULL
+
+    cdef int conclude(self, int slot) except -1 nogil:
+        self.take_best(slot, self.leaves[slot])
+        self.describe_cut(slot)
+        return self.keep_suspects(slot)
 
     cdef void begin(self, int slot, const Leaf* leaf) noexcept nogil:
         cdef Search* search
@@ -175,7 +201,7 @@ cdef class Splitter:
     cdef int describe_cut(self, int slot) except -1 nogil:
         # Notes all that the cut needs from the histogram, which the leaf may lose as it waits.
         cdef Cut* cut = &self.leaves[slot].cut
-        if cut.column == NULL:
+        if cut.column == NULL or cut.threshold == cut.threshold:
             return 0
         cdef int n_bins = cut.column.n_bins
         cdef const Cell* cells = (
@@ -299,6 +325,8 @@ cdef class Splitter:
 
     cdef void settle(self, Leaf* leaf) noexcept nogil:
         # Scans the leaf's suspects, after which its cut is the best there is.
+        if leaf.n_suspects == 0:
+            return
         self.leaves[0] = leaf
         self.begin(0, leaf)
         self.team.run(

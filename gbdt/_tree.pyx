@@ -2,13 +2,12 @@
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.float cimport DBL_MAX
-from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, uint8_t, uint64_t
 from libc.string cimport memset
 
-from gbdt._nodes cimport Node
 from gbdt._splitter cimport Leaf, Splitter
 from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.branches cimport Branch, export_nodes, order_values
 from gbdt.kernels.cells cimport Cell, Pair, minus
 from gbdt.kernels.cuts cimport Cut
 from gbdt.kernels.gain cimport Fit, Rules, fit_leaf, split_gain
@@ -21,8 +20,8 @@ from gbdt.kernels.sorting cimport scramble
 
 import numpy as np
 
-from gbdt.model.trees import NODE
-
+import os
+cdef double FEW = float(os.environ.get("T_FEW", 5))
 cdef enum:
     HISTOGRAM_BYTES = 1 << 28
     WORK_BETWEEN_SIGNALS = 1 << 26
@@ -31,25 +30,19 @@ cdef enum:
 cdef double LEVEL_PRIOR_ROWS = 10, LUCK_PER_LEVEL = 1.5
 
 
-cdef struct Branch:  # A node of the tree being grown.
-    int32_t parent
-    int32_t left  # 0 in a leaf.
-    int32_t leaf
-    Cut cut
-
-
 @cython.final
 cdef class Grower:
     """Grows trees on one table, one after another. `limits` is a `TreeLimits`."""
 
     cdef readonly Leaves leaves
+    cdef public object values  # Of the leaves, by number.
     cdef object limits
     cdef Arena arena
     cdef Layout layout
     cdef Splitter splitter
     cdef Pair scale
     cdef Py_ssize_t max_leaves, max_depth, n_columns
-    cdef bint depth_first
+    cdef bint depth_first, is_monotone, insists
     cdef Leaf* open_leaves  # By number.
     cdef Branch* branches
     cdef Py_ssize_t n_leaves
@@ -76,6 +69,7 @@ cdef class Grower:
         self.splitter = Splitter(Histograms(layout, self.leaves.partition, self.leaves.gradients))
         self.directions, self.groups = limits.directions, limits.groups
         self.splitter.directions = &self.directions[0]
+        self.is_monotone, self.insists = limits.directions.any(), limits.insists
         self.max_features = limits.max_features
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
         self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
@@ -87,7 +81,7 @@ cdef class Grower:
         self.spare_histograms = <Cell**>self.arena.take(self.n_unallocated, sizeof(Cell*))
 
     def grow(self, const double[::1] grad, const double[::1] hess, weight, uint64_t seed):
-        """Grow a tree and return its leaves' Newton steps. None stands for all ones.
+        """Grow a tree, whose `values` are Newton steps. None stands for all ones.
 
         Rows of weight 0 take no part. `leaves` describes this tree until the next one.
         """
@@ -106,11 +100,19 @@ cdef class Grower:
         with nogil:
             self.grow_from(fit_leaf(&self.splitter.rules, total, -max_step, max_step))
         self.leaves.n_leaves = self.n_leaves
-        steps = np.empty(self.n_leaves)
-        cdef double[::1] out = steps
+        self.values = np.empty(self.n_leaves)
+        cdef double[::1] out = self.values
         for leaf in range(self.n_leaves):
             out[leaf] = self.open_leaves[leaf].fit.value * self.scale.hess / self.scale.grad
-        return steps
+
+    def set_values(self, values):
+        """Replace the leaves' values, pulled together where a monotone constraint needs it."""
+        self.values = np.array(values, np.float64).reshape(self.n_leaves)
+        if self.is_monotone:
+            order_values(
+                self.branches, 2 * self.n_leaves - 1, self.directions, self.leaves.total_weight(),
+                self.values,
+            )
 
     cdef int set_rules(self, Cell total) except -1:
         cdef double grad = self.scale.grad, hess = self.scale.hess
@@ -130,7 +132,7 @@ cdef class Grower:
         self.n_leaves, self.n_queued = 1, 0
         self.open(0, 0, -1, 0, fit)
         if self.can_split(leaf):
-            self.search(leaf, NULL)
+            self.search(leaf, True, NULL)
         while self.n_queued:
             leaf = self.pop()
             if self.n_leaves == self.max_leaves:
@@ -160,6 +162,14 @@ cdef class Grower:
             self.n_leaves < self.max_leaves and leaf.depth < self.max_depth and self.n_columns
             and leaf.fit.total.count >= 2 * self.splitter.rules.min_rows
             and leaf.fit.total.hess + self.splitter.rules.l2 > 0
+            and not (self.depth_first and self.leaves.is_uniform(leaf.number))
+        )
+
+    cdef inline bint has_few_rows(self, const Leaf* leaf) noexcept nogil:
+        # Then sorting them for each column is quicker than passing over a whole histogram.
+        return (
+            FEW * leaf.fit.total.count * max(1.0, self.n_columns * self.max_features)
+            * self.splitter.team.size < self.layout.n_cells
         )
 
     cdef int split(self, Leaf* leaf) except -1 nogil:
@@ -190,13 +200,14 @@ cdef class Grower:
         )
         large.histogram = parent.histogram
         self.n_leaves += 1
-        if self.can_split(large) and large.histogram:
-            return self.search(small, large)
+        cdef bint small_can_split = self.can_split(small), large_can_split = self.can_split(large)
+        if large_can_split and large.histogram != NULL and not self.has_few_rows(large):
+            return self.search(small, small_can_split, large)
         self.release_histogram(large)
-        if self.can_split(small):
-            self.search(small, NULL)
-        if self.can_split(large):
-            self.search(large, NULL)
+        if small_can_split:
+            self.search(small, True, NULL)
+        if large_can_split:
+            self.search(large, True, NULL)
         return 0
 
     cdef void fit_children(self, const Leaf* parent, Fit* fits) noexcept nogil:
@@ -209,24 +220,49 @@ cdef class Grower:
             fits[direction < 0].upper = 0.5 * (fits[0].value + fits[1].value)
             fits[direction > 0].lower = fits[direction < 0].upper
 
-    cdef int search(self, Leaf* filled, Leaf* sibling) except -1 nogil:
+    cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil:
+        # A sibling comes with the parent's histogram.
         filled.histogram = self.take_histogram()
-        filled.allowed = self.choose_columns(filled, self.allowed)
         if sibling:
-            sibling.allowed = self.choose_columns(sibling, self.allowed + self.n_columns)
-        self.splitter.search(filled, self.can_split(filled), sibling)
-        if self.can_split(filled):
-            self.push(filled)
+            filled.allowed = self.choose_columns(filled, self.allowed, self.max_features)
+            sibling.allowed = self.choose_columns(
+                sibling, self.allowed + self.n_columns, self.max_features
+            )
+            self.splitter.search(filled, want_filled, sibling)
+            self.queue_or_close(sibling)
+        else:
+            self.search_alone(filled, self.max_features)
+        if want_filled:
+            self.queue_or_close(filled)
         else:
             self.release_histogram(filled)
-        if sibling:
-            self.push(sibling)
         return 0
 
-    cdef const uint8_t* choose_columns(self, const Leaf* leaf, uint8_t* allowed) noexcept nogil:
+    cdef int search_alone(self, Leaf* leaf, double share) except -1 nogil:
+        leaf.allowed = self.choose_columns(leaf, self.allowed, share)
+        if self.has_few_rows(leaf):
+            return self.splitter.search_few_rows(leaf)
+        return self.splitter.search(leaf, True, NULL)
+
+    cdef int queue_or_close(self, Leaf* leaf) except -1 nogil:
+        cdef double share = self.max_features
+        while self.insists and share < 1:  # Draws more columns until one of them can be split.
+            self.splitter.settle(leaf)
+            if leaf.cut.column:
+                break
+            share *= 4
+            self.search_alone(leaf, share)
+        if self.has_few_rows(leaf) or (
+            leaf.fit.total.count * self.layout.cells_per_row < 2 * self.layout.histogram_size
+        ):
+            self.release_histogram(leaf)  # Filling both children beats fetching this from memory.
+        self.push(leaf)
+        return 0
+
+    cdef const uint8_t* choose_columns(self, const Leaf* leaf, uint8_t* allowed, double share) noexcept nogil:
         cdef const Column* columns = self.layout.columns.columns
         cdef Py_ssize_t index, group, n_allowed = 0, n_groups = self.groups.shape[0]
-        if n_groups == 0 and self.max_features == 1:
+        if n_groups == 0 and share >= 1:
             return NULL
         memset(allowed, n_groups == 0, self.n_columns)
         for group in range(n_groups):
@@ -236,7 +272,7 @@ cdef class Grower:
         for index in range(self.n_columns):
             n_allowed += allowed[index]
         # Each column is drawn with the chance that leaves exactly the wanted number in the end.
-        cdef Py_ssize_t n_wanted = max(1, <Py_ssize_t>(self.max_features * n_allowed + 0.5))
+        cdef Py_ssize_t n_wanted = max(1, <Py_ssize_t>(min(share, 1.0) * n_allowed + 0.5))
         cdef uint64_t seed = scramble(self.seed + leaf.node)
         for index in range(self.n_columns):
             if allowed[index]:
@@ -282,8 +318,6 @@ cdef class Grower:
         if not (leaf.n_suspects or leaf.cut.column):
             self.release_histogram(leaf)
             return
-        if leaf.fit.total.count * self.layout.cells_per_row < 2 * self.layout.histogram_size:
-            self.release_histogram(leaf)  # Filling both children beats fetching this from memory.
         self.n_queued += 1
         while place and self.goes_before(leaf, self.queue[(place - 1) // 2]):
             self.queue[place] = self.queue[(place - 1) // 2]
@@ -305,51 +339,9 @@ cdef class Grower:
         self.queue[place] = last
         return first
 
-    def export(self, const double[::1] values, double weight_scale):
+    def export(self, double weight_scale):
         """Return the last tree's nodes and levels. Weights and gains are times `weight_scale`."""
-        cdef const double[::1] weights = self.leaves.total_weight()
-        cdef Py_ssize_t index, n_nodes = 2 * self.n_leaves - 1, n_levels = 0
-        cdef const Branch* branch
-        for index in range(n_nodes):
-            if self.branches[index].left and self.branches[index].cut.column.is_categorical:
-                n_levels += self.branches[index].cut.column.n_bins
-        node_bytes = np.zeros(n_nodes * sizeof(Node), np.uint8)
-        level_array = np.empty(n_levels + 1, np.int32)
-        cdef uint8_t[::1] node_view = node_bytes
-        cdef int32_t[::1] levels = level_array
-        cdef Node* nodes = <Node*>&node_view[0]
-        cdef Node* node
-        n_levels = 0
-        for index in reversed(range(n_nodes)):
-            branch, node = &self.branches[index], &nodes[index]
-            if not branch.left:
-                node.column, node.value = -1, values[branch.leaf]
-                node.weight = weights[branch.leaf]
-                continue
-            node.column, node.left = branch.cut.column.position, branch.left
-            node.threshold = branch.cut.threshold
-            node.weight = nodes[node.left].weight + nodes[node.left + 1].weight
-            node.gain = min(
-                branch.cut.gain / self.scale.grad * self.scale.hess / self.scale.grad * weight_scale,
-                DBL_MAX,
-            )
-            node.missing_left = branch.cut.missing_left
-            if not branch.cut.n_missing:
-                node.missing_left = nodes[node.left].weight >= nodes[node.left + 1].weight
-        for index in range(n_nodes):
-            branch, node = &self.branches[index], &nodes[index]
-            node.weight = min(node.weight * weight_scale, DBL_MAX)
-            if branch.left and branch.cut.column.is_categorical:
-                node.first_level = n_levels
-                node.n_levels = list_levels(&branch.cut, not node.missing_left, &levels[n_levels])
-                n_levels += node.n_levels
-        return node_bytes.view(NODE), level_array[:n_levels].copy()
-
-
-cdef int list_levels(const Cut* cut, bint side, int32_t* levels) noexcept nogil:
-    cdef int bin, n_levels = 0
-    for bin in range(1, cut.column.n_bins + 1):
-        if cut.bin_goes_left[bin] == side:
-            levels[n_levels] = <int32_t>cut.column.low[bin]
-            n_levels += 1
-    return n_levels
+        return export_nodes(
+            self.branches, 2 * self.n_leaves - 1, self.values, self.leaves.total_weight(),
+            self.scale, weight_scale,
+        )

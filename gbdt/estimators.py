@@ -21,16 +21,17 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from gbdt.data.levels import canonical
 from gbdt.data.sources import open_table
-from gbdt.data.table import Doubles
+from gbdt.data.table import DenseTable, Doubles
 from gbdt.data.targets import encode_labels, read_labels, read_weights
 from gbdt.losses import BY_NAME, LogLoss, Loss
 from gbdt.model.file import load
 from gbdt.model.links import class_count
 from gbdt.model.model import Model
 from gbdt.model.settings import Unsaved, setting_from_json, setting_to_json
+from gbdt.training.metrics import ndcg
 from gbdt.training.monitor import Callback
 from gbdt.training.parameters import Parameters, read_parameters
-from gbdt.training.samples import unpack_eval_set
+from gbdt.training.samples import read_sample, tidy, unpack_eval_set
 from gbdt.training.train import train
 
 Arguments = ParamSpec("Arguments")
@@ -88,6 +89,7 @@ class _Estimator(Parameters, BaseEstimator):
 
     predict = _model_method(Model.predict)
     predict_raw = _model_method(Model.predict_raw)
+    predict_interval = _model_method(Model.predict_interval)
     staged_predict = _model_method(Model.staged_predict)
     apply = _model_method(Model.apply)
     shap_values = _model_method(Model.shap_values)
@@ -98,6 +100,7 @@ class _Estimator(Parameters, BaseEstimator):
     expected_value = _model_attribute("expected_value")
     history = _model_attribute("history")
     link = _model_attribute("link")
+    margins = _model_attribute("margins")
     metadata = _model_attribute("metadata")
     n_outputs = _model_attribute("n_outputs")
     n_rounds = _model_attribute("n_rounds")
@@ -199,6 +202,8 @@ class _Estimator(Parameters, BaseEstimator):
                 )
         if (loss := self._chosen_loss()) is not None:
             kind = "GBDTClassifier" if class_count(loss.link, 1) else "GBDTRegressor"
+            if loss.name == "lambdarank":
+                kind = "GBDTRanker"
             if kind != self._kind:
                 raise ValueError(
                     f"loss={self.loss!r} is not a loss for {type(self).__name__}. "
@@ -250,6 +255,7 @@ class GBDTRegressor(RegressorMixin, _Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = getattr(self._chosen_loss(), "link", None) == "exp"
         return tags
 
 
@@ -304,6 +310,46 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
         loss = self._chosen_loss()
         tags.classifier_tags.multi_class = LogLoss in (loss, type(loss))
         return tags
+
+
+@_explained
+@dataclass(kw_only=True, repr=False, eq=False)
+class GBDTRanker(_Estimator):
+    """Gradient-boosted trees whose scores put each query's most relevant rows first.
+
+    {parameters}
+    """
+
+    loss: str | Loss = "lambdarank"
+
+    _kind = "GBDTRanker"
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        offset: Any = None,
+        eval_set: Any = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> Self:
+        """Fit to the grades ``y`` within each ``group``. The arguments are `gbdt.train`'s."""
+        self._check_parameters()
+        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
+        return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, group: Any = None, offset: Any = None
+    ) -> float:
+        """The mean NDCG@10 of the queries."""
+        if group is None:
+            raise ValueError("A ranker's score needs group, one query id per row.")
+        scores = DenseTable([self.predict(X, offset=offset)], open_table(X).n_rows)
+        sample = tidy(read_sample(scores, None, y, sample_weight, group=group))
+        assert isinstance(sample.table, DenseTable)
+        return ndcg(sample, np.array(sample.table.columns), top=10)
 
 
 def _is_column_vector(y: Any) -> bool:

@@ -106,6 +106,14 @@ def encode_labels(y: Any, classes: NDArray[Any], name: str, n_rows: int) -> NDAr
     return codes
 
 
+def read_groups(values: Any, name: str, n_rows: int) -> NDArray[np.intp]:
+    """Number each row's query by the sorted order of the query ids."""
+    vector = _read_label_column(values, name, n_rows)
+    if isinstance(vector, Plain):
+        return np.unique(vector.values, return_inverse=True)[1]
+    return _positions(vector, object_array(sort_levels(set(vector.levels))))
+
+
 def labels_to_json(classes: NDArray[Any]) -> dict[str, Any]:
     """Describe the classes in strict JSON, keeping their values and types."""
     values = classes.astype(np.int64) if classes.dtype.kind in "mM" else classes

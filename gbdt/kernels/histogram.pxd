@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport uint32_t
 
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport Cell, Pair
@@ -19,6 +20,9 @@ cdef class Histograms:
     cdef int leaf
 
     cdef void fill(self, int leaf, double n_rows, Cell* histogram) noexcept nogil
+    cdef void fill_column(
+        self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
+    ) noexcept nogil
     cdef void fill_part(self, const Block* block, int part) noexcept nogil
     cdef void finish(
         self, Py_ssize_t first_column, Py_ssize_t end_column, Cell total, Cell* parent

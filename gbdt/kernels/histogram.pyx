@@ -4,13 +4,13 @@ A finished histogram is cumulative: a column's cell b sums its bins 0 to b.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from gbdt.kernels.cells cimport add_to, cell_of, minus, plus, prefetch
 from gbdt.kernels.gradients cimport Gradients
 from gbdt.kernels.layout cimport Slot
-from gbdt.kernels.partition cimport Span
+from gbdt.kernels.partition cimport Span, leaf_of
 from gbdt.kernels.presort cimport Column
 
 cdef enum:
@@ -151,6 +151,25 @@ cdef class Histograms:
             fill_task, <void*>self, self.layout.n_blocks * self.n_parts,
             0.5 * (n_adds + self.layout.histogram_size),
         )
+
+    cdef void fill_column(
+        self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
+    ) noexcept nogil:
+        # Fills and finishes a single column, for a leaf with these rows.
+        cdef const Column* column = &self.layout.columns.columns[index]
+        cdef Cell* cells = histogram + self.layout.first_cell[index]
+        cdef Py_ssize_t i, bin
+        cdef Cell cell
+        memset(cells, 0, (column.n_bins + 1) * sizeof(Cell))
+        for i in range(<Py_ssize_t>total.count if column.codes else 0):
+            cell = cell_of(self.pairs[rows[i]])
+            add_to(cells + column.codes[rows[i]], cell)
+        for bin in range(0 if column.codes else column.n_bins + 1):
+            for i in range(column.starts[bin], column.starts[bin + 1]):
+                if leaf_of(self.partition.labels, column.order[i]) == leaf:
+                    cells[bin] = plus(cells[bin], cell_of(self.pairs[column.order[i]]))
+        self.parts[0], self.n_parts = histogram, 1
+        self.finish(index, index + 1, total, NULL)
 
     cdef void fill_part(self, const Block* block, int part) noexcept nogil:
         cdef const Py_ssize_t* first_cell = self.layout.first_cell

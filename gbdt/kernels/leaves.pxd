@@ -14,3 +14,4 @@ cdef class Leaves:
 
     cdef int reset(self, weight) except -1
     cdef const double[::1] by_row(self, values)
+    cdef bint is_uniform(self, Py_ssize_t leaf) noexcept nogil

@@ -124,6 +124,20 @@ cdef class Leaves:
             )
         return values
 
+    cdef bint is_uniform(self, Py_ssize_t leaf) noexcept nogil:
+        # Whether all the leaf's rows call for the same step, so that no split can gain.
+        cdef Pair row, last = Pair(0, 0)
+        cdef Py_ssize_t shard, i
+        cdef Span span
+        for shard in range(self.partition.n_shards):
+            span = self.partition.span(leaf, shard)
+            for i in range(span.start, span.end):
+                row = self.gradients.pairs[self.partition.rows[i]]
+                if row.hess == 0 or row.grad * last.hess != last.grad * row.hess:
+                    return False
+                last = row
+        return True
+
     def sum(self, values):
         """Return the weighted sums."""
         cdef const double[::1] terms = self.by_row(values)

@@ -100,6 +100,16 @@ cdef class Partition:
             n_rows += self.span(leaf, shard).end - self.span(leaf, shard).start
         return n_rows
 
+    cdef Py_ssize_t gather(self, Py_ssize_t leaf, uint32_t* rows) noexcept nogil:
+        # Lists the leaf's rows from all shards, and counts them.
+        cdef Py_ssize_t shard, n = 0
+        cdef Span span
+        for shard in range(self.n_shards):
+            span = self.span(leaf, shard)
+            memcpy(rows + n, self.rows + span.start, (span.end - span.start) * sizeof(uint32_t))
+            n += span.end - span.start
+        return n
+
     cdef void reset_shard(self, Py_ssize_t shard) noexcept nogil:
         cdef Py_ssize_t row, start = self.n_rows * shard // self.n_shards
         cdef Py_ssize_t stop = self.n_rows * (shard + 1) // self.n_shards, end = start

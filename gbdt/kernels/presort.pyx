@@ -234,7 +234,7 @@ cdef class Presorter:
         self.sort()
         self.choose_bins(column)
         column.has_missing = self.n_missing > 0
-        if column.n_bins + column.has_missing < 2:
+        if column.n_bins + column.has_missing + column.has_inner_cuts < 2:
             return False
         self.allocate_bins(column)
         for bin in range(1, column.n_bins + 1):

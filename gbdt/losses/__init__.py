@@ -3,19 +3,30 @@
 from gbdt.kernels.leaves import Leaves
 from gbdt.losses.base import Loss
 from gbdt.losses.classification import Exponential, LogLoss
+from gbdt.losses.counts import Gamma, Poisson, Tweedie
+from gbdt.losses.ranking import LambdaRank
 from gbdt.losses.regression import AbsoluteError, Huber, Quantile, SquaredError
 
 BY_NAME: dict[str, type[Loss]] = {
-    loss.name: loss for loss in (SquaredError, AbsoluteError, Huber, Quantile, LogLoss, Exponential)
+    loss.name: loss
+    for loss in (
+        *(SquaredError, AbsoluteError, Huber, Quantile),
+        *(Poisson, Gamma, Tweedie),
+        *(LogLoss, Exponential, LambdaRank),
+    )
 }
 
 __all__ = [
     "AbsoluteError",
     "Exponential",
+    "Gamma",
     "Huber",
+    "LambdaRank",
     "Leaves",
     "LogLoss",
     "Loss",
+    "Poisson",
     "Quantile",
     "SquaredError",
+    "Tweedie",
 ]

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles
 from gbdt.kernels.leaves import Leaves
@@ -49,6 +50,10 @@ class Loss(ABC):
         """Return the step that minimises the loss in each leaf, or None to take Newton's."""
         return None
 
+    def hessian_unit(self, y: Doubles, rows: Leaves) -> float:
+        """Return the hessian of one informative row, which scales the "auto" regularisation."""
+        return 1.0
+
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
         """Return the constant that minimises the loss when added to ``offset``."""
         return self._descend(y, offset, rows, start=0.0)
@@ -72,6 +77,14 @@ class Loss(ABC):
                 break
             constant = proposal
         return constant
+
+
+def refuse_targets(
+    loss: Loss, y: Doubles, is_outside: NDArray[np.bool_], rule: str, remedy: str
+) -> None:
+    if is_outside.any():
+        row = is_outside.argmax()
+        raise ValueError(f"loss={loss.name!r} needs {rule}, but y[{row}] is {y[row]:g}. {remedy}")
 
 
 def check_share(name: str, value: float) -> None:

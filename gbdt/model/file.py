@@ -33,6 +33,7 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "parameters": (dict,),
     "metadata": (dict,),
     "history": (dict,),
+    "margins": (list,),
     "trees": (dict,),
 }
 
@@ -66,6 +67,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "parameters": model.parameters,
         "metadata": model.metadata,
         "history": {name: _floats_to_json(values) for name, values in model.history.items()},
+        "margins": model.margins,
         "trees": _trees_to_json(model.trees),
     }
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
@@ -178,6 +180,7 @@ def _model_from_json(document: Any) -> Model:
         needs_offset=document["needs_offset"],
         parameters=document["parameters"],
         history={name: _floats(document["history"], name).tolist() for name in document["history"]},
+        margins=[_floats({"margins": row}, "margins").tolist() for row in document["margins"]],
         metadata=document["metadata"],
     )
 

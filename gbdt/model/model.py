@@ -15,6 +15,7 @@ from gbdt.kernels.predictor import Predictor
 from gbdt.kernels.shap import Explainer
 from gbdt.model.checks import check_trees
 from gbdt.model.explain import explain
+from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import run_in_chunks
 from gbdt.model.trees import Trees
@@ -36,6 +37,7 @@ class Model:
     classes : the labels in the order of `predict_proba`, or None if this is no classifier.
     needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
     parameters, history : the training parameters, and each metric by round.
+    margins : what calibrates `predict_interval`; empty if the model has no intervals.
     metadata : anything else that JSON can hold and that should be saved with the model.
     timings : seconds spent in each phase of the fit that made this model. Not saved.
     n_jobs : threads for prediction. None is every usable CPU.
@@ -53,6 +55,7 @@ class Model:
         needs_offset: bool = False,
         parameters: dict[str, Any],
         history: dict[str, list[float]],
+        margins: list[list[float]] | None = None,
         metadata: dict[str, Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -65,6 +68,7 @@ class Model:
         self.needs_offset = bool(needs_offset)
         self.parameters = parameters
         self.history = history
+        self.margins = margins or []
         self.metadata = {} if metadata is None else metadata
         self.n_jobs = n_jobs
         self.timings: dict[str, float] = {}
@@ -96,6 +100,10 @@ class Model:
     def predict_raw(self, X: Any, *, offset: Any = None) -> Doubles:
         """The sum of the baseline, the offset and the trees, before the link."""
         return _squeeze(self._raw(X, offset))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Doubles:
+        """Bounds, ``(n_rows, 2)``, that hold that share of new targets. Needs a quantile model."""
+        return interval(LINKS[self.link](self._raw(X, offset)), self.margins, coverage)
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
         """What `predict` gives after each round."""
@@ -196,6 +204,7 @@ class Model:
                 f"link={self.link!r} on {self.n_outputs} output(s) cannot give probabilities "
                 f"for {self.classes.size} classes."
             )
+        check_margins(self.margins, self.n_outputs)
         check_trees(self._trees, self.schema, self.n_outputs)
 
     def _require_classes(self, alternative: str) -> None:
@@ -257,7 +266,8 @@ class Model:
     def _predictions(self, raw: Doubles) -> NDArray[Any]:
         if self.classes is None:
             return _squeeze(LINKS[self.link](raw))
-        return self.classes.take(raw[:, 0] > 0 if raw.shape[1] == 1 else raw.argmax(axis=1))
+        even = 0.5 if self.link == "shares" else 0
+        return self.classes.take(raw[:, 0] > even if raw.shape[1] == 1 else raw.argmax(axis=1))
 
 
 def _squeeze(values: Doubles) -> Doubles:

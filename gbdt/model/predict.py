@@ -25,6 +25,11 @@ def add_tree(tree: Tree, table: Table, raw: Doubles) -> None:
     Predictor(trees).add(table, raw[:, None], 0, len(raw))
 
 
+def add_trees(trees: Trees, table: Table, raw: Doubles, n_jobs: int | None) -> None:
+    """Add the trees' values to ``raw``, shaped ``(n_rows, n_outputs)``."""
+    run_in_chunks(Predictor(trees).add, table, raw, len(trees), n_jobs)
+
+
 def run_in_chunks(
     kernel: Callable[[Table, NDArray[Any], int, int], None],
     table: Table,

@@ -51,7 +51,8 @@ def _to_json(value: Any) -> Any:
     if isinstance(value, Unsaved):
         return {"unsaved": value.description}
     if type(value) in BY_NAME.values():  # A subclass may behave differently.
-        settings = {key: _to_json(item) for key, item in dataclasses.asdict(value).items()}
+        names = [field.name for field in dataclasses.fields(value) if field.init]
+        settings = {name: _to_json(getattr(value, name)) for name in names}
         return {"loss": value.name, "settings": settings}
     if isinstance(value, Mapping):
         return {"dict": [[_to_json(key), _to_json(item)] for key, item in value.items()]}

@@ -59,6 +59,16 @@ class Trees:
     def __len__(self) -> int:
         return len(self.outputs)
 
+    def followed_by(self, later: "Trees") -> "Trees":
+        nodes = np.frombuffer(bytearray(self.nodes.tobytes() + later.nodes.tobytes()), NODE)
+        nodes["first_level"][len(self.nodes) :] += len(self.levels)
+        return Trees(
+            nodes,
+            np.concatenate([self.levels, later.levels]),
+            np.concatenate([self.starts, len(self.nodes) + later.starts[1:]]),
+            np.concatenate([self.outputs, later.outputs]),
+        )
+
     def between(self, start: int, stop: int) -> "Trees":
         """A view of trees ``start`` to ``stop - 1``. It keeps the whole array of levels."""
         starts = self.starts[start : stop + 1]

@@ -1,6 +1,8 @@
-"""One round of boosting: a tree for each output, fitted to the loss's derivatives."""
+"""Boosting: each round fits a tree for each output to the loss's derivatives."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from gbdt.losses import Leaves
 from gbdt.model.predict import add_tree
 from gbdt.model.trees import Tree
 from gbdt.training.objectives import Objective
-from gbdt.training.plan import TreeLimits
+from gbdt.training.plan import Plan, TreeLimits
 from gbdt.training.samples import Sample
 
 # Below this many cells to fill, threads do better with an output each than by sharing a tree.
@@ -30,55 +32,68 @@ class Booster:
         objective: Objective,
         layout: Layout,
         limits: TreeLimits,
-        plan: Any,
+        plan: Plan,
     ) -> None:
         self.sample, self.raw, self.objective = sample, raw, objective
-        self.limits, self.plan = limits, plan
-        self.team = current_team()
-        is_small = sample.n_rows * layout.cells_per_row < SMALL_TREE_WORK
-        if is_small and objective.n_outputs > 1:
-            with Team(1):
-                self.growers = [Grower(layout, limits) for _ in range(self.team.size)]
-        else:
-            self.growers, self.team = [Grower(layout, limits)], Team(1)
+        self.layout, self.limits, self.plan = layout, limits, plan
         self.all_rows = Leaves(sample.n_rows, sample.weight)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
+        # The threads go either to the growers, one each, or all to a single grower.
+        if self._shares_one_tree():
+            self.team, self.growers = Team(1), [Grower(layout, limits)]
+        else:
+            self.team = current_team()
+            with Team(1):
+                self.growers = [Grower(layout, limits) for _ in range(self.team.size)]
 
-    def grow_round(self, seed: int) -> list[Tree]:
-        objective = self.objective.adapt(self.sample, self.raw, self.all_rows)
-        objective.derivatives(self.sample, self.raw, self.grad, self.hess)
-        weight = self._draw_rows(seed)
-        return self.team.map(
-            lambda k, thread: self._grow_tree(self.growers[thread], objective, k, weight, seed + k),
-            objective.n_outputs,
-        )
+    def _shares_one_tree(self) -> bool:
+        is_small = self.sample.n_rows * self.layout.cells_per_row < SMALL_TREE_WORK
+        return self.objective.n_outputs == 1 or not is_small
 
-    def _draw_rows(self, seed: int) -> Doubles | None:
+    def rounds(self, first_round: int) -> Iterator[list[Tree]]:
+        for seed in map(self._seed, count(first_round)):
+            objective = self.objective.adapt(self.sample, self.raw, self.all_rows)
+            objective.derivatives(self.sample, self.raw, self.grad, self.hess)
+            boost = partial(self._boost, objective, self._draw(seed), seed)
+            yield self.team.map(boost, objective.n_outputs)
+
+    def _seed(self, round_number: int) -> int:
+        """Leaves room to add the output, and depends on nothing but the round."""
+        return (self.plan.random_state * 2**44 + round_number * 2**20) % (2**63 - 25)
+
+    def _draw(self, seed: int) -> Doubles | None:
+        """Return the rows' weights in one round."""
         weight = self.sample.weight
         if self.plan.subsample == 1:
             return weight
         drawn: Doubles = (uniform(seed, self.sample.n_rows) < self.plan.subsample).astype(float)
         return drawn if weight is None else drawn * weight
 
+    def _boost(
+        self, objective: Objective, weight: Doubles | None, seed: int, output: int, thread: int
+    ) -> Tree:
+        grower = self.growers[thread]
+        tree = self._grow_tree(grower, objective, output, weight, seed)
+        if self.plan.subsample == 1:
+            grower.leaves.add(grower.values, self.raw[output])
+        else:
+            add_tree(tree, self.sample.table, self.raw[output])
+        return tree
+
     def _grow_tree(
         self, grower: Grower, objective: Objective, output: int, weight: Doubles | None, seed: int
     ) -> Tree:
-        grad, raw, leaves = self.grad[output], self.raw[output], grower.leaves
+        grad, leaves = self.grad[output], grower.leaves
         hess = None if objective.loss.unit_hessian else self.hess[output]
         is_newton = self.plan.criterion == "newton"
-        steps = grower.grow(grad, hess if is_newton else None, weight, seed)
-        searched = objective.leaf_values(self.sample, self.raw, output, leaves)
-        if searched is not None:
-            steps = searched
-        elif hess is not None and not is_newton:
+        grower.grow(grad, hess if is_newton else None, weight, seed + output)
+        steps = objective.leaf_values(self.sample, self.raw, output, leaves)
+        if steps is None and hess is not None and not is_newton:
             steps = self._newton_steps(leaves.sum(grad), leaves.sum(hess))
-        values = self.plan.learning_rate * steps
-        tree = Tree(*grower.export(values, self.sample.weight_scale), output)
-        if self.plan.subsample == 1:
-            leaves.add(values, raw)
-        else:
-            add_tree(tree, self.sample.table, raw)
-        return tree
+        if steps is not None:
+            grower.set_values(steps)
+        grower.values *= self.plan.learning_rate
+        return Tree(*grower.export(self.sample.weight_scale), output)
 
     def _newton_steps(self, grad: Doubles, hess: Doubles) -> Doubles:
         shrunk = np.sign(grad) * np.maximum(np.abs(grad) - self.limits.l1, 0)

@@ -1,6 +1,7 @@
 """Scores of a model's predictions, for its history and for early stopping."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles
 from gbdt.model.links import LINKS, probabilities
-from gbdt.training.objectives import Objective
+from gbdt.training.objectives import Objective, Ranking
 from gbdt.training.samples import Sample
 
 
@@ -52,6 +53,14 @@ def auc(y: Doubles, shares: Doubles, weight: Doubles | None) -> float:
     return float(np.mean(areas))
 
 
+def ndcg(sample: Sample, raw: Doubles, top: int) -> float:
+    """The mean over queries, each weighted by the mean weight of its rows."""
+    starts, weight = sample.queries.starts, sample.weight
+    if weight is not None:
+        weight = np.add.reduceat(weight, starts[:-1]) / np.diff(starts)
+    return mean(sample.queries.ndcg(raw[0], top), weight)
+
+
 METRICS = {"rmse": rmse, "mae": mae, "auc": auc, "error": error}
 _FOR_CLASSES = ("auc", "error")
 
@@ -74,6 +83,10 @@ def make_metric(choice: Any, objective: Objective, classes: NDArray[Any] | None)
         return Metric(name, call_users, getattr(choice, "greater_is_better", False))
     if choice == "loss":
         return Metric("loss", lambda sample, raw: mean(objective.value(sample, raw), sample.weight))
+    if choice.startswith("ndcg"):
+        if not isinstance(objective, Ranking):
+            raise ValueError(f"eval_metric={choice!r} needs loss='lambdarank' and group.")
+        return Metric(choice, partial(ndcg, top=int(choice.partition("@")[2] or 10)), True)
     if (choice in _FOR_CLASSES) != (classes is not None):
         fitting = [name for name in METRICS if (name in _FOR_CLASSES) == (classes is not None)]
         raise ValueError(

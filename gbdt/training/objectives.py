@@ -7,7 +7,7 @@ import numpy as np
 
 from gbdt.data.table import Doubles
 from gbdt.kernels.derivatives import softmax
-from gbdt.losses import Leaves, LogLoss, Loss, Quantile
+from gbdt.losses import LambdaRank, Leaves, LogLoss, Loss, Quantile, SquaredError
 from gbdt.training.samples import Sample
 
 
@@ -37,7 +37,13 @@ class PerOutput:
         self.losses, self.loss, self.link, self.n_outputs = losses, losses[0], link, len(losses)
 
     def _each(self, sample: Sample) -> list[tuple[int, Loss, Doubles]]:
-        return [(k, loss, sample.y[k % len(sample.y)]) for k, loss in enumerate(self.losses)]
+        return [(k, loss, self._target(sample, k)) for k, loss in enumerate(self.losses)]
+
+    def _target(self, sample: Sample, output: int) -> Doubles:
+        y: Doubles = sample.y[output % len(sample.y)]
+        if self.link == "shares":  # A single output is the share of the second class.
+            return (y == output + (self.n_outputs == 1)).astype(np.float64)
+        return y
 
     def baseline(self, sample: Sample, offset: Doubles, rows: Leaves) -> Doubles:
         return np.array([loss.baseline(y, offset[k], rows) for k, loss, y in self._each(sample)])
@@ -53,8 +59,7 @@ class PerOutput:
     def leaf_values(
         self, sample: Sample, raw: Doubles, output: int, leaves: Leaves
     ) -> Doubles | None:
-        y = sample.y[output % len(sample.y)]
-        return self.losses[output].leaf_values(y, raw[output], leaves)
+        return self.losses[output].leaf_values(self._target(sample, output), raw[output], leaves)
 
     def value(self, sample: Sample, raw: Doubles) -> Doubles:
         values = [loss.value(y, raw[k]) for k, loss, y in self._each(sample)]
@@ -99,6 +104,21 @@ class Softmax:
         return _log_sum_exp(raw) - own
 
 
+class Ranking(PerOutput):
+    """One output, whose loss needs to know the queries."""
+
+    loss: LambdaRank
+
+    def adapt(self, sample: Sample, raw: Doubles, rows: Leaves) -> "Ranking":
+        return self
+
+    def derivatives(self, sample: Sample, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
+        self.loss.derivatives(sample.y[0], raw[0], grad[0], hess[0], sample.queries)
+
+    def value(self, sample: Sample, raw: Doubles) -> Doubles:
+        return self.loss.value(sample.y[0], raw[0], sample.queries)
+
+
 def _log_sum_exp(raw: Doubles) -> Doubles:
     top = raw.max(axis=0)
     total: Doubles = top + np.log(np.exp(raw - top).sum(axis=0))
@@ -106,8 +126,24 @@ def _log_sum_exp(raw: Doubles) -> Doubles:
 
 
 def make_objective(
-    loss: Loss, quantile: float | Sequence[float] | None, n_targets: int, n_classes: int
+    loss: Loss,
+    sample: Sample,
+    n_classes: int,
+    quantile: float | Sequence[float] | None,
+    ensemble: str,
 ) -> Objective:
+    n_targets = len(sample.y)
+    if ensemble == "forest" and type(loss) is LogLoss and sample.offset is None:
+        return PerOutput([SquaredError()] * (1 if n_classes == 2 else n_classes), "shares")
+    if ensemble == "forest" and not (loss.link == "identity" and loss.unit_hessian):
+        raise ValueError(
+            f"A forest averages on the target's own scale, which loss={loss.name!r} does not "
+            "allow here. Use a loss on residuals, log_loss without offset, or ensemble='boosting'."
+        )
+    if isinstance(loss, LambdaRank):
+        if n_targets > 1:
+            raise ValueError(f"Ranking needs one grade per row, but y has {n_targets} columns.")
+        return Ranking([loss], "identity")
     if n_classes > 2:
         if type(loss) is not LogLoss:
             raise ValueError(

@@ -1,6 +1,7 @@
 """The training parameters: declared, documented and validated here, for every interface."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
@@ -23,7 +24,8 @@ class Parameters:
     Parameters
     ----------
     loss : str or gbdt.losses.Loss
-        "squared_error", "absolute_error", "huber", "quantile", "log_loss" or "exponential".
+        "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie",
+        "log_loss", "exponential" or "lambdarank".
     quantile : float or list of floats, optional
         The level for ``loss="quantile"``, or several levels for one joint model.
     n_estimators : int or "auto"
@@ -38,6 +40,8 @@ class Parameters:
         Bins per column for ``split_search="histogram"``. Zero and missing values add their own.
     init : "auto", "zero" or Model
         Start from the best constant, from zero, or from a model to continue.
+    ensemble : "boosting" or "forest"
+        A forest averages deep trees, each grown on a bootstrap sample.
     max_leaf_nodes : int, None or "auto"
         Leaves per tree, grown best first. None lifts the limit.
     max_depth : int or None
@@ -56,6 +60,10 @@ class Parameters:
         The share of rows drawn for each tree.
     max_features : float or "auto"
         The share of columns drawn for each split.
+    monotonic_cst : dict or list, optional
+        By column name or position: 1 if predictions must not fall as it rises, -1 for the reverse.
+    interaction_cst : list of lists, optional
+        Groups of columns. A branch uses one group only; unnamed columns form one more.
     categorical_features : list of names or positions, optional
         Columns of numbers to treat as categories. Text and category columns always are.
     early_stopping : bool or "auto"
@@ -66,9 +74,13 @@ class Parameters:
     n_iter_no_change : int or "auto"
         Rounds without improvement before stopping.
     eval_metric : str, callable or a list of them, optional
-        "loss" (the default), "rmse", "mae", "auc", "error", or a function of ``(y, prediction)``
+        "loss" (the default), "rmse", "mae", "auc", "error", "ndcg@10" (any depth; the default
+        for ranking), or a function of ``(y, prediction)``
         and optionally ``sample_weight``, where lower is better unless it has a true attribute
         ``greater_is_better``. The first one decides early stopping.
+    calibrate : bool or "auto"
+        Learn from held-out rows how wide `predict_interval` must be. "auto" is on for several
+        quantiles, unless ``early_stopping=False`` and there is no ``eval_set``.
     random_state : int
         Seeds all sampling.
     n_jobs : int, optional
@@ -85,6 +97,7 @@ class Parameters:
     split_search: Literal["exact", "histogram"] = "exact"
     max_bins: int | Auto = "auto"
     init: Literal["auto", "zero"] | Model = "auto"
+    ensemble: Literal["boosting", "forest"] = "boosting"
     max_leaf_nodes: int | Auto | None = "auto"
     max_depth: int | None = None
     min_samples_leaf: int | Auto = "auto"
@@ -94,11 +107,14 @@ class Parameters:
     l2_regularization: float | Auto = "auto"
     subsample: float | Auto = "auto"
     max_features: float | Auto = "auto"
+    monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None
+    interaction_cst: Sequence[Iterable[ColumnKey]] | None = None
     categorical_features: Sequence[ColumnKey] | None = None
     early_stopping: bool | Auto = "auto"
     validation_fraction: float | Auto = "auto"
     n_iter_no_change: int | Auto = "auto"
     eval_metric: str | Callable[..., float] | Sequence[str | Callable[..., float]] | None = None
+    calibrate: bool | Auto = "auto"
     random_state: int | np.random.RandomState | np.random.Generator | None = 0
     n_jobs: int | None = None
     verbose: bool | Auto = "auto"
@@ -148,6 +164,7 @@ _LIST = Rule("a list", _is_list)
 _NOT_NEGATIVE = _number("a finite number from 0 up", lambda v: 0 <= v < math.inf)
 _SHARE = _number("a share above 0 and up to 1", lambda v: 0 < v <= 1)
 _PROPER_SHARE = _number("a number strictly between 0 and 1", lambda v: 0 < v < 1)
+_NDCG = Rule("'ndcg@10'", lambda v: bool(re.fullmatch(r"ndcg(@[1-9]\d{0,8})?", str(v))))
 
 RULES = {
     "loss": _one_of(*BY_NAME) | _instance("a gbdt.losses.Loss instance", Loss),
@@ -158,6 +175,7 @@ RULES = {
     "split_search": _one_of("exact", "histogram"),
     "max_bins": _whole(2, 65000) | _AUTO,
     "init": _one_of("auto", "zero") | _instance("a gbdt.Model", Model),
+    "ensemble": _one_of("boosting", "forest"),
     "max_leaf_nodes": _whole(2) | _NONE | _AUTO,
     "max_depth": _whole(1) | _NONE,
     "min_samples_leaf": _whole(1) | _AUTO,
@@ -167,11 +185,15 @@ RULES = {
     "l2_regularization": _NOT_NEGATIVE | _AUTO,
     "subsample": _SHARE | _AUTO,
     "max_features": _SHARE | _AUTO,
+    "monotonic_cst": _instance("a dict", Mapping) | _LIST | _NONE,
+    "interaction_cst": _LIST | _NONE,
     "categorical_features": _LIST | _NONE,
     "early_stopping": _FLAG | _AUTO,
     "validation_fraction": _PROPER_SHARE | _AUTO,
     "n_iter_no_change": _whole(1) | _AUTO,
-    "eval_metric": _or_list(_one_of("loss", *METRICS) | Rule("a function", callable)) | _NONE,
+    "eval_metric": _or_list(_one_of("loss", *METRICS) | _NDCG | Rule("a function", callable))
+    | _NONE,
+    "calibrate": _FLAG | _AUTO,
     "random_state": _whole(0)
     | _instance("a NumPy generator", np.random.RandomState, np.random.Generator)
     | _NONE,
@@ -195,6 +217,8 @@ _ELSEWHERE = {
     "l2_regularization": "reg_lambda lambda lambda_l2 l2_leaf_reg",
     "subsample": "bagging_fraction",
     "max_features": "colsample_bytree colsample_bynode feature_fraction rsm",
+    "monotonic_cst": "monotone_constraints",
+    "interaction_cst": "interaction_constraints",
     "categorical_features": "cat_features",
     "n_iter_no_change": "early_stopping_rounds",
     "eval_metric": "metric scoring",
@@ -231,7 +255,9 @@ def _check_effects(p: Parameters) -> None:
         raise ValueError(f"quantile has no effect with loss={p.loss!r}. Set loss='quantile'.")
     if p.max_bins != "auto" and p.split_search == "exact":
         raise ValueError("max_bins has no effect on exact search. Set split_search='histogram'.")
-    for name in ("validation_fraction", "n_iter_no_change"):
+    if p.ensemble == "forest" and (p.learning_rate != "auto" or isinstance(p.init, Model)):
+        raise ValueError("A forest averages its own trees. Remove learning_rate and init.")
+    for name in ("n_iter_no_change", "validation_fraction")[: 1 if p.calibrate is True else 2]:
         if getattr(p, name) != "auto" and not p.early_stopping:
             raise ValueError(f"{name} has no effect with early_stopping=False. Remove one.")
 
@@ -242,6 +268,8 @@ def describe(parameters: Parameters) -> dict[str, Any]:
     def item(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(item, value))
+        if isinstance(value, Mapping):
+            return {str(key): item(_plain(entry)) for key, entry in value.items()}
         if isinstance(value, Loss) and type(value) in BY_NAME.values():
             return repr(value)
         if value is None or isinstance(value, str | int | float):

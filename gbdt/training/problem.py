@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from gbdt.data.schema import Schema
 from gbdt.data.targets import read_labels
-from gbdt.losses import BY_NAME, Loss
+from gbdt.losses import BY_NAME, LambdaRank, Loss
 from gbdt.model.links import LINKS, class_count
+from gbdt.model.model import Model
 from gbdt.training.objectives import Objective, make_objective
 from gbdt.training.parameters import Parameters
-from gbdt.training.samples import Sample, read_sample, unpack_eval_set, without_weightless_rows
+from gbdt.training.samples import Sample, read_sample, tidy, unpack_eval_set
 
 
 @dataclass(frozen=True)
@@ -28,24 +29,67 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
     loss = given.loss if isinstance(given.loss, Loss) else BY_NAME[given.loss]()
     if loss.link not in LINKS:
         raise ValueError(f"A loss's link must be one of {list(LINKS)}, not {loss.link!r}.")
-    schema, table = Schema.learn(X, given.categorical_features)
-    classes, codes = read_labels(y, table.n_rows) if class_count(loss.link, 1) else (None, y)
-    sample = without_weightless_rows(read_sample(table, None, codes, **per_row))
-    if classes is not None and sample.n_rows < table.n_rows:
+    earlier = given.init if isinstance(given.init, Model) else None
+    if earlier is not None:
+        schema, table = earlier.schema, earlier.schema.encode(X)
+        classes, sample = earlier.classes, read_sample(table, earlier.classes, y, **per_row)
+    else:
+        schema, table = Schema.learn(X, given.categorical_features)
+        classes, codes = read_labels(y, table.n_rows) if class_count(loss.link, 1) else (None, y)
+        sample = read_sample(table, None, codes, **per_row)
+    sample = _checked(sample, loss)
+    if classes is not None and earlier is None and sample.n_rows < table.n_rows:
         classes, sample = _keep_present_classes(classes, sample)
-    n_classes = 0 if classes is None else len(classes)
-    objective = make_objective(loss, given.quantile, len(sample.y), n_classes)
-    _check_sample(sample, objective)
+    objective = make_objective(
+        loss, sample, 0 if classes is None else len(classes), given.quantile, given.ensemble
+    )
+    _check_offset(sample, objective)
+    if earlier is not None:
+        _check_continuation(earlier, given, sample, objective)
 
     validation = None
     if eval_set is not None:
         parts = unpack_eval_set(eval_set)
-        validation = without_weightless_rows(
-            read_sample(schema.encode(parts.pop("X")), classes, **parts, where="eval_set's ")
+        validation = read_sample(
+            schema.encode(parts.pop("X")), classes, **parts, where="eval_set's "
         )
+        validation = _checked(validation, loss)
         _check_alike(sample, validation)
-        _check_sample(validation, objective)
+        _check_offset(validation, objective)
     return Problem(schema, classes, objective, sample, validation)
+
+
+def _checked(sample: Sample, loss: Loss) -> Sample:
+    """Check before tidying, while errors can still give the user's row numbers."""
+    for y in sample.y:
+        loss.check(y)
+    if isinstance(loss, LambdaRank) != (sample.group is not None):
+        raise ValueError(
+            "loss='lambdarank' and group, one query id per row, go together: pass both or "
+            "neither, in eval_set too."
+        )
+    return tidy(sample)
+
+
+def _check_continuation(
+    earlier: Model, given: Parameters, sample: Sample, objective: Objective
+) -> None:
+    ours = (objective.link, objective.n_outputs, objective.n_outputs)
+    if (earlier.link, earlier.n_outputs, earlier.trees_per_round) != ours:
+        raise ValueError(
+            f"init has {earlier.n_outputs} output(s) under the link {earlier.link!r}, but this "
+            f"fit has {objective.n_outputs} under {objective.link!r}. Use the same kind of loss."
+        )
+    if earlier.needs_offset != (sample.offset is not None):
+        raise ValueError("Pass offset= if, and only if, the init model was fitted with one.")
+    for position in earlier.schema.positions(
+        given.categorical_features or (), "categorical_features"
+    ):
+        if position not in earlier.schema.levels:
+            raise ValueError(
+                f"categorical_features names {earlier.schema.label(position)!r}, which is not "
+                "categorical in the init model. A continued model keeps its columns' kinds."
+            )
 
 
 def _keep_present_classes(classes: NDArray[Any], sample: Sample) -> tuple[NDArray[Any], Sample]:
@@ -57,9 +101,7 @@ def _keep_present_classes(classes: NDArray[Any], sample: Sample) -> tuple[NDArra
     return classes[present.astype(np.intp)], replace(sample, y=codes[None].astype(np.float64))
 
 
-def _check_sample(sample: Sample, objective: Objective) -> None:
-    for y in sample.y:
-        objective.loss.check(y)
+def _check_offset(sample: Sample, objective: Objective) -> None:
     if sample.offset is not None:
         allowed = {objective.n_outputs} if objective.link == "softmax" else {objective.n_outputs, 1}
         if len(sample.offset) not in allowed:

@@ -2,30 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles, Indices, Table
-from gbdt.data.targets import encode_labels, read_numbers, read_weights
+from gbdt.data.targets import encode_labels, read_groups, read_numbers, read_weights
+from gbdt.losses.ranking import Queries
 
 MOST_ROWS = 2**30  # Row and node numbers are 32-bit.
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows of positive weight. Arrays with several outputs have the rows last."""
+    """Rows to train or validate on. Arrays with several outputs have the rows last."""
 
     table: Table
     y: Doubles  # (n_targets, n_rows). A class is its position among the classes.
     weight: Doubles | None  # None if all are equal.
     weight_scale: float  # The user's weights are these times `weight`.
     offset: Doubles | None
+    group: Indices | None  # Each row's query. Ascends once the sample is tidy.
 
     @property
     def n_rows(self) -> int:
         return self.table.n_rows
+
+    @cached_property
+    def queries(self) -> Queries:
+        assert self.group is not None
+        return Queries(self.y[0], np.flatnonzero(np.diff(self.group, prepend=-1, append=-1)))
 
     def take(self, rows: Indices) -> "Sample":
         return replace(
@@ -34,6 +42,7 @@ class Sample:
             y=self.y.take(rows, axis=1),
             weight=None if self.weight is None else self.weight[rows],
             offset=None if self.offset is None else self.offset.take(rows, axis=1),
+            group=None if self.group is None else self.group[rows],
         )
 
 
@@ -43,6 +52,7 @@ def read_sample(
     y: Any,
     sample_weight: Any = None,
     offset: Any = None,
+    group: Any = None,
     where: str = "",
 ) -> Sample:
     """``where`` prefixes the argument names in errors."""
@@ -55,15 +65,19 @@ def read_sample(
         targets = _rows_last(encode_labels(y, classes, f"{where}y", n_rows))
     if offset is not None:
         offset = _rows_last(read_numbers(offset, f"{where}offset", n_rows))
-    sample = Sample(table, targets, None, 1.0, offset)
+    if group is not None:
+        group = read_groups(group, f"{where}group", n_rows)
+    sample = Sample(table, targets, None, 1.0, offset, group)
     if sample_weight is None:
         return sample
     weight = read_weights(sample_weight, n_rows, f"{where}sample_weight")
     return replace(sample, weight=np.ascontiguousarray(weight))
 
 
-def without_weightless_rows(sample: Sample) -> Sample:
-    """Drop the rows of weight 0, and bring the other weights to a common scale."""
+def tidy(sample: Sample) -> Sample:
+    """Bring each query's rows together, drop rows of weight 0, and rescale the other weights."""
+    if sample.group is not None and (np.diff(sample.group) < 0).any():
+        sample = sample.take(np.argsort(sample.group, kind="stable"))
     if sample.weight is None:
         return sample
     weight = sample.weight[sample.weight > 0]
@@ -79,12 +93,13 @@ def without_weightless_rows(sample: Sample) -> Sample:
 
 
 def unpack_eval_set(eval_set: Any) -> dict[str, Any]:
-    keys = ("X", "y", "sample_weight", "offset")
+    keys = ("X", "y", "sample_weight", "offset", "group")
     if isinstance(eval_set, Mapping):
         if {"X", "y"} <= set(eval_set) <= set(keys):
             return dict(eval_set)
         raise ValueError(
-            f"eval_set needs the keys 'X' and 'y' and may have {keys[2:]}, but has {list(eval_set)}."
+            f"eval_set needs the keys 'X' and 'y' and may have {keys[2:]}, "
+            f"but it has {list(eval_set)}."
         )
     if isinstance(eval_set, tuple | list) and len(eval_set) == 2:
         is_two_sets = all(isinstance(part, tuple) and len(part) == 2 for part in eval_set)

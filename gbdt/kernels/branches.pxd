@@ -1,0 +1,22 @@
+from libc.stdint cimport int8_t, int32_t
+
+from gbdt.kernels.cells cimport Pair
+from gbdt.kernels.cuts cimport Cut
+
+
+cdef struct Branch:  # A node of the tree being grown. Children come after their parent.
+    int32_t parent
+    int32_t left  # 0 in a leaf. The right child is next to it.
+    int32_t leaf
+    Cut cut
+
+
+cdef int order_values(
+    const Branch* branches, Py_ssize_t n_nodes, const int8_t[::1] directions,
+    const double[::1] weights, double[::1] values,
+) except -1
+
+cdef tuple export_nodes(
+    const Branch* branches, Py_ssize_t n_nodes, const double[::1] values,
+    const double[::1] weights, Pair scale, double weight_scale,
+)

@@ -1,0 +1,45 @@
+"""The fits that make up one training: a trial on part of the rows, then the final one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gbdt.losses import Quantile
+from gbdt.model.intervals import learn_margins
+from gbdt.model.model import Model
+from gbdt.training.fitting import Fit, Stopwatch
+from gbdt.training.holdout import hold_out
+from gbdt.training.monitor import Callback
+from gbdt.training.plan import Plan
+from gbdt.training.problem import Problem
+
+
+def run_stages(
+    problem: Problem, plan: Plan, callbacks: Sequence[Callback], stopwatch: Stopwatch
+) -> Model:
+    if plan.calibrate and not (
+        isinstance(problem.objective.loss, Quantile) and len(problem.sample.y) == 1
+    ):
+        raise ValueError("calibrate=True needs loss='quantile' and a single target.")
+    trial_problem = problem
+    if problem.validation is None and (plan.early_stopping or plan.calibrate):
+        trial_problem = hold_out(problem, plan.validation_fraction, plan.random_state)
+    is_final = trial_problem is problem or plan.early_stopping
+    trial = Fit(trial_problem, plan, stopwatch)
+    model = _run(trial, callbacks if is_final else ())
+    if not is_final:
+        model = _run(Fit(problem, plan, stopwatch), callbacks)
+    if plan.calibrate and (held_out := trial_problem.validation):
+        quantiles = np.sort(trial.predict(held_out), axis=0).T
+        model.margins = learn_margins(quantiles, held_out.y[0], held_out.weight)
+    return model
+
+
+def _run(fit: Fit, callbacks: Sequence[Callback]) -> Model:
+    try:
+        fit.run(callbacks)
+    except KeyboardInterrupt as interrupt:
+        interrupt.model = fit.model()  # type: ignore[attr-defined]
+        interrupt.add_note("The rounds done so far are in this exception's .model.")
+        raise
+    return fit.model()
