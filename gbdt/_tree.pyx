@@ -20,8 +20,6 @@ from gbdt.kernels.sorting cimport scramble
 
 import numpy as np
 
-import os
-cdef double FEW = float(os.environ.get("T_FEW", 5))
 cdef enum:
     HISTOGRAM_BYTES = 1 << 28
     WORK_BETWEEN_SIGNALS = 1 << 26
@@ -168,7 +166,7 @@ cdef class Grower:
     cdef inline bint has_few_rows(self, const Leaf* leaf) noexcept nogil:
         # Then sorting them for each column is quicker than passing over a whole histogram.
         return (
-            FEW * leaf.fit.total.count * max(1.0, self.n_columns * self.max_features)
+            3 * leaf.fit.total.count * max(1.0, self.n_columns * self.max_features)
             * self.splitter.team.size < self.layout.n_cells
         )
 

@@ -12,9 +12,11 @@ from gbdt.training.samples import Sample
 
 
 class Objective(Protocol):
-    loss: Loss
     link: str
     n_outputs: int
+
+    @property
+    def loss(self) -> Loss: ...
 
     def baseline(self, sample: Sample, offset: Doubles, rows: Leaves) -> Doubles: ...
 
