@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import defaults
+import serving
 from contenders import (
     EXACT,
     HISTOGRAM,
@@ -78,6 +79,15 @@ def default_settings() -> Iterator[Case]:
 
 CASES = {
     case.name: case
-    for cases in (real_tables, continuous_data, hard_to_prune, shapes, resources, default_settings)
+    for cases in (
+        real_tables,
+        continuous_data,
+        hard_to_prune,
+        shapes,
+        resources,
+        default_settings,
+        serving.predictions,
+        serving.explanations,
+    )
     for case in cases()
 }
