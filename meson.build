@@ -23,6 +23,8 @@ plain_kernels = [
   'kernels/branches',
   'kernels/layout',
   'kernels/leaves',
+  'kernels/links',
+  'kernels/listings',
   'kernels/presort',
   'kernels/team',
 ]
@@ -38,6 +40,7 @@ vector_kernels = [
   'kernels/ranking',
   'kernels/sampling',
   'kernels/shap',
+  'kernels/sweep',
 ]
 
 levels = {}
@@ -56,12 +59,15 @@ foreach kernel : plain_kernels
   )
 endforeach
 
+# GCC would fuse the loops of two splits into one that it cannot vectorise.
+own_flags = {'sweep': cc.get_supported_arguments('-fno-loop-unroll-and-jam')}
+
 foreach kernel : vector_kernels
   name = fs.name(kernel)
   foreach level, flags : levels
     py.extension_module(
       f'@name@_@level@', 'gbdt' / kernel + '.pyx',
-      c_args: flags + [f'-DPyInit_@name@=PyInit_@name@_@level@'],
+      c_args: flags + own_flags.get(name, []) + [f'-DPyInit_@name@=PyInit_@name@_@level@'],
       subdir: fs.parent('gbdt' / kernel), install: true,
     )
   endforeach

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from random_trees import N_COLUMNS, find_leaves, random_rows, random_tree, sum_trees
+from random_trees import N_COLUMNS, find_leaves, random_model, random_rows, random_tree, sum_trees
 
+from gbdt.data.schema import Schema
 from gbdt.data.table import DenseTable, SparseTable
 from gbdt.kernels.predictor import Predictor
 from gbdt.model.predict import add_tree
@@ -32,10 +33,10 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n_rows", [0, 1, 19, 20, 259, 300])
+@pytest.mark.parametrize("n_rows", [0, 1, 19, 20, 70, 259, 300])
 def test_every_path_matches_a_plain_walk(layout, dtype, n_rows):
     rng = np.random.default_rng(n_rows)
-    sizes = [1, 2, 31, 256, 257, 5, 31, 31, 400, 3]  # A sweep handles up to 256 leaves.
+    sizes = [1, 2, 31, 256, 257, 5, 31, 31, 400, 3] + [9] * 10  # A sweep handles up to 256 leaves.
     trees = [random_tree(rng, size, output=rng.integers(3)) for size in sizes]
     X = random_rows(rng, n_rows, dtype)
     X.flags.writeable = False
@@ -54,7 +55,7 @@ def test_every_path_matches_a_plain_walk(layout, dtype, n_rows):
 @pytest.mark.parametrize("categories", [False, True])
 def test_one_row_at_a_time_matches_a_plain_walk(dtype, categories):
     rng = np.random.default_rng(2)
-    trees = [random_tree(rng, 12, categories=categories) for _ in range(37)]
+    trees = [random_tree(rng, 12, categories=categories) for _ in range(70)]
     X, raw = random_rows(rng, 100, dtype), np.zeros((100, 1))
     predictor = Predictor(Trees.join(trees))
     for row in range(len(X)):
@@ -75,7 +76,7 @@ def test_only_the_given_rows_change(layout, start, stop):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("n_leaves", [1, 31])
-@pytest.mark.parametrize("n_rows", [0, 2, 150])
+@pytest.mark.parametrize("n_rows", [0, 2, 150, 4200])
 def test_add_tree_adds_in_place_whatever_the_output(layout, n_leaves, n_rows):
     rng = np.random.default_rng(1)
     tree, X, raw = random_tree(rng, n_leaves, output=4), random_rows(rng, n_rows), np.ones(n_rows)
@@ -90,7 +91,7 @@ def test_add_tree_refuses_a_vector_it_cannot_write(raw):
         add_tree(tree, DenseTable(np.zeros((N_COLUMNS, 4)), 4), raw)
 
 
-@pytest.mark.parametrize("n_rows", [1, 20])
+@pytest.mark.parametrize("n_rows", [1, 5000])
 def test_a_level_beyond_float32_is_not_confused_with_its_neighbour(n_rows):
     nodes = np.zeros(3, NODE)
     nodes["column"], nodes["value"] = [0, -1, -1], [0, 1, 2]
@@ -109,3 +110,45 @@ def test_a_very_deep_tree_needs_no_recursion():
     raw, x = np.zeros(3), np.array([0, 777, np.inf])
     add_tree(Tree(nodes, np.empty(0, np.int32), 0), DenseTable([x], 3), raw)
     assert_array_equal(raw, [1, 2 * 777 + 1, 2 * depth])
+
+
+@pytest.mark.parametrize("n_thresholds", [16, 17, 255, 256, 700])
+@pytest.mark.parametrize("spread", ["even", "skewed", "tiny", "huge"])
+def test_ranks_decide_as_thresholds_do(n_thresholds, spread):
+    rng = np.random.default_rng(n_thresholds)
+    even = np.linspace(-1, 1, n_thresholds - 2)
+    inner = {
+        "even": even,
+        "skewed": np.exp(40 * even),
+        "tiny": np.arange(len(even)) * 5e-324,
+        "huge": even * 1.7e308,
+    }[spread]
+    thresholds = np.concatenate([[-np.inf, np.inf], inner])
+    stumps = [random_tree(rng, 2, categories=False) for _ in range(2 * n_thresholds)]
+    for i, stump in enumerate(stumps):
+        root = stump.nodes[0]
+        root["column"], root["threshold"], root["missing_left"] = 0, thresholds[i // 2], i % 2
+    beside = [np.nextafter(inner, limit) for limit in (-np.inf, np.inf)]
+    x = np.tile(np.concatenate([thresholds, *beside, [np.nan]]), 3)
+    leaves = np.empty((len(x), len(stumps)), np.int32)
+
+    Predictor(Trees.join(stumps)).apply(DenseTable([x], len(x)), leaves, 0, len(x))
+
+    assert_array_equal(leaves[:, 0::2], 2 - (x[:, None] <= thresholds))
+    assert_array_equal(leaves[:, 1::2], 1 + (x[:, None] > thresholds))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_a_single_row_with_numbered_levels_matches_its_batch(dtype, n_outputs):
+    rng = np.random.default_rng(3)
+    trees = Trees.join([random_tree(rng, 20, t % n_outputs) for t in range(90)])
+    seen = np.zeros((120, N_COLUMNS)) + np.arange(120)[:, None] / 2 - 5
+    schema = Schema.learn(seen, categorical_features=[2])[0]
+    link, classes = ("logistic", [0, 1]) if n_outputs == 1 else ("softmax", [0, 1, 2])
+    model, _ = random_model(
+        rng, 1, n_outputs, trees=trees, schema=schema, link=link, classes=np.array(classes)
+    )
+    X = np.asfortranarray(random_rows(rng, 100, dtype))
+    singly = [model.predict_proba(row) for row in X[:, None]]
+    assert_array_equal(np.concatenate(singly), model.predict_proba(X))

@@ -19,7 +19,7 @@ Every reach is a probability, which keeps rounding errors small at any depth.
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
-from gbdt._nodes cimport Node, goes_left
+from gbdt._nodes cimport Node
 
 from functools import cache
 
@@ -157,15 +157,13 @@ cdef class Explainer:
 
     cdef void visit(self, const Tour* tour, const Node* root) noexcept nogil:
         cdef Branch* here = tour.path
-        cdef Py_ssize_t lane
         here.node, here.n_entered = root, 0
         while True:
             node = here.node
             if node.column >= 0 and here.n_entered < 2:
                 if here.n_entered == 0:
                     x = tour.x + self.slots[node - &self.nodes[0]] * tour.pitch
-                    for lane in range(LANES):
-                        here.left[lane] = goes_left(node, &self.levels[0], x[lane])
+                    route(node, &self.levels[0], x, here.left)
                 enter(tour, here + 1, root + node.left, here.n_entered)
                 here.n_entered += 1
                 here += 1
@@ -180,6 +178,27 @@ cdef inline double share_of(const Node* siblings, Py_ssize_t side) noexcept nogi
     # Where no training weight arrived, neither side is likelier.
     cdef double both = siblings[0].weight + siblings[1].weight
     return siblings[side].weight / both if both > 0 else 0.5
+
+
+cdef inline void route(const Node* node, const int32_t* levels, const double* x,
+                       double* left) noexcept nogil:
+    cdef double threshold = node.threshold, missing_left = node.missing_left
+    cdef const int32_t* found[LANES]
+    cdef Py_ssize_t lane, half, n_levels = node.n_levels
+    if n_levels == 0:
+        for lane in range(LANES):
+            left[lane] = 1 if x[lane] <= threshold else (0 if x[lane] > threshold else missing_left)
+        return
+    # A binary search in every lane at once, without branches. NaN equals no level.
+    for lane in range(LANES):
+        found[lane] = levels + node.first_level
+    while n_levels > 1:
+        half = n_levels >> 1
+        for lane in range(LANES):
+            found[lane] += half * (found[lane][half] <= x[lane])
+        n_levels -= half
+    for lane in range(LANES):
+        left[lane] = (found[lane][0] == x[lane]) != node.missing_left
 
 
 cdef void start_path(Branch* root, Py_ssize_t n_points) noexcept nogil:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gbdt.data.table import Doubles
+from gbdt.kernels.links import class_shares
 
 
 def identity(raw: Doubles) -> Doubles:
@@ -62,6 +63,8 @@ def class_count(link: str, n_outputs: int) -> int | None:
 
 def probabilities(link: str, raw: Doubles) -> Doubles:
     """One column for each class."""
+    if link == ("logistic" if raw.shape[1] == 1 else "softmax"):
+        return class_shares(raw)
     if raw.shape[1] == 1:
         # Unlike 1 - p, the mirrored link keeps the digits of a tiny probability.
         raw = np.concatenate([1 - raw if link == "shares" else -raw, raw], axis=1)

@@ -17,7 +17,7 @@ from gbdt.model.checks import check_trees
 from gbdt.model.explain import explain
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
-from gbdt.model.predict import run_in_chunks
+from gbdt.model.predict import prepare, run_in_chunks
 from gbdt.model.trees import Trees
 
 
@@ -73,7 +73,7 @@ class Model:
         self.n_jobs = n_jobs
         self.timings: dict[str, float] = {}
         self._check()
-        self._predictor = Predictor(trees)
+        self._predictor = prepare(trees, schema)
 
     @property
     def trees(self) -> Trees:
@@ -187,7 +187,7 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._predictor = Predictor(self._trees)
+        self._predictor = prepare(self._trees, self.schema)
 
     def _check(self) -> None:
         if self.link not in LINKS:
@@ -253,6 +253,10 @@ class Model:
         return numbers
 
     def _raw(self, X: Any, offset: Any) -> Doubles:
+        if offset is None and not self.needs_offset:
+            row = self._predictor.predict_row(X, self.baseline)
+            if row is not None:
+                return row
         table, raw = self._start(X, offset)
         run_in_chunks(self._predictor.add, table, raw, len(self._trees.outputs), self.n_jobs)
         return raw

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt._threads import run_in_threads, thread_count
+from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table
 from gbdt.kernels.predictor import BLOCK_ROWS, Predictor
 from gbdt.model.trees import Tree, Trees
@@ -14,6 +15,16 @@ from gbdt.model.trees import Tree, Trees
 # Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and
 # little enough to share out evenly and to notice Ctrl-C.
 _CHUNK_WORK = 1 << 20
+
+
+def prepare(trees: Trees, schema: Schema) -> Predictor:
+    """A predictor that also reads single rows of floats, if the schema's columns hold numbers."""
+    levels = {column: values.tolist() for column, values in schema.levels.items()}
+    level_types = {type(level) for values in levels.values() for level in values}
+    if schema.other_kinds or not level_types <= {int, float, bool}:
+        return Predictor(trees)
+    codes = {j: {level: code for code, level in enumerate(levels[j])} for j in levels}
+    return Predictor(trees, schema.n_columns, codes)
 
 
 def add_tree(tree: Tree, table: Table, raw: Doubles) -> None:

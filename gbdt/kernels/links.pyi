@@ -1,0 +1,3 @@
+from gbdt.data.table import Doubles
+
+def class_shares(raw: Doubles) -> Doubles: ...
