@@ -128,15 +128,27 @@ def test_a_tree_of_50_000_leaves_adds_up():
     assert_allclose(total, model.predict_raw(X), atol=1e-11)
 
 
+def from_lightgbm(root):
+    queue, nodes = [root], []
+    for node in queue:
+        if "leaf_value" in node:
+            nodes.append((0, node["leaf_value"], node["leaf_count"], 0, -1, 0, 0, 0, 0))
+            continue
+        way = (node["split_feature"], len(queue), node["default_left"])
+        nodes.append((node["threshold"], 0, node["internal_count"], 0, *way, 0, 0))
+        queue += [node["left_child"], node["right_child"]]
+    return Tree(np.array(nodes, NODE), np.empty(0, np.int32), 0)
+
+
 def test_matches_lightgbm():
     lightgbm = pytest.importorskip("lightgbm")
-    pytest.importorskip("treelite")
     rng = np.random.default_rng(3)
     X = rng.normal(size=(600, 12))
     y = X[:, :6].prod(axis=1) + X.sum(axis=1)
     X[rng.random(X.shape) < 0.1] = np.nan
     parameters = {"min_data_in_leaf": 3, "num_threads": 1, "verbosity": -1}
     theirs = lightgbm.train(parameters, lightgbm.Dataset(X, y), 10)
-    model, expected = gbdt.convert(theirs), theirs.predict(X, pred_contrib=True)
+    trees = [from_lightgbm(tree["tree_structure"]) for tree in theirs.dump_model()["tree_info"]]
+    model, expected = model_of(trees, 12), theirs.predict(X, pred_contrib=True)
     assert_allclose(model.shap_values(X), expected[:, :-1], atol=1e-12)
-    assert_allclose(model.expected_value, expected[0, -1], atol=1e-12)
+    assert_allclose(model.expected_value - model.baseline, expected[0, -1], atol=1e-12)
