@@ -95,6 +95,9 @@ class _Estimator(Parameters, BaseEstimator):
     shap_values = _model_method(Model.shap_values)
     shap_interaction_values = _model_method(Model.shap_interaction_values)
     feature_importances = _model_method(Model.feature_importances)
+    encode = _model_method(Model.encode)
+    to_onnx = _model_method(Model.to_onnx)
+    to_treelite = _model_method(Model.to_treelite)
 
     baseline = _model_attribute("baseline")
     expected_value = _model_attribute("expected_value")

@@ -71,7 +71,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
         "trees": _trees_to_json(model.trees),
     }
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
-    _write_atomically(Path(path), ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii"))
+    write_atomically(Path(path), ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii"))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -104,7 +104,7 @@ def _from_numpy(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     if path.exists() and not path.is_file():  # Renaming would destroy a pipe or a device.
         path.write_bytes(content)
         return

@@ -13,6 +13,7 @@ from gbdt.data.table import Doubles, Table
 from gbdt.data.targets import read_numbers
 from gbdt.kernels.predictor import Predictor
 from gbdt.kernels.shap import Explainer
+from gbdt.exchange.inputs import as_matrix
 from gbdt.model.checks import check_trees
 from gbdt.model.explain import explain
 from gbdt.model.intervals import check_margins, interval
@@ -165,6 +166,29 @@ class Model:
         from gbdt.model.file import save  # That module builds models, so it imports this one.
 
         save(self, path)
+
+    def encode(self, X: Any) -> Doubles:
+        """``X`` as the float64 matrix that the trees see, and that exported models take.
+
+        Columns are in the order of training. A level is its position in ``schema.levels``, a time
+        is in seconds, and a missing value or an unseen level is NaN.
+        """
+        return as_matrix(self.schema.encode(X))
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX file that takes `encode`'s matrix as ``X``, and ``offset`` if needed.
+
+        Its outputs are ``prediction``, ``probabilities`` for a classifier, and ``raw``.
+        """
+        from gbdt.exchange.to_onnx import to_onnx
+
+        to_onnx(self, path)
+
+    def to_treelite(self, *, raw: bool = False) -> Any:
+        """A ``treelite.Model`` that takes `encode`'s matrix. ``raw`` leaves out link and offset."""
+        from gbdt.exchange.to_treelite import to_treelite
+
+        return to_treelite(self, raw)
 
     def __repr__(self) -> str:
         facts = {
