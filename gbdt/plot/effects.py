@@ -1,0 +1,193 @@
+"""Pictures of how columns move the predictions for given rows."""
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.levels import object_array
+from gbdt.data.schema import Schema
+from gbdt.data.table import Doubles
+from gbdt.data.targets import read_numbers
+from gbdt.exchange.inputs import as_matrix
+from gbdt.model.model import Model
+from gbdt.plot.common import (
+    VERBATIM,
+    axes,
+    axes_with_rows,
+    check_count,
+    check_position,
+    legend,
+    model_of,
+    output_names,
+    shorten,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GRID_POINTS, _MOST_LEVELS = 100, 20
+
+
+def partial_dependence(
+    model: Any,
+    X: Any,
+    column: str | int,
+    *,
+    offset: Any = None,
+    max_rows: int = 2000,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The mean prediction for ``X`` as ``column`` is set to one value after another.
+
+    The values are the column's quantiles in ``X``, or its 20 most frequent levels. A classifier
+    shows probabilities. A longer ``X`` is sampled down to ``max_rows``, the same way each time.
+    """
+    model = model_of(model)
+    [position] = model.schema.positions([column], "column")
+    rows, offset = _sample(model, X, offset, max_rows)
+    name, levels = shorten(model.schema.label(position)), model.schema.levels.get(position)
+    present = rows[np.isfinite(rows[:, position]), position]
+    if not len(present):
+        raise ValueError(f"X has no known, finite value in the column {name!r} to plot.")
+    grid = _grid(present, levels is not None)
+    means = _mean_predictions(model, rows, offset, position, grid)
+
+    outputs, measure = output_names(model), "Mean prediction"
+    if model.classes is not None:
+        measure = "Mean probability" + (f" of {outputs[0]}" if len(outputs) == 1 else "")
+    if levels is None:
+        ax = axes(ax)
+        lines = _draw_curves(ax, model.schema.kinds[position], grid, means, present)
+    else:
+        order = np.argsort(-means[:, 0], kind="stable")
+        ax = axes_with_rows(ax, levels[grid[order].astype(int)])
+        lines = ax.plot(means[order], range(len(order)), "o")
+        ax.grid(axis="y", alpha=0.3)
+    name += " (seconds)" if model.schema.kinds[position] == "duration" else ""
+    ax.set_xlabel(name if levels is None else measure, **VERBATIM)
+    ax.set_ylabel(measure if levels is None else name, **VERBATIM)
+    if len(outputs) > 1:
+        legend(ax, lines, outputs)
+    return ax
+
+
+def shap(
+    model: Any,
+    X: Any,
+    *,
+    output: int | None = None,
+    max_columns: int = 15,
+    max_rows: int = 2000,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A dot for each row's SHAP value in each column, coloured by the rank of the row's value.
+
+    Levels and missing values have no rank, and are grey. A model with several outputs needs
+    ``output``, a position. A longer ``X`` is sampled down to ``max_rows``, the same way each time.
+    """
+    model = model_of(model)
+    check_count(max_columns, "max_columns")
+    output = 0 if output is None and model.n_outputs == 1 else output
+    if output is None:
+        choices = dict(enumerate(output_names(model)))
+        raise ValueError(f"This model has several outputs. Choose one with output=: {choices}.")
+    check_position(output, "output", model.n_outputs)
+    rows, _ = _sample(model, X, None, max_rows)
+    offset = np.zeros((len(rows), model.n_outputs)) if model.needs_offset else None
+    values = _taking_codes(model).shap_values(rows, offset=offset)
+    values = values.reshape(*rows.shape, -1)[:, :, output]
+
+    shown = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:max_columns].tolist()
+    ax = axes_with_rows(ax, map(model.schema.label, shown))
+    ax.axvline(0, color="lightgray", zorder=0)
+    rows[:, list(model.schema.levels)] = np.nan
+    for height, column in enumerate(shown):
+        x, y = values[:, column], height + _swarm(values[:, column], np.ptp(values[:, shown]))
+        ranked = ~np.isnan(rows[:, column])
+        ax.scatter(x[~ranked], y[~ranked], s=7, color="gray", linewidths=0)
+        ranks = _ranks(rows[ranked, column])
+        dots = ax.scatter(x[ranked], y[ranked], 7, ranks, cmap="coolwarm", linewidths=0)
+        dots.set_clim(0, 1)
+    bar = ax.figure.colorbar(dots, ax=ax, aspect=30, label="Value (grey: level or missing)")
+    bar.set_ticks([0, 1], labels=["low", "high"])
+    is_plain = model.classes is None and model.n_outputs == 1
+    about = "" if is_plain else f" for {output_names(model)[output]}"
+    ax.set_xlabel(f"SHAP value: effect on the raw prediction{about}", **VERBATIM)
+    return ax
+
+
+def _sample(model: Model, X: Any, offset: Any, max_rows: int) -> tuple[Doubles, Doubles | None]:
+    """Up to ``max_rows`` encoded rows, and their offsets."""
+    check_count(max_rows, "max_rows")
+    table = model.schema.encode(X)
+    if not table.n_rows:
+        raise ValueError("X has no rows to plot.")
+    chosen = np.random.default_rng(0).choice(table.n_rows, min(max_rows, table.n_rows), False)
+    if offset is not None:
+        offset = read_numbers(offset, "offset", table.n_rows)[chosen]
+    return as_matrix(table.take(chosen)), offset
+
+
+def _taking_codes(model: Model) -> Model:
+    """The same model, for rows that are encoded already."""
+    codes = {j: object_array(range(len(levels))) for j, levels in model.schema.levels.items()}
+    twin = copy.copy(model)
+    twin.schema = Schema(model.schema.n_columns, None, codes)
+    return twin
+
+
+def _grid(present: Doubles, are_levels: bool) -> Doubles:
+    distinct, counts = np.unique(present, return_counts=True)
+    if are_levels:
+        return distinct[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
+    if len(distinct) <= _GRID_POINTS:
+        return distinct
+    # The extremes are left out, since one outlier would squeeze all the rest.
+    return np.unique(np.quantile(present, np.linspace(0.01, 0.99, _GRID_POINTS), method="nearest"))
+
+
+def _mean_predictions(
+    model: Model, rows: Doubles, offset: Any, column: int, grid: Doubles
+) -> Doubles:
+    """Shaped ``(len(grid), n_outputs)``. Overwrites ``column`` in ``rows``."""
+    twin, means = _taking_codes(model), []
+    predict = twin.predict if model.classes is None else twin.predict_proba
+    for value in grid:
+        rows[:, column] = value
+        means.append(predict(rows, offset=offset).reshape(len(rows), -1).mean(axis=0))
+    return np.array(means)[:, -model.n_outputs :]
+
+
+def _draw_curves(ax: "Axes", kind: str, grid: Doubles, means: Doubles, present: Doubles) -> Any:
+    """A step curve for each output, above a tick for each decile of the data."""
+    deciles = np.quantile(present, np.linspace(0.1, 0.9, 9), method="nearest")
+    if kind == "datetime":
+        from matplotlib.dates import ConciseDateFormatter
+
+        grid, deciles = ((1e6 * seconds).astype("datetime64[us]") for seconds in (grid, deciles))
+    lines = ax.plot(grid, means, drawstyle="steps-mid", marker="o" if len(grid) < 10 else "")
+    ax.plot(deciles, np.full(9, 0.015), "|", color="gray", transform=ax.get_xaxis_transform())
+    if kind == "datetime":
+        locator = ax.xaxis.get_major_locator()
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    return lines
+
+
+def _swarm(values: Doubles, span: float) -> Doubles:
+    """Vertical shifts that spread the dots most where they are densest."""
+    bins = ((values - values.min()) / (span or 1.0) * 100).astype(int)
+    counts = np.bincount(bins)
+    noise = np.random.default_rng(0).uniform(-0.38, 0.38, len(values))
+    shifts: Doubles = noise * (counts[bins] - 1) / counts.max()
+    return shifts
+
+
+def _ranks(values: Doubles) -> NDArray[Any]:
+    """From 0 for the least value to 1 for the greatest. Equal values share their mean rank."""
+    ordered = np.sort(values)
+    ranks = ordered.searchsorted(values) + ordered.searchsorted(values, "right")
+    if not len(ranks) or not np.ptp(ranks):
+        return np.full(len(ranks), 0.5)
+    return np.asarray((ranks - ranks.min()) / np.ptp(ranks))

@@ -1,0 +1,135 @@
+"""One tree, drawn from left to right so that long names have room."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gbdt.data.levels import Time
+from gbdt.model.model import Model
+from gbdt.plot.common import (
+    VERBATIM,
+    axes,
+    check_count,
+    check_position,
+    model_of,
+    output_names,
+    shorten,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NAMED_LEVELS, _LINE_LENGTH = 4, 22
+_INCHES_PER_DEPTH, _INCHES_PER_END = 2.3, 0.5
+
+
+@dataclass
+class _Box:
+    node: int
+    depth: int
+    children: tuple["_Box", ...] = ()  # Where "yes" leads, then "no".
+    y: float = 0.0
+
+
+def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: "Axes | None" = None) -> "Axes":
+    """Tree number ``index``, down to ``max_depth`` questions.
+
+    Each leaf shows what it adds to the raw prediction and its share of the training weight.
+    """
+    model = model_of(model)
+    if not len(model.trees):
+        raise ValueError("This model has no trees: it predicts a constant.")
+    check_position(index, "index", len(model.trees))
+    check_count(max_depth, "max_depth")
+    nodes = model.trees.between(index, index + 1).nodes
+    boxes = _lay_out(nodes, max_depth)
+    depth, height = max(box.depth for box in boxes), max(box.y for box in boxes)
+
+    ax = axes(ax, _INCHES_PER_DEPTH * (depth + 1), 0.5 + _INCHES_PER_END * (height + 1.4))
+    for box in boxes:
+        text, colour = _describe(model, nodes, box)
+        frame = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "gray"}
+        ax.text(box.depth, box.y, text, ha="center", va="center", size=8, bbox=frame, **VERBATIM)
+        _draw_branches(ax, nodes[box.node], box)
+    ax.set(xlim=(-0.5, depth + 0.5), ylim=(height + 0.7, -0.7))
+    ax.set_axis_off()
+    is_plain = model.classes is None and model.n_outputs == 1
+    about = "" if is_plain else f", for {output_names(model)[model.trees.outputs[index]]}"
+    ax.set_title(f"Tree {index}{about}", loc="left", size=10, **VERBATIM)
+    return ax
+
+
+def _yes_is_right(node: Any) -> bool:
+    """A question about levels names the listed ones, which go opposite to missing values."""
+    return bool(node["n_levels"] and node["missing_left"])
+
+
+def _lay_out(nodes: Any, max_depth: int) -> list[_Box]:
+    """The boxes, depth first. Ends are one unit apart, and a question is between its answers."""
+    boxes, pending, n_ends = [], [_Box(0, 0)], 0
+    while pending:
+        boxes.append(box := pending.pop())
+        node = nodes[box.node]
+        if node["column"] >= 0 and box.depth < max_depth:
+            sides = (1, 0) if _yes_is_right(node) else (0, 1)
+            box.children = tuple(_Box(node["left"] + side, box.depth + 1) for side in sides)
+            pending += reversed(box.children)
+        else:
+            box.y, n_ends = n_ends, n_ends + 1
+    for box in reversed(boxes):
+        if box.children:
+            box.y = (box.children[0].y + box.children[1].y) / 2
+    return boxes
+
+
+def _draw_branches(ax: "Axes", node: Any, box: _Box) -> None:
+    missing_says = "yes" if node["missing_left"] and not node["n_levels"] else "no"
+    for answer, child in zip(("yes", "no"), box.children, strict=False):
+        bend = box.depth + 0.38
+        x, y = [box.depth, bend, bend, child.depth], [box.y, box.y, child.y, child.y]
+        ax.plot(x, y, color="darkgray", linewidth=1, zorder=0)
+        label = f"{answer}, missing" if answer == missing_says else answer
+        side = "bottom" if answer == "yes" else "top"
+        shift = (0, 1 if answer == "yes" else -2)
+        ax.annotate(
+            label, (bend, child.y), shift, textcoords="offset points", va=side, size=7, alpha=0.7
+        )
+
+
+def _describe(model: Model, nodes: Any, box: _Box) -> tuple[str, Any]:
+    """A box's text and colour."""
+    node = nodes[box.node]
+    if box.children:
+        return textwrap.fill(_question(model, node), _LINE_LENGTH), "white"
+    share = f"{node['weight'] / (nodes['weight'][0] or 1):.1%}"
+    if node["column"] >= 0:
+        return f"{_count_leaves(nodes, box.node)} leaves\n{share}", "whitesmoke"
+    strength = abs(node["value"]) / (np.abs(nodes["value"]).max() or 1)
+    hue = np.array([0.95, 0.5, 0.4] if node["value"] > 0 else [0.45, 0.65, 0.95])
+    return f"{node['value']:+.3g}\n{share}", tuple(1 - strength * (1 - hue))
+
+
+def _question(model: Model, node: Any) -> str:
+    column, threshold = int(node["column"]), float(node["threshold"])
+    name, kind = shorten(model.schema.label(column)), model.schema.kinds[column]
+    if count := node["n_levels"]:
+        listed = model.trees.levels[node["first_level"] :][: min(count, _NAMED_LEVELS)]
+        levels = ", ".join(map(shorten, model.schema.levels[column][listed]))
+        more = f" or {count - _NAMED_LEVELS} more" if count > _NAMED_LEVELS else ""
+        return f"{name} is {levels}{more}"
+    if threshold == np.inf and not node["missing_left"]:
+        return f"{name} is present"
+    if kind in ("datetime", "duration") and np.isfinite(threshold):
+        return f"{name} ≤ {Time(kind, round(threshold * 1e6) * 1000)}"
+    # Large numbers keep all their digits: 1700000000.5 is not 1.7e+09.
+    return f"{name} ≤ {threshold:.{15 if abs(threshold) >= 1e5 else 6}g}"
+
+
+def _count_leaves(nodes: Any, root: int) -> int:
+    below = [root]
+    for node in below:
+        if nodes[node]["column"] >= 0:
+            below += nodes[node]["left"], nodes[node]["left"] + 1
+    return (len(below) + 1) // 2

@@ -1,0 +1,119 @@
+"""What the pictures say is compared with what the model predicts."""
+
+import sys
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+import gbdt
+
+matplotlib.use("agg")
+
+# As formulas, these would fail to draw.
+PRICE, CITY, LEVELS = r"$\price_$", r"$city^$", [r"$\a$", "b", "c"]
+rng = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        PRICE: rng.choice([1, 2, 3, 4, np.nan], 300),
+        CITY: rng.choice(LEVELS, 300),
+        "day": pd.to_datetime(rng.integers(19000, 19400, 300), unit="D"),
+    }
+)
+Y = FRAME[PRICE].fillna(0) + 9 * (FRAME[CITY] == LEVELS[0]) + (FRAME["day"] > "2022-06-01")
+SETTINGS = {"n_estimators": 5, "n_jobs": 1, "max_features": 1.0, "subsample": 1.0}
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return gbdt.train(FRAME, Y, eval_set=(FRAME, Y), **SETTINGS)
+
+
+def row_names(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_every_picture_of_a_classifier_keeps_text_as_text(n_classes):
+    labels = np.array([r"$\x$", r"$\y$", r"_$\z$"])[Y.astype(int) % n_classes]
+    estimator = gbdt.GBDTClassifier(**SETTINGS).fit(FRAME, labels, eval_set=(FRAME, labels))
+    for ax in [
+        gbdt.plot.tree(estimator),
+        gbdt.plot.importance(estimator, "split"),
+        gbdt.plot.history(estimator),
+        gbdt.plot.shap(estimator, FRAME, output=0),
+        *(gbdt.plot.partial_dependence(estimator, FRAME, column) for column in FRAME),
+    ]:
+        ax.figure.draw_without_rendering()
+
+
+def test_the_answers_of_a_tree_lead_to_the_right_leaves():
+    for level in LEVELS:
+        y = 1.0 * (FRAME[CITY] == level)
+        stump = gbdt.train(FRAME[[CITY]], y, max_depth=1, **SETTINGS)
+        question, yes, no = (text for text in gbdt.plot.tree(stump).texts if text.get_bbox_patch())
+        named = question.get_text().removeprefix(f"{CITY} is ").split(", ")
+        assert (yes if level in named else no).get_text().startswith("+")
+        assert yes.get_position()[1] < no.get_position()[1]
+
+
+def test_importance_and_history_show_the_models_numbers(model):
+    ax = gbdt.plot.importance(model, max_columns=2)
+    assert row_names(ax) == [CITY, PRICE]
+    assert_allclose(
+        [bar.get_width() for bar in ax.patches], 100 * model.feature_importances()[1::-1]
+    )
+    name, given = next(iter(model.history)), pyplot.subplots()[1]
+    assert gbdt.plot.history(model, name, ax=given) is given
+    assert_allclose(given.lines[0].get_ydata(), model.history[name])
+
+
+def test_partial_dependence_is_the_mean_prediction():
+    offset = np.linspace(0, 1, len(Y))
+    model = gbdt.train(FRAME, Y, offset=offset, **SETTINGS)
+
+    def mean(column, value):
+        return model.predict(FRAME.assign(**{column: value}), offset=offset).mean()
+
+    x, y = gbdt.plot.partial_dependence(model, FRAME, PRICE, offset=offset).lines[0].get_data()
+    assert_allclose(y, [mean(PRICE, value) for value in x])
+    ax = gbdt.plot.partial_dependence(model, FRAME, CITY, offset=offset)
+    assert_allclose(ax.lines[0].get_xdata(), [mean(CITY, level) for level in row_names(ax)])
+    gbdt.plot.shap(model, FRAME)  # SHAP values do not depend on the offset.
+
+
+def test_shap_has_a_dot_for_each_value(model):
+    ax = gbdt.plot.shap(model, FRAME)
+    dots = np.concatenate([np.asarray(dots.get_offsets()) for dots in ax.collections])
+    for height, name in enumerate(row_names(ax)):
+        expected = model.shap_values(FRAME)[:, FRAME.columns.get_loc(name)]
+        assert_allclose(np.sort(dots[dots[:, 1].round() == height, 0]), np.sort(expected))
+
+
+def test_a_constant_model_draws():
+    model = gbdt.train(np.ones((1, 1)), [1.0], **SETTINGS)
+    gbdt.plot.importance(model)
+    gbdt.plot.shap(model, np.ones((1, 1))).figure.draw_without_rendering()
+
+
+def test_errors_name_the_remedy(model, monkeypatch):
+    with pytest.raises(TypeError, match="Fit it first"):
+        gbdt.plot.tree(gbdt.GBDTRegressor())
+    with pytest.raises(ValueError, match="from 0 to 4"):
+        gbdt.plot.tree(model, 5)
+    with pytest.raises(ValueError, match="Did you mean"):
+        gbdt.plot.partial_dependence(model, FRAME, "days")
+    with pytest.raises(ValueError, match="no metric"):
+        gbdt.plot.history(model, "auc")
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ModuleNotFoundError, match="pip install matplotlib"):
+        gbdt.plot.importance(model)
