@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from gbdt import _dispatch  # noqa: F401  (must run before anything imports a kernel)
 
 # isort: split
-from gbdt import losses
+from gbdt import losses, plot
+from gbdt.exchange.convert import convert
 from gbdt.model.file import load
 from gbdt.model.model import Model
 from gbdt.training.train import train
@@ -14,7 +15,7 @@ from gbdt.training.train import train
 __version__ = "0.1.0"
 
 # The estimators stay out of `__all__`, so that `from gbdt import *` needs no scikit-learn.
-__all__ = ["Model", "load", "losses", "train"]
+__all__ = ["Model", "convert", "load", "losses", "plot", "train"]
 _ESTIMATORS = ("GBDTClassifier", "GBDTRanker", "GBDTRegressor")
 
 if TYPE_CHECKING:

@@ -1,0 +1,118 @@
+"""What a LightGBM model means, beyond its trees."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from gbdt.data.table import Doubles
+from gbdt.exchange.foreign import Foreign, pandas_levels, refusal
+
+_ZERO = float(np.float32(1e-35))  # LightGBM reads any value up to this size as 0.
+_LINKS = {
+    **dict.fromkeys(["regression", "regression_l1", "huber", "fair", "quantile"], "identity"),
+    **dict.fromkeys(["mape", "lambdarank", "rank_xendcg", "custom"], "identity"),
+    **dict.fromkeys(["poisson", "gamma", "tweedie"], "exp"),
+    **dict.fromkeys(["binary", "cross_entropy"], "logistic"),
+    "multiclass": "softmax",
+}
+
+
+def read_lightgbm(other: Any, X: Any) -> Foreign:
+    import lightgbm
+    import treelite
+
+    booster: Any = other if isinstance(other, lightgbm.Booster) else other.booster_
+    text = booster.model_to_string()  # Like `predict`, this stops at the best iteration.
+    objective, *settings = (_lines(text, "objective") or ["custom"])[0].split()
+    _check_supported(text, objective, settings)
+
+    n_outputs = booster.num_model_per_iteration()
+    n_rounds = len(_lines(text, "Tree")) // n_outputs
+    classes = getattr(other, "classes_", None)
+    if other is booster and objective in ("binary", "multiclass"):
+        classes = np.arange(max(2, n_outputs))
+    if classes is not None and _LINKS[objective] not in ("logistic", "softmax"):
+        raise refusal(f"objective={objective!r}", "it gives a classifier no probabilities.")
+
+    # Our logistic link has no slope, and our trees are never averaged: the leaves take both.
+    scale = float(settings[0].removeprefix("sigmoid:")) if objective == "binary" else 1.0
+    if "\naverage_output\n" in text:
+        scale /= n_rounds
+    names = booster.feature_name()
+    return Foreign(
+        ensemble=treelite.frontend.from_lightgbm(booster),
+        n_rounds=n_rounds,
+        link=_LINKS[objective],
+        classes=classes,
+        names=None if names == [f"Column_{j}" for j in range(len(names))] else names,
+        levels=_levels(text, booster.pandas_categorical or [], X),
+        thresholds=_around_zero,
+        predict_raw=lambda rows: scale * booster.predict(rows, raw_score=True),
+        leaf_scale=scale,
+    )
+
+
+def _lines(text: str, key: str) -> list[str]:
+    # After the trees come lines such as "threshold=12", for a column that has this name.
+    return re.findall(f"^{key}=(.*)$", text.partition("\nend of trees")[0], re.MULTILINE)
+
+
+def _check_supported(text: str, objective: str, settings: list[str]) -> None:
+    if objective not in _LINKS:
+        raise refusal(f"objective={objective!r}", "gbdt has no link for its predictions.")
+    if "sqrt" in settings:
+        raise refusal("reg_sqrt=True", "gbdt has no link that squares predictions.")
+    if "1" in _lines(text, "is_linear"):
+        raise refusal("linear_tree=True", "gbdt's leaves are constants.")
+    # Bit 0 of a decision marks a category split, bit 1 sends missing values left, and bit 2
+    # counts zero as missing. That is harmless where zero would have gone the same way anyhow.
+    decisions = np.array(" ".join(_lines(text, "decision_type")).split(), int)
+    thresholds = np.array(" ".join(_lines(text, "threshold")).split(), float)
+    if ((decisions & 0b101 == 0b100) & ((decisions & 0b10 > 0) != (thresholds >= 0))).any():
+        raise refusal(
+            "zero_as_missing=True",
+            "its splits send zero away from the numbers around it, which no threshold can. "
+            "Replace zeros with NaN, and refit without zero_as_missing.",
+        )
+
+
+def _around_zero(thresholds: Doubles) -> Doubles:
+    """Keep together the values that LightGBM reads as 0."""
+    edge = np.where(thresholds < 0, np.nextafter(-_ZERO, -np.inf), _ZERO)
+    return np.where(np.abs(thresholds) <= _ZERO, edge, thresholds)
+
+
+def _levels(text: str, saved: list[list[Any]], X: Any) -> dict[int, dict[int, Any]]:
+    # A column is described as "[low:high]", as its codes "-1:2:0", or as "none" if it is unused.
+    infos = _lines(text, "feature_infos")[0].split()
+    levels = {
+        j: {code: code for code in sorted(map(int, info.split(":"))) if code >= 0}
+        for j, info in enumerate(infos)
+        if info != "none" and not info.startswith("[")
+    }
+    if not saved:
+        return levels
+    columns = _guess_columns(text, infos, saved) if X is None else list(pandas_levels(X))
+    if len(columns) != len(saved):
+        raise refusal(
+            "these pandas category columns",
+            f"LightGBM kept the levels of {len(saved)} column(s), but not which columns they are. "
+            "Pass rows of the training frame, with its dtypes: gbdt.convert(model, X).",
+        )
+    return levels | {j: dict(enumerate(found)) for j, found in zip(columns, saved, strict=True)}
+
+
+def _guess_columns(text: str, infos: list[str], saved: list[list[Any]]) -> list[int]:
+    """The columns that pandas' levels belong to, or none if a wrong guess could go unnoticed."""
+    declared = re.findall(r"^\[categorical_feature: ([\d,]+)\]$", text, re.MULTILINE)
+    columns = sorted(map(int, declared[0].split(","))) if declared else []
+    # After a wrong guess, text reaches a column of numbers, which prediction refuses.
+    if all(isinstance(level, str) for levels in saved for level in levels):
+        return columns
+    for j, info in enumerate(infos):
+        span = re.fullmatch(r"\[\d+:(\d+)\]", info)
+        could_be_codes = info == "none" or (span and int(span[1]) < max(map(len, saved)))
+        if could_be_codes and j not in columns:
+            return []
+    return columns

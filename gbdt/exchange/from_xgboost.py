@@ -1,0 +1,130 @@
+"""What an XGBoost model means, beyond its trees."""
+
+import json
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gbdt.data.sources import open_table
+from gbdt.data.sparse import is_sparse
+from gbdt.data.table import Doubles
+from gbdt.exchange.foreign import Foreign, float32_below, pandas_levels, refusal
+
+_CLASSIFIERS = {
+    "binary:logistic": "logistic",
+    "multi:softprob": "softmax",
+    "multi:softmax": "softmax",
+}
+_LINKS = {
+    **_CLASSIFIERS,
+    **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror", "reg:absoluteerror"], "identity"),
+    **dict.fromkeys(["reg:pseudohubererror", "reg:quantileerror", "binary:logitraw"], "identity"),
+    **dict.fromkeys(["rank:pairwise", "rank:ndcg", "rank:map"], "identity"),
+    **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], "exp"),
+    **dict.fromkeys(["survival:cox", "survival:aft"], "exp"),
+    "reg:logistic": "logistic",
+}
+
+
+def read_xgboost(other: Any, X: Any) -> Foreign:
+    import treelite
+    import xgboost
+
+    booster: Any = other if isinstance(other, xgboost.Booster) else other.get_booster()
+    document = json.loads(booster.save_raw("json"))
+    _check_supported(other, document["learner"], X)
+    # After early stopping, an estimator predicts with the best round, but a Booster with all.
+    if other is not booster and booster.attr("best_iteration") is not None:
+        booster = booster[: booster.best_iteration + 1]
+        trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+        document["learner"]["gradient_booster"] = trees
+    learner = document["learner"]
+    dart_or_plain = learner["gradient_booster"]
+    # treelite refuses a model that keeps its levels, so they are taken out first.
+    saved = dart_or_plain.get("gbtree", dart_or_plain)["model"].pop("cats", {}).get("enc")
+
+    def predict_raw(rows: Doubles) -> Any:
+        return booster.inplace_predict(rows, predict_type="margin", validate_features=False)
+
+    link, classes = _link_and_classes(other, learner)
+    if learner["objective"]["name"] == "reg:quantileerror" and _sorts_outputs(booster, learner):
+        link = "sorted"
+    return Foreign(
+        ensemble=treelite.frontend.from_xgboost_json(json.dumps(document)),
+        n_rounds=booster.num_boosted_rounds(),
+        link=link,
+        classes=classes,
+        names=booster.feature_names,
+        levels={
+            j: dict(enumerate(_saved_levels(saved[j]) if saved else _levels_in(X, j)))
+            for j, kind in enumerate(booster.feature_types or ())
+            if kind == "c"
+        },
+        thresholds=float32_below,
+        predict_raw=predict_raw,
+        cover="sum_hess",
+    )
+
+
+def _check_supported(other: Any, learner: dict[str, Any], X: Any) -> None:
+    if is_sparse(X):
+        raise refusal(
+            "sparse input",
+            "an absent entry is missing to XGBoost, but 0 to gbdt. Here and at prediction, "
+            "pass dense rows with NaN in those places.",
+        )
+    if learner["gradient_booster"]["name"] == "gblinear":
+        raise refusal("booster='gblinear'", "it has no trees.")
+    if (objective := learner["objective"]["name"]) not in _LINKS:
+        raise refusal(f"objective={objective!r}", "gbdt has no link for its predictions.")
+    missing = getattr(other, "missing", None)
+    if missing is not None and not np.isnan(missing):
+        raise refusal(
+            f"missing={missing!r}",
+            "only NaN is missing to gbdt. Convert model.get_booster(), and pass NaN in its place.",
+        )
+
+
+def _link_and_classes(other: Any, learner: dict[str, Any]) -> tuple[str, Any]:
+    import xgboost
+
+    objective, shape = learner["objective"]["name"], learner["learner_model_param"]
+    has_targets = int(shape["num_target"]) > 1
+    if isinstance(other, xgboost.XGBClassifier):
+        if objective not in _CLASSIFIERS:
+            raise refusal(f"objective={objective!r}", "it gives a classifier no probabilities.")
+        if has_targets:
+            raise refusal("several labels per row", "convert model.get_booster() instead.")
+        return _LINKS[objective], np.asarray(other.classes_)
+    if objective in _CLASSIFIERS and isinstance(other, xgboost.Booster) and not has_targets:
+        return _LINKS[objective], np.arange(max(2, int(shape["num_class"])))
+    if objective == "multi:softmax":
+        raise refusal("objective='multi:softmax' in a regressor", "convert model.get_booster().")
+    return _LINKS[objective], None
+
+
+def _sorts_outputs(booster: Any, learner: dict[str, Any]) -> bool:
+    """Whether this release of XGBoost puts crossing quantiles in order."""
+    descending = -1e30 * np.arange(int(learner["learner_model_param"]["num_target"]))
+    row = np.full((1, booster.num_features()), np.nan)
+    found = booster.inplace_predict(row, base_margin=descending[None], validate_features=False)
+    return bool(found.flat[0] < found.flat[-1])
+
+
+def _saved_levels(column: dict[str, Any]) -> list[Any]:
+    if "offsets" not in column:
+        return list(column["values"])
+    text = bytes(value % 256 for value in column["values"])  # UTF-8, as signed bytes.
+    return [text[start:stop].decode() for start, stop in pairwise(column["offsets"])]
+
+
+def _levels_in(X: Any, column: int) -> list[Any]:
+    if X is None:
+        raise refusal(
+            "categories whose levels XGBoost did not keep",
+            "pass the training table too, as in gbdt.convert(model, X).",
+        )
+    if (levels := pandas_levels(X).get(column)) is not None:
+        return levels
+    return list(range(int(np.nanmax(open_table(X).read(column).floats(), initial=0)) + 1))
