@@ -1,6 +1,8 @@
 """What a LightGBM model means, beyond its trees."""
 
 import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,6 @@ _LINKS = {
 
 def read_lightgbm(other: Any, X: Any) -> Foreign:
     import lightgbm
-    import treelite
 
     booster: Any = other if isinstance(other, lightgbm.Booster) else other.booster_
     text = booster.model_to_string()  # Like `predict`, this stops at the best iteration.
@@ -41,7 +42,7 @@ def read_lightgbm(other: Any, X: Any) -> Foreign:
         scale /= n_rounds
     names = booster.feature_name()
     return Foreign(
-        ensemble=treelite.frontend.from_lightgbm(booster),
+        ensemble=_read_ensemble(text),
         n_rounds=n_rounds,
         link=_LINKS[objective],
         classes=classes,
@@ -53,9 +54,22 @@ def read_lightgbm(other: Any, X: Any) -> Foreign:
     )
 
 
+def _up_to_last_tree(text: str) -> str:
+    """Drop the split counts that follow, where a column's name can pose as a key: "threshold=9"."""
+    return text.partition("\nend of trees")[0]
+
+
+def _read_ensemble(text: str) -> Any:
+    import treelite
+
+    with TemporaryDirectory() as folder:  # treelite takes edited text only from a file.
+        path = Path(folder, "model.txt")
+        path.write_bytes(_up_to_last_tree(text).encode())
+        return treelite.frontend.load_lightgbm_model(path)
+
+
 def _lines(text: str, key: str) -> list[str]:
-    # After the trees come lines such as "threshold=12", for a column that has this name.
-    return re.findall(f"^{key}=(.*)$", text.partition("\nend of trees")[0], re.MULTILINE)
+    return re.findall(f"^{key}=(.*)$", _up_to_last_tree(text), re.MULTILINE)
 
 
 def _check_supported(text: str, objective: str, settings: list[str]) -> None:
