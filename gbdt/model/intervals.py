@@ -22,6 +22,8 @@ def learn_margins(quantiles: Doubles, y: Doubles, weight: Doubles | None) -> lis
     margins = []
     for pair in range((quantiles.shape[1] + 1) // 2):
         miss = np.maximum(quantiles[:, pair] - y, y - quantiles[:, -1 - pair])
+        # Rounding must not leave a bound just short of a target that many rows share.
+        miss += 4 * np.spacing(np.maximum(np.abs(y), np.abs(miss)))
         order = np.argsort(miss)
         ranks = np.minimum(weight[order].cumsum().searchsorted(needed), len(y) - 1)
         margins.append(miss[order[ranks]].tolist())
