@@ -21,8 +21,12 @@ def read_directions(monotonic_cst: Any, schema: Schema, is_multiclass: bool) -> 
                 "Give one for each column, or a dict from columns to directions."
             )
         monotonic_cst = dict(enumerate(monotonic_cst))
+    named = set()
     for column, direction in monotonic_cst.items():
         (position,) = schema.positions([column], "monotonic_cst")
+        if position in named:
+            raise ValueError(f"monotonic_cst names {schema.label(position)!r} twice. Remove one.")
+        named.add(position)
         if direction not in (-1, 0, 1):
             raise ValueError(f"monotonic_cst[{column!r}] must be -1, 0 or 1, not {direction!r}.")
         if direction and position in schema.levels:

@@ -1,0 +1,66 @@
+"""A target to suit each loss, and probes of a fitted model."""
+
+import numpy as np
+from numpy.testing import assert_array_equal
+
+from gbdt.losses import BY_NAME
+
+KINDS = [*BY_NAME, "three classes", "three quantiles", "two targets"]
+FOREST_KINDS = [
+    kind
+    for kind in KINDS
+    if kind not in ("poisson", "gamma", "tweedie", "exponential", "lambdarank")
+]
+
+
+def make_task(kind, signal, rng):
+    """Return the arguments of `gbdt.train`, other than X, for a noisy function of ``signal``."""
+    y = signal + rng.normal(size=len(signal))
+    match kind:
+        case "poisson" | "tweedie":
+            return {"loss": kind, "y": rng.poisson(np.exp(y / 3))}
+        case "gamma":
+            return {"loss": kind, "y": np.exp(y / 3)}
+        case "log_loss" | "exponential":
+            return {"loss": kind, "y": np.where(y > np.median(y), "yes", "no")}
+        case "three classes":
+            return {"loss": "log_loss", "y": np.digitize(y, np.quantile(y, [0.3, 0.7]))}
+        case "lambdarank":
+            group = rng.integers(len(y) // 10, size=len(y))
+            return {"loss": kind, "y": np.digitize(y, [0, 1, 2]), "group": group}
+        case "quantile":
+            return {"loss": kind, "y": y, "quantile": 0.8}
+        case "three quantiles":
+            return {"loss": "quantile", "y": y, "quantile": [0.1, 0.5, 0.9]}
+        case "two targets":
+            return {"y": np.column_stack([y, signal**2])}
+    return {"loss": kind, "y": y}
+
+
+def steps_along(model, X, column):
+    """How each row's raw prediction changes as one column crosses each of its thresholds."""
+    nodes = model.trees.nodes
+    grid = np.unique(np.append(nodes["threshold"][nodes["column"] == column], np.inf))
+    probes = np.repeat(X, len(grid), axis=0)
+    probes[:, column] = np.tile(grid, len(X))
+    offset = np.zeros((len(probes), model.n_outputs)) if model.needs_offset else None
+    return np.diff(model.predict_raw(probes, offset=offset).reshape(len(X), len(grid), -1), axis=1)
+
+
+def branch_columns(model):
+    """Yield the set of columns on the way to each leaf."""
+    for nodes in np.split(model.trees.nodes, model.trees.starts[1:-1]):
+        above = {0: set()}
+        for index, (column, left) in enumerate(nodes[["column", "left"]].tolist()):
+            if column < 0:
+                yield above[index]
+            else:
+                above[left] = above[left + 1] = above[index] | {column}
+
+
+def assert_same_after_loading(model, other):
+    """A file keeps every field of a node but ``first_level``, where that has no meaning."""
+    for field in set(model.trees.nodes.dtype.names) - {"first_level"}:
+        assert_array_equal(model.trees.nodes[field], other.trees.nodes[field], field)
+    assert_array_equal(model.trees.levels, other.trees.levels)
+    assert_array_equal(model.baseline, other.baseline)

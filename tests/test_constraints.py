@@ -1,0 +1,99 @@
+"""Monotone and interaction constraints, probed on the fitted function."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from oracle import TEXTBOOK, assert_same_trees
+from problems import FOREST_KINDS, KINDS, branch_columns, make_task, steps_along
+
+import gbdt
+
+VARIANTS = {
+    "exact": {"learning_rate": 0.7},
+    "histogram": {"split_search": "histogram", "subsample": 0.7, "l1_regularization": 0.3},
+    "gradient": {"criterion": "gradient"},
+    "forest": {"ensemble": "forest"},
+}
+CASES = [
+    (kind, variant)
+    for variant in VARIANTS
+    for kind in (FOREST_KINDS if variant == "forest" else KINDS)
+]
+
+
+def make_data(kind, n=400):
+    """The target waves, so a free fit breaks both directions; all its columns interact."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(n, 3)), rng.integers(5, size=n)])
+    a, b, c, d = X.T
+    task = make_task(kind, a - b + 2 * np.sin(4 * a) + 2 * b * c + a * (d % 2), rng)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    task |= {"sample_weight": rng.lognormal(size=n), "categorical_features": [3]}
+    return X, task | {"n_estimators": 6, "min_samples_leaf": 2}
+
+
+@pytest.mark.parametrize(("kind", "variant"), [c for c in CASES if c[0] != "three classes"])
+def test_monotone_constraints_hold(kind, variant):
+    X, task = make_data(kind)
+    model = gbdt.train(X, **task, **VARIANTS[variant], monotonic_cst=[1, -1, 0, 0])
+    rising, falling, free = (steps_along(model, X[:40], column) for column in range(3))
+    assert rising.min() >= 0 < rising.max()
+    assert falling.max() <= 0 > falling.min()
+    assert free.min() < 0 < free.max()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_monotone_stump_is_the_best_that_rises(seed):
+    rng = np.random.default_rng(seed)
+    x = np.arange(900.0)
+    y = np.sin(x / 60) - x / 400 + rng.normal(size=900) + 3 * (x > 880)
+    rises = np.array([y[n:].mean() - y[:n].mean() for n in range(1, 900)])
+    gains = np.where(rises > 0, rises**2 * x[1:] * (900 - x[1:]) / 900, 0)
+    rules = TEXTBOOK | {"n_estimators": 1, "max_depth": 1, "monotonic_cst": [1]}
+    root = gbdt.train(x[:, None], y, **rules).trees.nodes[0]
+    assert (root["threshold"], root["gain"]) == pytest.approx((gains.argmax() + 0.5, gains.max()))
+
+
+@pytest.mark.parametrize(("kind", "variant"), CASES)
+def test_each_branch_keeps_to_one_group(kind, variant):
+    X, task = make_data(kind)
+    model = gbdt.train(X, **task, **VARIANTS[variant], interaction_cst=[[0, 1], [1, 2]])
+    branches = list(branch_columns(model))
+    assert all(used <= {0, 1} or used <= {1, 2} or used == {3} for used in branches)
+    assert {0, 1} in branches or {1, 2} in branches
+
+
+def test_separate_groups_give_an_additive_function():
+    X, task = make_data("squared_error")
+    model = gbdt.train(X, **task, interaction_cst=[[0, 3]])
+    A, B, is_named = X[:200], X[200:], np.array([True, False, False, True])
+    swapped = model.predict(np.where(is_named, A, B)) + model.predict(np.where(is_named, B, A))
+    assert_allclose(swapped, model.predict(A) + model.predict(B), atol=1e-12)
+
+
+def test_names_act_as_positions():
+    X, task = make_data("huber")
+    by_name = {"monotonic_cst": {"b": -1}, "interaction_cst": [("a", "c"), {"b"}]}
+    by_position = {"monotonic_cst": [0, -1, 0, 0], "interaction_cst": [[0, 2], [1]]}
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    assert_same_trees(gbdt.train(frame, **task, **by_name), gbdt.train(X, **task, **by_position))
+
+
+@pytest.mark.parametrize(
+    ("kind", "constraint", "message"),
+    [
+        ("huber", {"monotonic_cst": [1, 0]}, "2 entries for 4 columns"),
+        ("huber", {"monotonic_cst": {0: 2}}, "-1, 0 or 1"),
+        ("huber", {"monotonic_cst": {"d": 1}}, "no order"),
+        ("huber", {"monotonic_cst": {"e": 1}}, "monotonic_cst"),
+        ("huber", {"monotonic_cst": {"a": 1, 0: -1}}, "twice"),
+        ("three classes", {"monotonic_cst": {0: 1}}, "two classes"),
+        ("huber", {"interaction_cst": [0, 1]}, "lists of columns"),
+        ("huber", {"interaction_cst": [[0, 9]]}, "interaction_cst"),
+    ],
+)
+def test_bad_constraints_are_refused(kind, constraint, message):
+    X, task = make_data(kind)
+    with pytest.raises(ValueError, match=message):
+        gbdt.train(pd.DataFrame(X, columns=list("abcd")), **task, **constraint)
