@@ -10,6 +10,8 @@ from gbdt.kernels.derivatives import softmax
 from gbdt.losses import LambdaRank, Leaves, LogLoss, Loss, Quantile, SquaredError
 from gbdt.training.samples import Sample
 
+LOSS_LINKS = ["identity", "exp", "logistic", "half_logistic"]  # The others join several outputs.
+
 
 class Objective(Protocol):
     link: str
@@ -127,6 +129,17 @@ def _log_sum_exp(raw: Doubles) -> Doubles:
     return total
 
 
+def _check_rankable(sample: Sample) -> None:
+    if len(sample.y) > 1:
+        raise ValueError(f"Ranking needs one grade per row, but y has {len(sample.y)} columns.")
+    changes = np.flatnonzero(np.diff(sample.y[0])) + 1
+    if len(changes) and np.isin(changes, sample.queries.starts).all():
+        raise ValueError(
+            "Ranking learns from rows of one query, but no query has two different grades. "
+            "Give the rows that compete the same id in group."
+        )
+
+
 def make_objective(
     loss: Loss,
     sample: Sample,
@@ -135,6 +148,8 @@ def make_objective(
     ensemble: str,
 ) -> Objective:
     n_targets = len(sample.y)
+    if loss.link not in LOSS_LINKS:
+        raise ValueError(f"A loss's link must be one of {LOSS_LINKS}, not {loss.link!r}.")
     if ensemble == "forest" and type(loss) is LogLoss and sample.offset is None:
         return PerOutput([SquaredError()] * (1 if n_classes == 2 else n_classes), "shares")
     if ensemble == "forest" and not (loss.link == "identity" and loss.unit_hessian):
@@ -143,8 +158,7 @@ def make_objective(
             "allow here. Use a loss on residuals, log_loss without offset, or ensemble='boosting'."
         )
     if isinstance(loss, LambdaRank):
-        if n_targets > 1:
-            raise ValueError(f"Ranking needs one grade per row, but y has {n_targets} columns.")
+        _check_rankable(sample)
         return Ranking([loss], "identity")
     if n_classes > 2:
         if type(loss) is not LogLoss:
