@@ -88,7 +88,7 @@ def test_new_queries_are_ranked_nearly_as_well_as_by_the_true_merit(settings):
         lambda group: group / 7 - 3,
         lambda group: [f"query {query}" for query in group],
         lambda group: pd.Series(group).astype("category"),
-        lambda group: np.datetime64("2020-01-01") + group,
+        lambda group: group.astype("datetime64[D]"),
     ],
     ids=["huge", "fractional", "text", "category", "date"],
 )
