@@ -48,7 +48,9 @@ def fit_gbdt(split: Split, settings: Settings, **extra: Any) -> Fitted:
     )
 
 
-def fit_lightgbm(split: Split, settings: Settings, **extra: Any) -> Fitted:
+def fit_lightgbm(
+    split: Split, settings: Settings, query_sizes: list[int] | None = None, **extra: Any
+) -> Fitted:
     import lightgbm
 
     parameters = {
@@ -65,7 +67,8 @@ def fit_lightgbm(split: Split, settings: Settings, **extra: Any) -> Fitted:
         **extra,
     }
     X = with_categories(split.X)
-    data = lightgbm.Dataset(X, split.y, categorical_feature=list(split.categorical) or "auto")
+    categorical = list(split.categorical) or "auto"
+    data = lightgbm.Dataset(X, split.y, group=query_sizes, categorical_feature=categorical)
     # Otherwise `train` ends by writing the model to text and parsing it again.
     model = lightgbm.train(parameters, data, settings.trees, keep_training_booster=True)
     return Fitted(lambda rows: model.predict(with_categories(rows, like=X)))

@@ -19,6 +19,7 @@ from contenders import (
 from generated import categories, continuous, sparse_text
 from protocol import Case, Settings
 from real import read_tables
+from toolkit import toolkit
 
 TABLES = read_tables("tables.csv")
 DEPTH_5 = Settings(depth=5, leaves=32)
@@ -86,6 +87,7 @@ CASES = {
         shapes,
         resources,
         default_settings,
+        toolkit,
         serving.predictions,
         serving.explanations,
     )
