@@ -1,0 +1,94 @@
+"""The manual and the examples run, and point at files that exist."""
+
+import re
+import runpy
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import sklearn
+import treelite
+from sklearn.model_selection import cross_val_score
+
+import gbdt
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def name_of(path):
+    return path.name
+
+
+def examples_in(page):
+    """Each is padded so that a traceback gives its line in the page."""
+    text = page.read_text(encoding="utf-8")
+    blocks = re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in blocks]
+
+
+def sample_names():
+    """What a short example may take for granted."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.uniform(18, 80, 200), "city": rng.choice(["Lima", "Oslo"], 200)})
+    X["city"] = X["city"].astype("category")
+    y = (X["age"] + rng.normal(scale=10, size=200) > 50).to_numpy(int)
+    return {
+        **dict.fromkeys(["X", "frame"], X),
+        **dict.fromkeys(["X_new", "new_frame"], X[:5]),
+        **dict.fromkeys(["y", "labels"], y),
+        "offset": rng.normal(size=200),
+        "model": gbdt.train(X, y, loss="log_loss", n_estimators=5),
+        **{module.__name__: module for module in (gbdt, lightgbm, onnxruntime, sklearn, treelite)},
+        "GBDTRegressor": gbdt.GBDTRegressor,
+        "cross_val_score": cross_val_score,
+    }
+
+
+@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=name_of)
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = {"__name__": "__main__"} | ({} if page.name == "guide.md" else sample_names())
+    with sklearn.config_context():  # Undoes any `set_config`.
+        for example in examples_in(page):
+            if "import shap" in example:  # Too heavy to require of everyone who runs the tests.
+                pytest.importorskip("shap")
+            exec(compile(example, page, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_and_source_paths_exist(page):
+    text = page.read_text(encoding="utf-8")
+    paths = [page.parent / link for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)]
+    paths += [ROOT / path for path in re.findall(r"`((?:gbdt|tests|bench)/[\w./]*)`", text)]
+    assert [path for path in paths if not path.exists()] == []
+
+
+def printed_table(name, capsys):
+    """The numbers that an example prints, without its headings and row labels."""
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    rows = [re.findall(r"\d+\.\d+", line) for line in capsys.readouterr().out.splitlines()]
+    return np.array([row for row in rows if row], float)
+
+
+def test_the_quickstart_scores_well(capsys):
+    assert (printed_table("quickstart.py", capsys) > 0.9).all()
+
+
+def test_boosting_cuts_bias(capsys):
+    errors = printed_table("boosting_cuts_bias.py", capsys)[:, 0]
+    assert errors[-1] < errors[0] / 10
+
+
+def test_bagging_cuts_variance(capsys):
+    variances = printed_table("bagging_cuts_variance.py", capsys)[:, 1]
+    assert variances[-1] < variances[0] / 3
+
+
+def test_huber_resists_outliers(capsys):
+    squared, huber = printed_table("huber_resists_outliers.py", capsys)[:, 1]
+    assert huber < squared / 5
