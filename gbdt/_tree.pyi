@@ -9,6 +9,7 @@ from gbdt.training.plan import TreeLimits
 class Grower:
     leaves: Leaves
     values: Doubles
+    significance: float
     def __init__(self, layout: Layout, limits: TreeLimits) -> None: ...
     def grow(
         self, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int

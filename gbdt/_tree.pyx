@@ -21,6 +21,7 @@ from gbdt.kernels.sorting cimport scramble
 import numpy as np
 
 cdef enum:
+    FREE_LEAVES = 4  # A tree may have these, however little they gain.
     HISTOGRAM_BYTES = 1 << 28
     WORK_BETWEEN_SIGNALS = 1 << 26
 
@@ -34,6 +35,7 @@ cdef class Grower:
 
     cdef readonly Leaves leaves
     cdef public object values  # Of the leaves, by number.
+    cdef public double significance  # In multiples of what a random split gains.
     cdef object limits
     cdef Arena arena
     cdef Layout layout
@@ -50,7 +52,7 @@ cdef class Grower:
     cdef Py_ssize_t n_spare, n_unallocated
     cdef const int8_t[::1] directions
     cdef const uint8_t[:, ::1] groups  # Interaction groups by position in the table.
-    cdef double max_features
+    cdef double max_features, significant_gain
     cdef uint64_t seed
     cdef uint8_t* allowed
 
@@ -62,13 +64,13 @@ cdef class Grower:
         most_leaves = max(1, min(n_rows // limits.min_rows, 2 ** min(limits.max_depth or 32, 32)))
         self.max_leaves = min(limits.max_leaves or most_leaves, most_leaves)
         # With room for every leaf, order cannot matter, and this one needs the fewest histograms.
-        self.depth_first = self.max_leaves == most_leaves
+        self.depth_first = self.max_leaves == most_leaves and not limits.significance
         self.leaves = Leaves(n_rows, None, self.max_leaves)
         self.splitter = Splitter(Histograms(layout, self.leaves.partition, self.leaves.gradients))
         self.directions, self.groups = limits.directions, limits.groups
         self.splitter.directions = &self.directions[0]
         self.is_monotone, self.insists = limits.directions.any(), limits.insists
-        self.max_features = limits.max_features
+        self.max_features, self.significance = limits.max_features, limits.significance
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
         self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
         self.branches = <Branch*>self.arena.take(2 * self.max_leaves, sizeof(Branch))
@@ -114,13 +116,15 @@ cdef class Grower:
 
     cdef int set_rules(self, Cell total) except -1:
         cdef double grad = self.scale.grad, hess = self.scale.hess
+        cdef double chance_gain = self.leaves.gradients.chance_gain()
         limits = self.limits
+        self.significant_gain = self.significance * chance_gain
         self.splitter.rules = Rules(
             min(<double>limits.l1 * grad, 1e100), min(<double>limits.l2 * hess, 1e100),
             limits.min_rows, <double>limits.min_hess * hess,
             <double>limits.min_gain * grad / hess * grad, limits.min_level_rows,
             LEVEL_PRIOR_ROWS * total.hess / max(total.count, 1),
-            LUCK_PER_LEVEL * self.leaves.gradients.chance_gain(),
+            LUCK_PER_LEVEL * chance_gain,
         )
         return 0
 
@@ -133,7 +137,9 @@ cdef class Grower:
             self.search(leaf, True, NULL)
         while self.n_queued:
             leaf = self.pop()
-            if self.n_leaves == self.max_leaves:
+            if self.n_leaves == self.max_leaves or (
+                self.n_leaves >= FREE_LEAVES and leaf.ceiling < self.significant_gain
+            ):
                 self.release_histogram(leaf)
             elif leaf.n_suspects:
                 self.splitter.settle(leaf)

@@ -111,12 +111,14 @@ cdef class Team:
     def map(self, function, Py_ssize_t n):
         """Return `[function(index, thread) for index in range(n)]`, shared among the threads.
 
-        `function` should soon release the GIL, and must not use this team.
+        `function` should soon release the GIL. Its current team is a team of one.
         """
         results, errors = [None] * n, []
         job = (function, results, errors)
+        outer_team = _current.set(None)
         with nogil:
             self.run(call_task, <void*>job, n, WORTH_SHARING_NANOSECONDS)
+        _current.reset(outer_team)
         if errors:
             raise errors[0]
         return results

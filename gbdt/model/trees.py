@@ -59,15 +59,26 @@ class Trees:
     def __len__(self) -> int:
         return len(self.outputs)
 
-    def followed_by(self, later: "Trees") -> "Trees":
-        nodes = np.frombuffer(bytearray(self.nodes.tobytes() + later.nodes.tobytes()), NODE)
-        nodes["first_level"][len(self.nodes) :] += len(self.levels)
-        return Trees(
+    @classmethod
+    def chain(cls, parts: Sequence["Trees"]) -> "Trees":
+        """Put several sets of trees end to end."""
+        sizes = np.array([len(part.nodes) for part in parts])
+        n_levels = np.array([len(part.levels) for part in parts])
+        nodes = np.frombuffer(bytearray().join(part.nodes.tobytes() for part in parts), NODE)
+        nodes["first_level"] += np.repeat(np.cumsum(n_levels) - n_levels, sizes)
+        return cls(
             nodes,
-            np.concatenate([self.levels, later.levels]),
-            np.concatenate([self.starts, len(self.nodes) + later.starts[1:]]),
-            np.concatenate([self.outputs, later.outputs]),
+            np.concatenate([part.levels for part in parts]),
+            np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum(),
+            np.concatenate([part.outputs for part in parts]),
         )
+
+    def take(self, order: NDArray[np.intp]) -> "Trees":
+        """Copy the trees in the given order."""
+        sizes = np.diff(self.starts)[order]
+        starts = np.concatenate([[0], sizes.cumsum()])
+        nodes = np.repeat(self.starts[order] - starts[:-1], sizes) + np.arange(starts[-1])
+        return Trees(self.nodes.take(nodes), self.levels, starts, self.outputs[order])
 
     def between(self, start: int, stop: int) -> "Trees":
         """A view of trees ``start`` to ``stop - 1``. It keeps the whole array of levels."""

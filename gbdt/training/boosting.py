@@ -36,6 +36,7 @@ class Booster:
     ) -> None:
         self.sample, self.raw, self.objective = sample, raw, objective
         self.layout, self.limits, self.plan = layout, limits, plan
+        self.first_residual = 1.0
         self.all_rows = Leaves(sample.n_rows, sample.weight)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
         # The threads go either to the growers, one each, or all to a single grower.
@@ -51,11 +52,23 @@ class Booster:
         return self.objective.n_outputs == 1 or not is_small
 
     def rounds(self, first_round: int) -> Iterator[list[Tree]]:
-        for seed in map(self._seed, count(first_round)):
+        for number in count():
+            seed = self._seed(first_round + number)
             objective = self.objective.adapt(self.sample, self.raw, self.all_rows)
             objective.derivatives(self.sample, self.raw, self.grad, self.hess)
+            if self.limits.significance and number % 8 == 0:
+                self._relax_significance(is_first=number == 0)
             boost = partial(self._boost, objective, self._draw(seed), seed)
             yield self.team.map(boost, objective.n_outputs)
+
+    def _relax_significance(self, *, is_first: bool) -> None:
+        """The more of the target the trees explain, the less of the rest is likely to be noise."""
+        residual = float(self.all_rows.sum(np.abs(self.grad).sum(axis=0))[0])
+        if is_first:
+            self.first_residual = residual or 1.0
+        unexplained = min(residual / self.first_residual, 1) ** 2
+        for grower in self.growers:
+            grower.significance = self.limits.significance * unexplained
 
     def _seed(self, round_number: int) -> int:
         """Leaves room to add the output, and depends on nothing but the round."""

@@ -1,43 +1,48 @@
-"""Set training rows aside for validation."""
+"""Set training rows aside for validation. Classes are spread evenly, and queries stay whole."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
+from gbdt.data.table import Doubles, Indices
 from gbdt.kernels.sampling import uniform
 from gbdt.training.problem import Problem
 
 
-def hold_out(problem: Problem, share: float, seed: int) -> Problem:
-    """Hold out that share of each class, of the queries, or of all rows."""
+class Fold(NamedTuple):
+    problem: Problem
+    held_rows: Indices  # Where its validation rows are in the whole sample.
+
+
+def hold_out(problem: Problem, n_folds: int, share: float, seed: int) -> list[Fold]:
+    """Return folds that each validate on that share of the rows, and never on the same row."""
     sample = problem.sample
     if sample.group is None:
         strata = np.zeros(sample.n_rows) if problem.classes is None else sample.y[0]
-        is_held = _choose(strata, share, seed)
+        fold_of_row = _deal(strata, share, seed)
     else:
         sizes = np.diff(sample.queries.starts)
-        is_held = np.repeat(_choose(np.zeros(len(sizes)), share, seed), sizes)
-    if not is_held.any():
-        raise ValueError(
-            f"None of these {sample.n_rows} samples can be held out for validation. "
-            "Pass an eval_set, or set early_stopping=False."
+        fold_of_row = np.repeat(_deal(np.zeros(len(sizes)), share, seed), sizes)
+    folds = []
+    for fold in range(n_folds):
+        held, kept = np.flatnonzero(fold_of_row == fold), np.flatnonzero(fold_of_row != fold)
+        if not (len(held) and len(kept)):
+            raise ValueError(
+                f"These {sample.n_rows} samples are too few to hold some out for validation. "
+                "Pass an eval_set, or set early_stopping=False."
+            )
+        folds.append(
+            Fold(replace(problem, sample=sample.take(kept), validation=sample.take(held)), held)
         )
-    return replace(
-        problem,
-        sample=sample.take(np.flatnonzero(~is_held)),
-        validation=sample.take(np.flatnonzero(is_held)),
-    )
+    return folds
 
 
-def _choose(strata: Doubles, share: float, seed: int) -> NDArray[np.bool_]:
-    """Pick that share of each stratum at random, but never all of one."""
-    order = np.argsort(strata + uniform(seed, len(strata)))
+def _deal(strata: Doubles, share: float, seed: int) -> NDArray[np.intp]:
+    """Deal each stratum's shuffled rows to folds of that share. A stratum of one row gets -1."""
+    order = np.argsort(strata + uniform(seed % 2**63, len(strata)))
+    fold = np.empty(len(strata), np.intp)
+    fold[order] = (np.arange(len(strata)) + 0.5) * share % 1 / share
     sizes = np.bincount(strata.astype(np.intp))
-    # Rounding the running total spreads the remainders over the strata.
-    quotas = np.minimum(np.diff(np.ceil(share * sizes.cumsum() - 1e-9), prepend=0), sizes - 1)
-    rank = np.arange(len(strata)) - np.repeat(sizes.cumsum() - sizes, sizes)
-    is_chosen = np.empty(len(strata), bool)
-    is_chosen[order] = rank < np.repeat(quotas, sizes)
-    return is_chosen
+    return np.where(sizes[strata.astype(np.intp)] > 1, fold, -1)

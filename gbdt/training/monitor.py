@@ -9,8 +9,6 @@ from typing import Any, TypeAlias
 
 from gbdt.data.table import Doubles
 from gbdt.model.model import Model
-from gbdt.model.predict import add_tree
-from gbdt.model.trees import Tree
 from gbdt.training.metrics import Metric
 from gbdt.training.samples import Sample
 
@@ -32,19 +30,20 @@ Callback: TypeAlias = Callable[[Progress], bool | None]
 class Scoreboard:
     """Each metric by round on one sample. The first metric picks the best round."""
 
-    def __init__(self, name: str, sample: Sample, raw: Doubles, metrics: Sequence[Metric]) -> None:
-        self.sample, self.start, self.raw, self.metrics = sample, raw, raw.copy(), metrics
+    def __init__(
+        self, name: str, sample: Sample, start: Doubles, metrics: Sequence[Metric]
+    ) -> None:
+        self.sample, self.start, self.metrics = sample, start, metrics
         self.history: dict[str, list[float]] = {}
         for metric in metrics:
             key = f"{name}_{metric.name}"
             self.history[f"{key}_{len(self.history)}" if key in self.history else key] = []
         self.n_rounds, self.best_round, self.best_score = 0, 0, math.inf
 
-    def record(self, trees: Sequence[Tree], stretch: float) -> dict[str, float]:
-        """Add a round's trees, and score the sum of all trees times ``stretch``."""
-        for tree in trees:
-            add_tree(tree, self.sample.table, self.raw[tree.output])
-        raw = self.raw if stretch == 1 else self.start + stretch * (self.raw - self.start)
+    def record(self, raw: Doubles, stretch: float) -> dict[str, float]:
+        """Score a round's raw predictions, with the trees' part of them times ``stretch``."""
+        if stretch != 1:
+            raw = self.start + stretch * (raw - self.start)
         scores = [metric.score(self.sample, raw) for metric in self.metrics]
         if math.isnan(scores[0]):
             raise ValueError(f"The metric {self.metrics[0].name!r} gave NaN. Choose another.")

@@ -52,6 +52,9 @@ class Parameters:
         The weighted hessian sum that each side of a split needs.
     min_split_gain : float
         A split must gain more than this. A leaf scores ``gradient**2 / (hessian + l2)``.
+    min_split_significance : float or "auto"
+        Past its first few splits, a tree takes only those that gain this many times what a
+        random split would. So trees stay small where there is little but noise left to fit.
     l1_regularization : float
         Shrinks each leaf's gradient sum toward zero by this much.
     l2_regularization : float or "auto"
@@ -66,11 +69,15 @@ class Parameters:
         Groups of columns. A branch uses one group only; unnamed columns form one more.
     categorical_features : list of names or positions, optional
         Columns of numbers to treat as categories. Text and category columns always are.
+    target_statistics : bool or "auto"
+        Split a column of many categories by each level's mean effect, learned out of fold.
     early_stopping : bool or "auto"
         Stop when the validation score stops improving, and cut the model at its best round.
-        "auto" is on if ``n_estimators`` is "auto" or one of the next two is set.
+        "auto" is on if ``n_estimators`` is "auto" or one of the next three is set.
     validation_fraction : float or "auto"
         The share of rows held out for early stopping when there is no ``eval_set``.
+    n_folds : int or "auto"
+        Average this many models, each holding out different rows, so that every row is used.
     n_iter_no_change : int or "auto"
         Rounds without improvement before stopping.
     eval_metric : str, callable or a list of them, optional
@@ -103,6 +110,7 @@ class Parameters:
     min_samples_leaf: int | Auto = "auto"
     min_child_weight: float | Auto = "auto"
     min_split_gain: float = 0.0
+    min_split_significance: float | Auto = "auto"
     l1_regularization: float = 0.0
     l2_regularization: float | Auto = "auto"
     subsample: float | Auto = "auto"
@@ -110,8 +118,10 @@ class Parameters:
     monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None
     interaction_cst: Sequence[Iterable[ColumnKey]] | None = None
     categorical_features: Sequence[ColumnKey] | None = None
+    target_statistics: bool | Auto = "auto"
     early_stopping: bool | Auto = "auto"
     validation_fraction: float | Auto = "auto"
+    n_folds: int | Auto = "auto"
     n_iter_no_change: int | Auto = "auto"
     eval_metric: str | Callable[..., float] | Sequence[str | Callable[..., float]] | None = None
     calibrate: bool | Auto = "auto"
@@ -181,6 +191,7 @@ RULES = {
     "min_samples_leaf": _whole(1) | _AUTO,
     "min_child_weight": _NOT_NEGATIVE | _AUTO,
     "min_split_gain": _NOT_NEGATIVE,
+    "min_split_significance": _NOT_NEGATIVE | _AUTO,
     "l1_regularization": _NOT_NEGATIVE,
     "l2_regularization": _NOT_NEGATIVE | _AUTO,
     "subsample": _SHARE | _AUTO,
@@ -188,8 +199,10 @@ RULES = {
     "monotonic_cst": _instance("a dict", Mapping) | _LIST | _NONE,
     "interaction_cst": _LIST | _NONE,
     "categorical_features": _LIST | _NONE,
+    "target_statistics": _FLAG | _AUTO,
     "early_stopping": _FLAG | _AUTO,
     "validation_fraction": _PROPER_SHARE | _AUTO,
+    "n_folds": _whole(1, 100) | _AUTO,
     "n_iter_no_change": _whole(1) | _AUTO,
     "eval_metric": _or_list(_one_of("loss", *METRICS) | _NDCG | Rule("a function", callable))
     | _NONE,
@@ -257,7 +270,9 @@ def _check_effects(p: Parameters) -> None:
         raise ValueError("max_bins has no effect on exact search. Set split_search='histogram'.")
     if p.ensemble == "forest" and (p.learning_rate != "auto" or isinstance(p.init, Model)):
         raise ValueError("A forest averages its own trees. Remove learning_rate and init.")
-    for name in ("n_iter_no_change", "validation_fraction")[: 1 if p.calibrate is True else 2]:
+    for name in ("n_iter_no_change", "n_folds", "validation_fraction")[
+        : 2 if p.calibrate is True else 3
+    ]:
         if getattr(p, name) != "auto" and not p.early_stopping:
             raise ValueError(f"{name} has no effect with early_stopping=False. Remove one.")
 

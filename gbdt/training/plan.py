@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.losses import Leaves, Quantile
+from gbdt.losses import AbsoluteError, LambdaRank, Leaves, Quantile
 from gbdt.training.constraints import read_directions, read_groups
 from gbdt.training.parameters import Parameters
 from gbdt.training.problem import Problem
 
 LEAST_LEVEL_ROWS = 15  # A category with fewer rows in a leaf is pooled with the missing values.
+FEWEST_ROWS_TO_HOLD_OUT = 50
+MOST_ROWS_FOR_FOLDS = 400_000
 
 
 class Plan(Parameters):
@@ -24,6 +26,8 @@ class Plan(Parameters):
     max_leaf_nodes: int | None
     min_samples_leaf: int
     min_child_weight: float
+    min_split_significance: float
+    n_folds: int
     l2_regularization: float
     subsample: float
     max_features: float
@@ -41,6 +45,7 @@ class TreeLimits:
     min_rows: int
     min_hess: float
     min_gain: float
+    significance: float
     l1: float
     l2: float
     max_step: float
@@ -60,7 +65,23 @@ def resolve(given: Parameters, problem: Problem) -> Plan:
     values = {field.name: getattr(given, field.name) for field in fields(given)}
     values |= {name: value for name, value in choices.items() if values[name] == "auto"}
     values["random_state"] = _seed(given.random_state)
-    return Plan(**values)
+    plan = Plan(**values)
+    _check_against_data(given, plan, problem)
+    return plan
+
+
+def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None:
+    for name in ("n_folds", "validation_fraction"):
+        if problem.validation is not None and getattr(given, name) != "auto":
+            raise ValueError(f"{name} has no effect with an eval_set. Remove one of them.")
+    if plan.n_folds * plan.validation_fraction > 1 + 1e-9:
+        raise ValueError(
+            f"{plan.n_folds} folds cannot each hold out a different {plan.validation_fraction} of "
+            "the rows. Lower n_folds or validation_fraction."
+        )
+    is_quantile = isinstance(problem.objective.loss, Quantile) and len(problem.sample.y) == 1
+    if plan.calibrate and not is_quantile:
+        raise ValueError("calibrate=True needs loss='quantile' and a single target.")
 
 
 def _textbook_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
@@ -73,11 +94,14 @@ def _textbook_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
         "min_samples_leaf": min(20, max(1, n_rows // 50)),
         "min_child_weight": 1e-3 * unit,
         "l2_regularization": unit,
+        "min_split_significance": 0.0,
+        "target_statistics": False,
+        "n_folds": 1,
         "subsample": 1.0,
         "max_features": 1.0,
-        "early_stopping": given.n_iter_no_change != "auto"
+        "early_stopping": (given.n_iter_no_change, given.n_folds) != ("auto", "auto")
         or (given.validation_fraction != "auto" and given.calibrate is not True),
-        "validation_fraction": 0.15,
+        "validation_fraction": 0.15 if given.n_folds in ("auto", 1) else 1 / int(given.n_folds),
         "n_iter_no_change": 20,
         "calibrate": problem.objective.link == "sorted" and may_validate and n_rows >= 20,
     }
@@ -99,11 +123,43 @@ def _forest_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
 
 
 def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
-    n_rows = problem.sample.n_rows
+    n_rows, loss = problem.sample.n_rows, problem.objective.loss
+    n_units = n_rows if problem.sample.group is None else len(problem.sample.queries.starts) - 1
+    if n_units < FEWEST_ROWS_TO_HOLD_OUT and problem.validation is None:
+        return {"n_estimators": 100, "max_leaf_nodes": 4}
+    rate = 0.08 if n_rows < MOST_ROWS_FOR_FOLDS else 0.15
+    rate = rate if given.learning_rate == "auto" else given.learning_rate
+    # These losses' gradients keep their size as the fit improves, so they cannot show its noise.
+    is_rough = isinstance(loss, AbsoluteError | LambdaRank | Quantile)
+    n_folds = _count_folds(given, problem)
     return {
-        "n_estimators": 1000 if n_rows >= 100 else 100,
-        "early_stopping": problem.validation is not None or n_rows >= 100,
+        "n_estimators": math.ceil(min((160 if given.early_stopping else 16) / rate, 20_000)),
+        "learning_rate": rate,
+        "max_leaf_nodes": round(min(255, max(8, math.sqrt(n_rows) / 3))),
+        "min_samples_leaf": min(20, n_rows // 20 + 1)
+        if is_rough
+        else round(n_rows**0.25 / 3 + 0.5),
+        "min_split_significance": 3.0 if is_rough else 12.0,
+        "l2_regularization": _hessian_unit(given, problem) * (1 if problem.classes is None else 2),
+        "subsample": 0.8,
+        "max_features": max(0.4, min(1, 3 / problem.schema.n_columns)),
+        "target_statistics": True,
+        "early_stopping": True,
+        "n_folds": n_folds,
+        "validation_fraction": 1 / n_folds if n_folds > 1 else min(0.15, 100_000 / n_rows),
+        "n_iter_no_change": math.ceil(min(max(10, (2.5 if is_rough else 1) / rate), 500)),
     }
+
+
+def _count_folds(given: Parameters, problem: Problem) -> int:
+    """Averaging folds pays most on small data, where it also costs least."""
+    if given.n_folds != "auto":
+        return given.n_folds
+    size = problem.sample.n_rows * max(1, problem.objective.n_outputs // 4)
+    is_free = problem.validation is None and given.validation_fraction == "auto"
+    if not (is_free and given.early_stopping) or size >= MOST_ROWS_FOR_FOLDS:
+        return 1
+    return 6 if size < 10_000 else 4
 
 
 def _seed(random_state: Any) -> int:
@@ -125,7 +181,8 @@ def _hessian_unit(given: Parameters, problem: Problem) -> float:
     return unit
 
 
-def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
+def tree_limits(plan: Plan, problem: Problem, sources: NDArray[np.int32]) -> TreeLimits:
+    """``sources`` holds the user's column behind each column that trees are grown on."""
     sample, objective = problem.sample, problem.objective
     return TreeLimits(
         max_leaves=plan.max_leaf_nodes,
@@ -133,6 +190,7 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
         min_rows=min(plan.min_samples_leaf, sample.n_rows),
         min_hess=plan.min_child_weight / sample.weight_scale,
         min_gain=plan.min_split_gain / sample.weight_scale,
+        significance=plan.min_split_significance,
         l1=plan.l1_regularization / sample.weight_scale,
         l2=plan.l2_regularization / sample.weight_scale,
         max_step=objective.loss.max_step if plan.criterion == "newton" else math.inf,
@@ -143,6 +201,6 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
             plan.monotonic_cst,
             problem.schema,
             objective.n_outputs > 2 and problem.classes is not None,
-        ),
-        groups=read_groups(plan.interaction_cst, problem.schema),
+        )[sources],
+        groups=read_groups(plan.interaction_cst, problem.schema).take(sources, axis=1),
     )

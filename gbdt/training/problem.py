@@ -74,8 +74,8 @@ def _checked(sample: Sample, loss: Loss) -> Sample:
 def _check_continuation(
     earlier: Model, given: Parameters, sample: Sample, objective: Objective
 ) -> None:
-    ours = (objective.link, objective.n_outputs, objective.n_outputs)
-    if (earlier.link, earlier.n_outputs, earlier.trees_per_round) != ours:
+    ours = (objective.link, objective.n_outputs, 0)
+    if (earlier.link, earlier.n_outputs, len(earlier.trees) % earlier.n_outputs) != ours:
         raise ValueError(
             f"init has {earlier.n_outputs} output(s) under the link {earlier.link!r}, but this "
             f"fit has {objective.n_outputs} under {objective.link!r}. Use the same kind of loss."

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gbdt.losses import Quantile
 from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
 from gbdt.training.fitting import Fit, Stopwatch
@@ -17,20 +16,16 @@ from gbdt.training.problem import Problem
 def run_stages(
     problem: Problem, plan: Plan, callbacks: Sequence[Callback], stopwatch: Stopwatch
 ) -> Model:
-    if plan.calibrate and not (
-        isinstance(problem.objective.loss, Quantile) and len(problem.sample.y) == 1
-    ):
-        raise ValueError("calibrate=True needs loss='quantile' and a single target.")
-    trial_problem = problem
+    folds = []
     if problem.validation is None and (plan.early_stopping or plan.calibrate):
-        trial_problem = hold_out(problem, plan.validation_fraction, plan.random_state)
-    is_final = trial_problem is problem or plan.early_stopping
-    trial = Fit(trial_problem, plan, stopwatch)
+        folds = hold_out(problem, plan.n_folds, plan.validation_fraction, plan.random_state)
+    is_final = not folds or plan.early_stopping
+    trial = Fit(problem, folds, plan, stopwatch)
     model = _run(trial, callbacks if is_final else ())
     if not is_final:
-        model = _run(Fit(problem, plan, stopwatch), callbacks)
-    if plan.calibrate and (held_out := trial_problem.validation):
-        quantiles = np.sort(trial.predict(held_out), axis=0).T
+        model = _run(Fit(problem, [], plan, stopwatch), callbacks)
+    if plan.calibrate and (held_out := trial.watched):
+        quantiles = np.sort(trial.held_out_raw(), axis=1)
         model.margins = learn_margins(quantiles, held_out.y[0], held_out.weight)
     return model
 

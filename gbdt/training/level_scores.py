@@ -1,0 +1,112 @@
+"""Target statistics: a column of many levels is searched as a number, each level's mean effect.
+
+A training row's score comes from other rows only, so its own target cannot leak into it. The
+finished trees are translated back to splits on sets of levels, so a model knows nothing of this.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import DenseTable, Doubles, Floats, Indices, Table
+from gbdt.model.trees import Trees
+
+FEWEST_LEVELS = 16
+# A score cannot tell apart levels that only differ in interactions, so up to this many levels the
+# column is also searched as it is.
+MOST_SEARCHED_LEVELS = 256
+MOST_LEVELS = 8192  # Each split lists levels, so only the commonest get a score of their own.
+MOST_OUTPUTS = 10
+N_FOLDS = 8
+STEPS_PER_SPREAD = 4  # Finer scores would only tell the folds apart.
+
+
+@dataclass(frozen=True)
+class LevelScore:
+    """A derived column."""
+
+    source: int
+    by_level: Floats  # The last entry is for missing and unseen levels.
+    out_of_fold: Floats  # For each training row.
+
+
+def score_levels(
+    source: int, values: Floats, n_levels: int, grad: Doubles, hess: Doubles, fold: Indices
+) -> list[LevelScore]:
+    """Derive a column's level counts, and for each output its levels' shrunk Newton steps."""
+    codes = _codes(values, n_levels)
+    counts = np.bincount(codes, minlength=n_levels + 1)
+    too_rare = np.sort(counts)[-MOST_LEVELS - 1] if n_levels >= MOST_LEVELS else 0
+    slot = np.where(counts > too_rare, np.arange(n_levels + 1), n_levels)
+    codes, shape = slot[codes], (n_levels + 1, N_FOLDS)
+    counts[-1] = 0
+    by_level = np.round(4 * np.log1p(counts[slot])).astype(np.float32)
+    scores = [LevelScore(source, by_level, by_level[codes])]
+    for g, h in zip(grad, hess, strict=True):
+        G, H = (
+            np.bincount(codes * N_FOLDS + fold, w, np.prod(shape)).reshape(shape) for w in (g, h)
+        )
+        all_g, all_h = G.sum(axis=1, keepdims=True), H.sum(axis=1, keepdims=True)
+        # Levels differ by chance too. What is left over is the variance of their true effects.
+        noise, seen = float(np.square(g).sum() / h.sum()), all_h > 0
+        excess = (all_g[seen] ** 2 / all_h[seen]).sum() - noise * seen.sum()
+        variance = max(excess, noise * np.sqrt(seen.sum())) / h.sum()
+        step = np.sqrt(variance) / STEPS_PER_SPREAD
+        full, others = (
+            np.round(-a / (b + noise / variance) / step).astype(np.float32)
+            for a, b in ((all_g, all_h), (all_g - G, all_h - H))
+        )
+        scores.append(LevelScore(source, full[slot, 0], others[codes, fold]))
+    return scores
+
+
+def _codes(values: Floats, n_levels: int) -> NDArray[np.intp]:
+    return np.where(np.isnan(values), n_levels, values).astype(np.intp)
+
+
+class Recoding:
+    """The columns that trees are grown on: those that are kept, then the derived ones."""
+
+    def __init__(self, n_levels: NDArray[np.int64], scores: list[LevelScore]) -> None:
+        self.scores = scores
+        replaced = {
+            score.source for score in scores if n_levels[score.source] > MOST_SEARCHED_LEVELS
+        }
+        self.kept = [column for column in range(len(n_levels)) if column not in replaced]
+        self.sources = np.array([*self.kept, *(score.source for score in scores)], np.int32)
+        self.n_levels = np.concatenate([n_levels[self.kept], np.zeros(len(scores), np.int64)])
+
+    def apply(self, table: Table, *, is_training: bool) -> Table:
+        if not self.scores:
+            return table
+        assert isinstance(table, DenseTable)
+        derived = [
+            score.out_of_fold
+            if is_training
+            else score.by_level[_codes(table.columns[score.source], len(score.by_level) - 1)]
+            for score in self.scores
+        ]
+        return DenseTable([*(table.columns[c] for c in self.kept), *derived], table.n_rows)
+
+    def translate(self, trees: Trees) -> Trees:
+        """Return the same trees as splits of the user's columns."""
+        if not self.scores:
+            return trees
+        nodes, levels, n_listed = trees.nodes.copy(), [trees.levels], len(trees.levels)
+        for column, score in enumerate(self.scores, len(self.kept)):
+            splits = np.flatnonzero(nodes["column"] == column)
+            # Splits with one threshold share one list.
+            thresholds, which = np.unique(nodes["threshold"][splits], return_inverse=True)
+            goes_left = score.by_level <= thresholds[:, None]
+            is_listed = goes_left[:, :-1] != goes_left[:, -1:]
+            sizes, missing_left = is_listed.sum(axis=1), goes_left[which, -1]
+            nodes["missing_left"][splits], nodes["n_levels"][splits] = missing_left, sizes[which]
+            nodes["first_level"][splits] = n_listed + (sizes.cumsum() - sizes)[which]
+            # With nothing to list, every row goes the way of the missing values.
+            one_way = np.where(missing_left, np.inf, -np.inf)
+            nodes["threshold"][splits] = np.where(sizes[which], 0, one_way)
+            levels.append(np.nonzero(is_listed)[1].astype(np.int32))
+            n_listed += len(levels[-1])
+        nodes["column"] = np.where(nodes["column"] < 0, -1, self.sources[nodes["column"]])
+        return Trees(nodes, np.concatenate(levels), trees.starts, trees.outputs)
