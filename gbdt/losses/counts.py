@@ -31,12 +31,15 @@ class Tweedie(Loss):
 
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
         below, above = 1 - self.power, 2 - self.power
+        deviance: Doubles
         if below == 0:
-            return np.exp(raw) - y + y * (np.log(y + (y == 0)) - raw)
-        if above == 0:
-            return y * np.exp(-raw) - 1 + raw - np.log(y)
-        least: Doubles = y**above / (below * above)
-        return np.exp(above * raw) / above - y * np.exp(below * raw) / below + least
+            deviance = np.exp(raw) - y + y * (np.log(y + (y == 0)) - raw)
+        elif above == 0:
+            deviance = y * np.exp(-raw) - 1 + raw - np.log(y)
+        else:
+            deviance = np.exp(above * raw) / above - y * np.exp(below * raw) / below
+            deviance += y**above / (below * above)
+        return deviance
 
     def derivatives(self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
         tweedie(y, raw, grad, hess, self.power)
