@@ -26,6 +26,7 @@ plain_kernels = [
   'kernels/links',
   'kernels/listings',
   'kernels/presort',
+  'kernels/routing',
   'kernels/team',
 ]
 

@@ -89,8 +89,7 @@ cdef class Grower:
         if hess is not None:
             hess_data = &hess[0]
         self.leaves.reset(weight)
-        with nogil:
-            self.leaves.gradients.load(&grad[0], hess_data, self.leaves.weight_data)
+        self.leaves.gradients.load(&grad[0], hess_data, self.leaves.weight_data)
         self.scale, self.seed = self.leaves.gradients.scale, scramble(seed)
         cdef Cell total = self.leaves.gradients.total
         total.count = self.leaves.partition.count(0)

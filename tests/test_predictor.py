@@ -6,7 +6,6 @@ from random_trees import N_COLUMNS, find_leaves, random_model, random_rows, rand
 from gbdt.data.schema import Schema
 from gbdt.data.table import DenseTable, SparseTable
 from gbdt.kernels.predictor import Predictor
-from gbdt.model.predict import add_tree
 from gbdt.model.trees import NODE, Tree, Trees
 
 

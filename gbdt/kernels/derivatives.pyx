@@ -111,8 +111,7 @@ cdef int run(Task task, const double[::1] y, raw, grad, hess, double power) exce
     cdef Job job = Job(
         n_rows, size // n_rows, &y[0], &raw_items[0], &grad_items[0], &hess_items[0], power
     )
-    with nogil:
-        team.run(task, &job, count_chunks(n_rows), size)
+    team.release_and_run(task, &job, count_chunks(n_rows), size)
     return 0
 
 

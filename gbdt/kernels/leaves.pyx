@@ -112,8 +112,7 @@ cdef class Leaves:
         self.weight_data = NULL
         if weight is not None:
             self.weight_data = &self.by_row(weight)[0]
-        with nogil:
-            self.partition.reset(self.weight_data)
+        self.partition.reset(self.weight_data)
         return 0
 
     cdef const double[::1] by_row(self, values):
@@ -191,5 +190,4 @@ cdef class Leaves:
         if leaf_values.shape[0] != self.n_leaves or out.shape[0] != n_rows:
             raise ValueError(f"Expected {self.n_leaves} leaf values and {n_rows} rows.")
         cdef Job job = make_job(self, &leaf_values[0], &out[0])
-        with nogil:
-            self.partition.team.run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)
+        self.partition.team.release_and_run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)

@@ -26,6 +26,9 @@ cdef struct Column:
     Strided values
 
 
+cdef Strided as_strided(vector) except *
+
+
 cdef inline double read(Strided values, Py_ssize_t index) noexcept nogil:
     cdef const char* address = values.data + index * values.stride
     return (<const double*>address)[0] if values.is_double else (<const float*>address)[0]

@@ -36,6 +36,9 @@ cdef class Team:
     cdef atomic_llong* closing
 
     cdef void run(self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds) noexcept nogil
+    cdef void release_and_run(
+        self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds
+    ) noexcept
     cdef void work(self, int thread) noexcept nogil
     cdef void wake(self, int thread) noexcept nogil
     cdef bint await_work(self, int thread) noexcept nogil

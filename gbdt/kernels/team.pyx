@@ -38,6 +38,7 @@ cdef extern from * nogil:
 
 cdef enum:
     WORTH_SHARING_NANOSECONDS = 2000
+    WORTH_RELEASING_NANOSECONDS = 40000
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD
 
@@ -157,6 +158,16 @@ cdef class Team:
         while atomic_load(self.n_unfinished):
             n_spins += 1
             spin(n_spins)
+
+    cdef void release_and_run(
+        self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds
+    ) noexcept:
+        # For callers that hold the GIL. Getting it back can take longer than a short job does.
+        if nanoseconds < WORTH_RELEASING_NANOSECONDS:
+            self.run(task, job, n_tasks, nanoseconds)
+        else:
+            with nogil:
+                self.run(task, job, n_tasks, nanoseconds)
 
     cdef void work(self, int thread) noexcept nogil:
         # Empties the thread's own lane, then the others. The job is read only after a task is

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table
 from gbdt.data.targets import read_numbers
+from gbdt.exchange.inputs import as_matrix
 from gbdt.kernels.predictor import Predictor
 from gbdt.kernels.shap import Explainer
-from gbdt.exchange.inputs import as_matrix
 from gbdt.model.checks import check_trees
 from gbdt.model.explain import explain
 from gbdt.model.intervals import check_margins, interval

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from gbdt._threads import run_in_threads, thread_count
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table
 from gbdt.kernels.predictor import BLOCK_ROWS, Predictor
-from gbdt.model.trees import Tree, Trees
+from gbdt.model.trees import Trees
 
 # Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and
 # little enough to share out evenly and to notice Ctrl-C.
@@ -25,15 +24,6 @@ def prepare(trees: Trees, schema: Schema) -> Predictor:
         return Predictor(trees)
     codes = {j: {level: code for code, level in enumerate(levels[j])} for j in levels}
     return Predictor(trees, schema.n_columns, codes)
-
-
-def add_tree(tree: Tree, table: Table, raw: Doubles) -> None:
-    """Add one tree's values to ``raw``, a contiguous float64 vector with an item for each row."""
-    if raw.shape != (table.n_rows,) or raw.dtype != np.float64 or not raw.flags.carray:
-        raise ValueError(f"raw must be a contiguous, writable vector of {table.n_rows} float64s.")
-    starts = np.array([0, len(tree.nodes)], np.int64)
-    trees = Trees(tree.nodes, tree.levels, starts, np.zeros(1, np.int32))
-    Predictor(trees).add(table, raw[:, None], 0, len(raw))
 
 
 def add_trees(trees: Trees, table: Table, raw: Doubles, n_jobs: int | None) -> None:

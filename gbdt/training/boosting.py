@@ -1,6 +1,7 @@
 """Boosting: each round fits a tree for each output to the loss's derivatives."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from itertools import count
 
@@ -9,10 +10,10 @@ import numpy as np
 from gbdt._tree import Grower
 from gbdt.data.table import Doubles
 from gbdt.kernels.layout import Layout
-from gbdt.kernels.sampling import uniform
+from gbdt.kernels.routing import Router
+from gbdt.kernels.sampling import bernoulli
 from gbdt.kernels.team import Team, current_team
 from gbdt.losses import Leaves
-from gbdt.model.predict import add_tree
 from gbdt.model.trees import Tree
 from gbdt.training.objectives import Objective
 from gbdt.training.plan import Plan, TreeLimits
@@ -40,12 +41,11 @@ class Booster:
         self.all_rows = Leaves(sample.n_rows, sample.weight)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
         # The threads go either to the growers, one each, or all to a single grower.
-        if self._shares_one_tree():
-            self.team, self.growers = Team(1), [Grower(layout, limits)]
-        else:
-            self.team = current_team()
-            with Team(1):
-                self.growers = [Grower(layout, limits) for _ in range(self.team.size)]
+        is_shared = self._shares_one_tree()
+        self.team = Team(1) if is_shared else current_team()
+        with nullcontext() if is_shared else Team(1):
+            self.growers = [Grower(layout, limits) for _ in range(self.team.size)]
+            self.routers = [Router(sample.table) for _ in self.growers if plan.subsample < 1]
 
     def _shares_one_tree(self) -> bool:
         is_small = self.sample.n_rows * self.layout.cells_per_row < SMALL_TREE_WORK
@@ -79,7 +79,7 @@ class Booster:
         weight = self.sample.weight
         if self.plan.subsample == 1:
             return weight
-        drawn: Doubles = (uniform(seed, self.sample.n_rows) < self.plan.subsample).astype(float)
+        drawn = bernoulli(seed, self.plan.subsample, self.sample.n_rows)
         return drawn if weight is None else drawn * weight
 
     def _boost(
@@ -87,10 +87,9 @@ class Booster:
     ) -> Tree:
         grower = self.growers[thread]
         tree = self._grow_tree(grower, objective, output, weight, seed)
-        if self.plan.subsample == 1:
-            grower.leaves.add(grower.values, self.raw[output])
-        else:
-            add_tree(tree, self.sample.table, self.raw[output])
+        grower.leaves.add(grower.values, self.raw[output])
+        if self.plan.subsample < 1:
+            self.routers[thread].add(tree, self.raw[output], skipped=weight)
         return tree
 
     def _grow_tree(

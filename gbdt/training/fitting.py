@@ -22,6 +22,9 @@ from gbdt.training.parameters import describe
 from gbdt.training.plan import Plan
 from gbdt.training.problem import Problem
 
+# Below this many values a tree grows so fast that threads would only queue for the GIL.
+TINY_TREE_WORK = 30_000
+
 
 class Stopwatch:
     def __init__(self) -> None:
@@ -56,7 +59,8 @@ class Fit:
             self.watched = watched[0] = problem.sample
         self.scoreboard = self._make_scoreboard()
         # The threads go either to the members, one each, or all to a single member.
-        self.team = current_team() if len(folds) > 1 else Team(1)
+        is_tiny = problem.sample.n_rows * (4 + problem.schema.n_columns) < TINY_TREE_WORK
+        self.team = current_team() if len(folds) > 1 and not is_tiny else Team(1)
         with stopwatch.phase("presort"), Team(1) if len(folds) > 1 else nullcontext():
             self.members = [
                 Member(

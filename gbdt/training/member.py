@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gbdt.data.table import DenseTable, Doubles
+from gbdt.kernels.routing import Router
 from gbdt.kernels.sampling import uniform
 from gbdt.losses import Leaves
 from gbdt.model.model import Model
-from gbdt.model.predict import add_tree, add_trees
+from gbdt.model.predict import add_trees
 from gbdt.model.trees import Tree, Trees
 from gbdt.training import level_scores
 from gbdt.training.binning import presort
@@ -51,14 +52,14 @@ class Member:
             first_round
         )
         self.rounds: list[list[Tree]] = []
-        self.watched = watched and self.recoding.apply(watched.table, is_training=False)
+        self.watched = watched and Router(self.recoding.apply(watched.table, is_training=False))
         self.watched_raw = starting_raw(watched, baseline, plan) if watched else raw[:, :0]
 
     def grow_round(self) -> None:
         self.rounds.append(next(self._grown))
         if self.watched:
             for tree in self.rounds[-1]:
-                add_tree(tree, self.watched, self.watched_raw[tree.output])
+                self.watched.add(tree, self.watched_raw[tree.output])
 
     def trees(self, n_rounds: int) -> Trees:
         trees = Trees.join([tree for trees in self.rounds[:n_rounds] for tree in trees])
