@@ -21,7 +21,8 @@ from gbdt.model.trees import Trees
 # A file as the first release wrote it. It must load for ever.
 VERSION_1 = """{
 "format":"gbdt", "version":1, "link":"identity", "baseline":[20.0], "trees_per_round":1,
-"needs_offset":false, "margins":[], "classes":null, "parameters":{}, "metadata":{}, "history":{"loss":[1.0,0.0]},
+"needs_offset":false, "margins":[],
+"classes":null, "parameters":{}, "metadata":{}, "history":{"loss":[1.0,0.0]},
 "schema":{"n_columns":2, "names":["x","city"],
   "columns":[{"position":1, "kind":"category", "levels":["a","b","c"]}]},
 "trees":{"sizes":[5,3], "outputs":[0,0], "column":[0,-1,0,-1,-1,1,-1,-1],

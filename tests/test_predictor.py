@@ -76,18 +76,18 @@ def test_only_the_given_rows_change(layout, start, stop):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("n_leaves", [1, 31])
 @pytest.mark.parametrize("n_rows", [0, 2, 150, 4200])
-def test_add_tree_adds_in_place_whatever_the_output(layout, n_leaves, n_rows):
+def test_a_router_adds_in_place_whatever_the_output(layout, n_leaves, n_rows):
     rng = np.random.default_rng(1)
     tree, X, raw = random_tree(rng, n_leaves, output=4), random_rows(rng, n_rows), np.ones(n_rows)
-    add_tree(tree, LAYOUTS[layout](X), raw)
+    Router(LAYOUTS[layout](X)).add(tree, raw)
     assert_array_equal(raw, 1 + tree.nodes["value"][find_leaves(tree, X)])
 
 
 @pytest.mark.parametrize("raw", [np.zeros(3), np.zeros(8)[::2], np.zeros(4, np.float32)])
-def test_add_tree_refuses_a_vector_it_cannot_write(raw):
+def test_a_router_refuses_a_vector_it_cannot_write(raw):
     tree = random_tree(np.random.default_rng(0), 2)
-    with pytest.raises(ValueError, match="contiguous"):
-        add_tree(tree, DenseTable(np.zeros((N_COLUMNS, 4)), 4), raw)
+    with pytest.raises(ValueError, match=r"contiguous|dtype|4 rows"):
+        Router(DenseTable(np.zeros((N_COLUMNS, 4)), 4)).add(tree, raw)
 
 
 @pytest.mark.parametrize("n_rows", [1, 5000])
@@ -96,7 +96,7 @@ def test_a_level_beyond_float32_is_not_confused_with_its_neighbour(n_rows):
     nodes["column"], nodes["value"] = [0, -1, -1], [0, 1, 2]
     nodes["left"][0] = nodes["n_levels"][0] = 1
     raw, x = np.zeros(n_rows), np.full(n_rows, 2**24, np.float32)
-    add_tree(Tree(nodes, np.array([2**24 + 1], np.int32), 0), DenseTable([x], n_rows), raw)
+    Router(DenseTable([x], n_rows)).add(Tree(nodes, np.array([2**24 + 1], np.int32), 0), raw)
     assert (raw == 2).all()
 
 
@@ -107,7 +107,7 @@ def test_a_very_deep_tree_needs_no_recursion():
     chain = nodes[:-1:2]
     chain["column"], chain["threshold"], chain["left"] = 0, range(depth), range(1, 2 * depth, 2)
     raw, x = np.zeros(3), np.array([0, 777, np.inf])
-    add_tree(Tree(nodes, np.empty(0, np.int32), 0), DenseTable([x], 3), raw)
+    Router(DenseTable([x], 3)).add(Tree(nodes, np.empty(0, np.int32), 0), raw)
     assert_array_equal(raw, [1, 2 * 777 + 1, 2 * depth])
 
 

@@ -196,7 +196,7 @@ cdef class Presorter:
         cdef Py_ssize_t n_distinct = start < n, n_present = n - start
         cdef bint zero_is_due = n < self.n_rows
         cdef int step = 0, n_bins = 0
-        cdef int n_steps = <int>min(self.bins_per_root * sqrt(n_present) + 1, self.max_bins)
+        cdef int n_steps = <int>min(self.bins_per_root * sqrt(n_present + 1) + 1, self.max_bins)
         cdef double share, boundary = 0
         for i in range(start + 1, n):
             n_distinct += values[i] != values[i - 1]

@@ -59,6 +59,8 @@ cdef class Router:
         cdef const uint8_t[::1] node_bytes = tree.nodes.view("u1")
         cdef const int32_t[::1] levels = tree.levels
         cdef Py_ssize_t index, n_nodes = node_bytes.shape[0] // sizeof(Node)
+        if raw.shape[0] != self.n_rows:
+            raise ValueError(f"raw must have an item for each of the table's {self.n_rows} rows.")
         self.nodes, self.levels, self.raw = <const Node*>&node_bytes[0], &levels[0], &raw[0]
         self.skipped = NULL
         if skipped is not None:

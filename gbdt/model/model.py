@@ -286,10 +286,15 @@ class Model:
         return raw
 
     def _stages(self, table: Table, raw: Doubles) -> Iterator[Doubles]:
+        start = raw.copy() if self.parameters.get("ensemble") == "forest" else None
         for first in range(0, len(self._trees), self.trees_per_round):
             trees = self._trees.between(first, first + self.trees_per_round)
             run_in_chunks(Predictor(trees).add, table, raw, len(trees), self.n_jobs)
-            yield raw.copy()
+            n_done = first + self.trees_per_round
+            if start is None or n_done == len(self._trees):
+                yield raw.copy()
+            else:  # A forest's stage is the average of its trees so far.
+                yield start + (raw - start) * (len(self._trees) / n_done)
 
     def _predictions(self, raw: Doubles) -> NDArray[Any]:
         if self.classes is None:

@@ -242,7 +242,7 @@ _ELSEWHERE = {
 
 def read_parameters(given: Mapping[str, Any]) -> Parameters:
     """Check names, values and combinations. Numbers and lists become Python's own."""
-    given = {name: _plain(value) for name, value in given.items()}
+    given = {name: _plain(value, name == "monotonic_cst") for name, value in given.items()}
     for name, value in given.items():
         if name not in RULES:
             meant = [ours for ours, theirs in _ELSEWHERE.items() if name in theirs.split()]
@@ -256,7 +256,9 @@ def read_parameters(given: Mapping[str, Any]) -> Parameters:
     return parameters
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, is_by_column: bool = False) -> Any:
+    if is_by_column and hasattr(value, "items"):
+        return dict(value.items())  # A pandas Series by column name.
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return [_plain(item) for item in value] if _is_list(value) else value

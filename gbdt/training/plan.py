@@ -173,9 +173,9 @@ def _hessian_unit(given: Parameters, problem: Problem) -> float:
     """Follows the scale of the weights, yet is 1 for weights that count a few repeats."""
     sample, unit = problem.sample, problem.sample.weight_scale
     if given.criterion == "newton":
-        unit *= problem.objective.loss.hessian_unit(
-            sample.y[0], Leaves(sample.n_rows, sample.weight)
-        )
+        # With several targets the smallest decides, so that none is regularised out of the fit.
+        rows = Leaves(sample.n_rows, sample.weight)
+        unit *= min(problem.objective.loss.hessian_unit(y, rows) for y in sample.y)
     if sample.weight is not None:
         unit *= float(max(sample.weight.min(), sample.weight.mean() / 4))
     return unit

@@ -1,0 +1,141 @@
+"""What training does when it is given nothing but data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gbdt
+from gbdt.data.table import DenseTable
+from gbdt.model.predict import add_trees
+from gbdt.training.fitting import Fit, Stopwatch
+from gbdt.training.holdout import hold_out
+from gbdt.training.parameters import Parameters
+from gbdt.training.plan import resolve
+from gbdt.training.problem import read_problem
+
+
+def shops(n_rows, n_shops, effect=1.0, seed=0):
+    """Rows with a numeric signal, and a category of many levels with effects of that size."""
+    rng = np.random.default_rng(seed)
+    shop, x = rng.integers(n_shops, size=n_rows), rng.normal(size=n_rows)
+    truth = x + effect * np.random.default_rng(99).normal(size=n_shops)[shop]
+    frame = pd.DataFrame({"shop": [f"s{s}" for s in shop], "x": x})
+    frame.loc[::37, "shop"] = None
+    return frame, truth + rng.normal(size=n_rows)
+
+
+def rmse(model, X, y):
+    return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+
+
+def test_the_model_reports_what_each_auto_became():
+    model = gbdt.train(*shops(500, 20))
+    left = {name for name, value in model.parameters.items() if value == "auto"}
+    assert left == {"init", "verbose"}
+    assert model.n_rounds == np.argmin(model.history["validation_loss"]) + 1
+
+
+def test_a_number_of_rounds_turns_every_device_off():
+    parameters = gbdt.train(*shops(500, 20), n_estimators=3).parameters
+    devices = ("min_split_significance", "target_statistics", "early_stopping", "calibrate")
+    assert not any(parameters[name] for name in devices)
+    assert parameters["n_folds"] == parameters["subsample"] == parameters["max_features"] == 1
+
+
+def test_target_statistics_learn_levels_that_are_too_small_to_split():
+    train, test = shops(4000, 800), shops(4000, 800, seed=1)
+    without = rmse(gbdt.train(*train, target_statistics=False), *test)
+    assert rmse(gbdt.train(*train), *test) < 0.93 * without
+
+
+@pytest.mark.parametrize("n_shops", [1000, 1_000_000])
+def test_an_id_column_of_noise_leaks_nothing(n_shops):
+    (X, y), test = shops(3000, n_shops, effect=0), shops(3000, n_shops, effect=0, seed=1)
+    model, clean = gbdt.train(X, y), gbdt.train(X[["x"]], y)
+    assert rmse(model, *test) < 1.02 * rmse(clean, *test)
+    assert min(model.history["validation_loss"]) > 0.98 * min(clean.history["validation_loss"])
+
+
+def test_splits_on_scores_become_the_same_splits_on_levels():
+    given = Parameters()
+    problem = read_problem(given, *shops(3000, 400), None)
+    plan = resolve(given, problem)
+    fit = Fit(problem, hold_out(problem, 3, 1 / 3, 0), plan, Stopwatch())
+    for _ in range(20):
+        fit._grow_round()
+    member, table = fit.members[0], fit.parts[0].validation.table
+    assert isinstance(table, DenseTable)
+    raw = np.full((table.n_rows, 1), fit.baseline[0])
+    add_trees(member.trees(20), table, raw, 1)
+    assert member.recoding.scores
+    assert_array_equal(raw.T, member.watched_raw)
+
+
+def test_folds_validate_each_row_once_and_spread_the_classes():
+    y = np.repeat([0, 1, 2], [160, 39, 1])
+    problem = read_problem(Parameters(loss="log_loss"), np.arange(200.0)[:, None], y, None)
+    folds = hold_out(problem, 4, 0.25, seed=3)
+    assert_array_equal(np.sort(np.concatenate([fold.held_rows for fold in folds])), range(199))
+    assert all(np.sum(y[fold.held_rows] == 1) in (9, 10) for fold in folds)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "log_loss"])
+def test_the_default_model_survives_threads_files_and_shap(loss, tmp_path):
+    X, y = shops(7000, 300)
+    y = np.digitize(y, [-1, 1]) if loss == "log_loss" else y
+    model = gbdt.train(X, y, loss=loss, n_jobs=1)
+    gbdt.train(X, y, loss=loss, n_jobs=3).save(tmp_path / "model.json")
+    raw = model.predict_raw(X)
+    assert_array_equal(gbdt.load(tmp_path / "model.json").predict_raw(X), raw)
+    assert_allclose(model.shap_values(X[:50]).sum(axis=1) + model.expected_value, raw[:50])
+
+
+def test_significance_keeps_trees_small_on_noise():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(2000, 5)), rng.normal(size=2000)
+    sizes = [
+        len(gbdt.train(X, y, n_estimators=10, min_split_significance=level).trees.nodes)
+        for level in (0, 30)
+    ]
+    assert sizes == [10 * 61, 10 * 7]
+
+
+@pytest.mark.parametrize("n_rows", [20, 60, 300])
+@pytest.mark.parametrize("loss", sorted(set(gbdt.losses.BY_NAME) - {"lambdarank"}))
+def test_defaults_learn_a_clear_signal_at_any_size(loss, n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows + 500, 3))
+    y = 1.0 + 4 * (X[:, 0] > 0)
+    model = gbdt.train(X[:n_rows], y[:n_rows], loss=loss)
+    assert np.mean(np.abs(model.predict(X[n_rows:]) - y[n_rows:]) < 1.5) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"n_folds": 4, "validation_fraction": 0.5}, "cannot each hold out"),
+        ({"n_folds": 3, "early_stopping": False}, "no effect"),
+        ({"n_folds": 3, "eval_set": shops(50, 20)}, "no effect"),
+    ],
+)
+def test_folds_that_cannot_work_are_refused(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        gbdt.train(*shops(200, 20), **parameters)
+
+
+def test_a_column_of_only_zeros_and_missing_values_is_split():
+    model = gbdt.train([[0], [np.nan]] * 20, [0, 1] * 20, split_search="histogram")
+    assert_allclose(model.predict([[0], [np.nan]]), [0, 1], atol=0.01)
+
+
+def test_monotonic_cst_as_a_series_goes_by_its_index():
+    X, y = shops(300, 5)
+    model = gbdt.train(X, y, n_estimators=2, monotonic_cst=pd.Series({"x": -1, "shop": 0}))
+    assert model.parameters["monotonic_cst"] == {"x": -1, "shop": 0}
+
+
+def test_a_forests_stages_are_smaller_forests():
+    X, y = shops(300, 5)
+    stages = list(gbdt.train(X, y, ensemble="forest", n_estimators=6).staged_predict(X))
+    assert_allclose(stages[1], gbdt.train(X, y, ensemble="forest", n_estimators=2).predict(X))
