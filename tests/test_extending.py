@@ -19,13 +19,14 @@ def make_data(kind="squared_error", n=300):
     return X, make_task(kind, (X["a"] + (X["c"] == "y")).to_numpy(), rng)
 
 
-SHARED_LIMITS = pytest.mark.xfail(reason="All targets get the first's limits.", strict=True)
+def test_a_small_count_target_is_not_regularised_away_by_a_large_one():
+    X, task = make_data("gamma")
+    Y = np.column_stack([1e6 * task["y"], np.exp(X["b"])])
+    both = gbdt.train(X, Y, loss="poisson", n_estimators=5).predict(X)
+    assert_allclose(both[:, 1], gbdt.train(X, Y[:, 1], loss="poisson", n_estimators=5).predict(X))
 
 
-@pytest.mark.parametrize(
-    "loss",
-    ["squared_error", "huber", "quantile", "gamma", pytest.param("poisson", marks=SHARED_LIMITS)],
-)
+@pytest.mark.parametrize("loss", ["squared_error", "huber", "quantile", "gamma"])
 def test_several_targets_are_fitted_as_each_alone_whatever_their_scales(loss):
     X, task = make_data("gamma")
     Y = np.column_stack([1e6 * task["y"], np.exp(X["b"])])

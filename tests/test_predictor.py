@@ -6,6 +6,7 @@ from random_trees import N_COLUMNS, find_leaves, random_model, random_rows, rand
 from gbdt.data.schema import Schema
 from gbdt.data.table import DenseTable, SparseTable
 from gbdt.kernels.predictor import Predictor
+from gbdt.kernels.routing import Router
 from gbdt.model.trees import NODE, Tree, Trees
 
 

@@ -131,6 +131,7 @@ def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
     rate = rate if given.learning_rate == "auto" else given.learning_rate
     # These losses' gradients keep their size as the fit improves, so they cannot show its noise.
     is_rough = isinstance(loss, AbsoluteError | LambdaRank | Quantile)
+    patience = 2.5 if is_rough or n_rows > 10_000 else 0.8
     n_folds = _count_folds(given, problem)
     return {
         "n_estimators": math.ceil(min((160 if given.early_stopping else 16) / rate, 20_000)),
@@ -147,7 +148,7 @@ def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
         "early_stopping": True,
         "n_folds": n_folds,
         "validation_fraction": 1 / n_folds if n_folds > 1 else min(0.15, 100_000 / n_rows),
-        "n_iter_no_change": math.ceil(min(max(10, (2.5 if is_rough else 1) / rate), 500)),
+        "n_iter_no_change": math.ceil(min(max(10, patience / rate), 500)),
     }
 
 
