@@ -284,6 +284,7 @@ cdef class Splitter:
         cdef Cell shift = minus(cells[0], cells[0]) if missing_left else cells[0]
         cdef Edges edges = worker.edges
         cdef double least
+        search.direction = self.directions[column.position] if end == start + 1 else 0
         if column.has_inner_cuts:
             least = score_edges(
                 search, cells, n, shift, True,

@@ -67,12 +67,17 @@ cdef inline bint offer(Search* search, Cell left, int bin) noexcept nogil:
     return True
 
 
+cdef inline int needed_sign(const Search* search) noexcept nogil:
+    # D has the sign of the right value minus the left, unless l1 shrinks one past the other.
+    return search.direction if search.rules.l1 == 0 else 0
+
+
 cdef inline bint may_hide_best(const Search* search, Cell first, Cell last) noexcept nogil:
     # Whether any cut from the left side `first` to the left side `last` is worth an offer.
     cdef double l2 = search.rules.l2, ratio = search.screen.ratio, all_hess = search.fit.total.hess
     cdef double worst = worst_deviation(
         first.grad - (first.hess + l2) * ratio, last.grad - (last.hess + l2) * ratio,
-        reach_of(minus(last, first), ratio),
+        reach_of(minus(last, first), ratio), needed_sign(search),
     )
     return squared_with_margin(worst) >= search.screen.bar * min(
         (first.hess + l2) * (all_hess - first.hess + l2),

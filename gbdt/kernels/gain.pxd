@@ -85,8 +85,11 @@ cdef inline Screen make_screen(const Rules* rules, const Fit* parent) noexcept n
         curvature * (parent.value - free_value) * (parent.value - free_value)
         + 2 * rules.l1 * fabs(parent.value)
     )
+    # The children's mean value wants to be -ratio. Bounds that keep it from there cost them too.
+    cdef double overshoot = max(-ratio - parent.upper, parent.lower + ratio, 0.0)
+    cdef double lost = a_plus_b * overshoot * overshoot - ratio * free_value * rules.l2
     # The factors lean toward a higher ceiling by far more than rounding can lower it.
-    cdef double offset = held_back * (1 + 1e-9) + ratio * free_value * rules.l2 * (1 - 1e-9)
+    cdef double offset = held_back * (1 + 1e-9) - lost * (1 - 1e-9)
     return Screen(ratio, offset, a_plus_b, 0)
 
 
@@ -103,10 +106,13 @@ cdef inline double reach_of(Cell rows, double ratio) noexcept nogil:
     return rows.rise + max(-ratio, 0.0) * rows.hess
 
 
-cdef inline double worst_deviation(double first, double last, double reach) noexcept nogil:
+cdef inline double worst_deviation(
+    double first, double last, double reach, int sign
+) noexcept nogil:
     # Along a stretch of rows, D stays below `first + reach` and above `last - reach`. A * B is
     # concave, so it is least at one end; together they put a ceiling on the score.
-    return reach + max(first, -last)
+    # `sign` is the one that D must have, or 0 for either.
+    return max(reach + first if sign >= 0 else 0.0, reach - last if sign <= 0 else 0.0, 0.0)
 
 
 cdef inline double squared_with_margin(double deviation) noexcept nogil:

@@ -1,10 +1,9 @@
 # Vector loops that score cumulative cells against the screen's bar: see `Screen` for the terms.
 
-from libc.math cimport fabs
 from libc.stdint cimport int64_t
 
 from gbdt.kernels.cells cimport Cell, bits_of, from_bits
-from gbdt.kernels.cuts cimport Search
+from gbdt.kernels.cuts cimport Search, needed_sign
 from gbdt.kernels.gain cimport reach_of, squared_with_margin, worst_deviation
 
 
@@ -35,11 +34,12 @@ cdef inline double score_edges(
     cdef double hess, n_rows, d, inverse, value
     cdef int64_t top = 0  # Positive doubles order as their bits do, and those vectorise.
     cdef Py_ssize_t i
+    cdef int sign = needed_sign(search)
     for i in range(n):
         hess, n_rows = cells[i].hess - shift.hess, cells[i].count - shift.count
         d = cells[i].grad - shift.grad - (hess + l2) * ratio
         inverse = 1 / ((hess + l2) * (all_hess - hess + l2) + 1e-200)
-        value = squared_with_margin(fabs(d)) * inverse
+        value = squared_with_margin(worst_deviation(d, d, 0, sign)) * inverse
         value = value if min(n_rows, all_rows - n_rows) >= min_rows else -1e300
         score[i] = value
         top = max(top, bits_of(value))
@@ -57,10 +57,11 @@ cdef inline double score_bins(
     cdef double worst, value
     cdef int64_t top = 0
     cdef Py_ssize_t i
+    cdef int sign = needed_sign(search)
     score[0] = -1e300
     for i in range(1, n):
         worst = worst_deviation(
-            edges.deviation[i - 1], edges.deviation[i], edges.reach[i] - edges.reach[i - 1]
+            edges.deviation[i - 1], edges.deviation[i], edges.reach[i] - edges.reach[i - 1], sign
         )
         value = squared_with_margin(worst) * max(edges.steepness[i - 1], edges.steepness[i])
         if min(edges.count[i] - 1, most_rows) < max(edges.count[i - 1] + 1, min_rows):

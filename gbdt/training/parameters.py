@@ -31,7 +31,7 @@ class Parameters:
     n_estimators : int or "auto"
         Rounds of boosting. A number also turns off every device that is left at "auto".
     learning_rate : float or "auto"
-        Shrinks each tree. "auto" is 0.1 for a given number of rounds.
+        Shrinks each tree. A model's ``parameters`` shows what this and every "auto" became.
     criterion : "newton" or "gradient"
         Split on the second-order gain, or fit a least-squares tree to the negative gradient.
     split_search : "exact" or "histogram"
