@@ -1,5 +1,6 @@
 """A converted model is compared with the library that it came from."""
 
+import copy
 import subprocess
 import sys
 
@@ -297,3 +298,17 @@ def test_extras_are_imported_late_and_named_when_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "treelite", None)
     with pytest.raises(ModuleNotFoundError, match="pip install treelite"):
         gbdt.convert(light().fit(X, Y))
+
+
+def test_a_model_from_xgboost_refuses_sparse_rows_wherever_it_goes(tmp_path):
+    rows = sparse.csr_matrix(np.maximum(FULL, 0))
+    original = extreme().fit(rows, Y)
+    model = gbdt.convert(original)
+    dense = np.where(FULL > 0, FULL, np.nan)
+    assert_allclose(model.predict(dense), original.predict(rows), atol=1e-5)
+    model.save(tmp_path / "model.json")
+    continued = gbdt.train(dense, Y, init=model, n_estimators=1)
+    for heir in (model, gbdt.load(tmp_path / "model.json"), copy.deepcopy(model), continued):
+        for method in (heir.predict, heir.apply, heir.shap_values, heir.encode):
+            with pytest.raises(ValueError, match="XGBoost takes no sparse input"):
+                method(rows)

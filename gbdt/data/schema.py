@@ -4,7 +4,7 @@ import difflib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise, repeat
 from typing import Any
@@ -46,12 +46,14 @@ class Schema:
 
     A column is a ``"category"`` if ``levels`` has its position; a ``"datetime"``, a ``"duration"``
     or ``"empty"`` (all missing at fit) if ``other_kinds`` says so; and otherwise a ``"number"``.
+    ``takes_sparse`` is false for trees that were grown to read an absent entry as missing, not 0.
     """
 
     n_columns: int
     names: tuple[str, ...] | None
     levels: dict[int, NDArray[Any]]
     other_kinds: dict[int, str] = field(default_factory=dict)
+    takes_sparse: bool = True
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -92,10 +94,16 @@ class Schema:
             and X.flags.aligned
         ):
             return DenseTable(X.T, len(X))
-        if type(X) is dict and (row := self._encode_row(X)) is not None:
+        is_whole_row = type(X) is dict and len(X) >= self.n_columns
+        if is_whole_row and (row := self._encode_row(X)) is not None:
             return DenseTable(np.array(row, np.float64)[:, None], 1)
 
         source = open_table(X)
+        if source.sparse is not None and not self.takes_sparse:
+            raise ValueError(
+                "A model converted from XGBoost takes no sparse input: an absent entry is missing "
+                "to XGBoost, but 0 to gbdt. Pass dense rows with NaN in those places."
+            )
         found_at = self._match(source, by_name=isinstance(X, Mapping))
         encoded = {}
         for position in self._recoded(source, range(self.n_columns)):
@@ -118,11 +126,13 @@ class Schema:
         """Describe the schema in strict JSON. Number columns need no entry."""
         columns: list[dict[str, Any]] = []
         for position in sorted(self.levels.keys() | self.other_kinds.keys()):
-            columns.append({"position": int(position), "kind": self.kinds[position]})
+            kind = "category" if position in self.levels else self.other_kinds[position]
+            columns.append({"position": int(position), "kind": kind})
             if position in self.levels:
                 columns[-1]["levels"] = list(map(level_to_json, self.levels[position].tolist()))
         names = None if self.names is None else list(self.names)
-        return {"n_columns": self.n_columns, "names": names, "columns": columns}
+        data = {"n_columns": self.n_columns, "names": names, "columns": columns}
+        return data if self.takes_sparse else data | {"takes_sparse": False}
 
     @classmethod
     def from_json(cls, data: Any) -> "Schema":
@@ -145,11 +155,16 @@ class Schema:
                     other_kinds[position] = kind
                 case _:
                     raise ValueError(f"The schema's column {position} has no valid kind.")
-        return cls(n_columns, names, levels, other_kinds)
+        takes_sparse = data.get("takes_sparse", True)
+        if type(takes_sparse) is not bool:
+            raise ValueError("The schema's takes_sparse must be true or false.")
+        if unknown := sorted(data.keys() - {"n_columns", "names", "columns", "takes_sparse"}):
+            raise ValueError(f"The schema's {unknown[0]!r} is not part of the format.")
+        return cls(n_columns, names, levels, other_kinds, takes_sparse)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Leaves out the cached look-up tables.
-        return type(self), (self.n_columns, self.names, self.levels, self.other_kinds)
+        return type(self), tuple(getattr(self, member.name) for member in fields(self))
 
     @cached_property
     def _plain_row_shape(self) -> tuple[int] | None:
@@ -200,7 +215,9 @@ class Schema:
 
     def _match(self, source: Source, by_name: bool) -> Sequence[int]:
         """Find where ``source`` keeps each of the schema's columns."""
-        if source.names is None or (self.names is None and not by_name):
+        # Making up names for more columns than X has could take far more memory than X does.
+        is_narrow = source.n_columns < self.n_columns
+        if source.names is None or (self.names is None and (is_narrow or not by_name)):
             if source.n_columns != self.n_columns:
                 raise ValueError(
                     f"X has {source.n_columns} features, but the model is expecting "

@@ -67,7 +67,7 @@ def convert(other: Any, X: Any = None) -> Model:
     levels = {
         j: object_array(list(map(canonical, found.values()))) for j, found in foreign.levels.items()
     }
-    return build(Schema(n_columns, _names(foreign, X), levels))
+    return build(Schema(n_columns, _names(foreign, X), levels, takes_sparse=foreign.takes_sparse))
 
 
 def _library(definition: Any) -> str:

@@ -28,6 +28,7 @@ class Foreign:
     # The library's own raw predictions for rows of numbers and codes, to check the result with.
     predict_raw: Callable[[Doubles], Any]
     takes_nan: bool = True
+    takes_sparse: bool = True  # Whether the library reads an absent entry as 0, as gbdt does.
     cover: str = "data_count"  # The treelite field that the library's SHAP values weigh by.
     leaf_scale: float = 1.0
     columns: NDArray[np.intp] | None = None  # The input column of each feature, if they differ.

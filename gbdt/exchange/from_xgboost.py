@@ -63,6 +63,7 @@ def read_xgboost(other: Any, X: Any) -> Foreign:
         },
         thresholds=float32_below,
         predict_raw=predict_raw,
+        takes_sparse=False,
         cover="sum_hess",
     )
 
