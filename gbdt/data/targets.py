@@ -14,6 +14,8 @@ from gbdt.data.sources import read_columns
 from gbdt.data.table import Doubles
 from gbdt.data.vectors import Coded, Plain, Vector
 
+MOST_CLASSES = 10_000  # Training holds several numbers for each row and class.
+
 # Labels that JSON lacks are saved as text: tag, exact type, writer and reader.
 _TEXT_FORMS: list[tuple[str, type, Callable[[Any], str], Callable[[str], Any]]] = [
     ("decimal", Decimal, str, Decimal),
@@ -89,6 +91,11 @@ def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
         raise ValueError(
             f"A classifier needs two classes or more, but y holds only one class: {classes[0]}. "
             "Add rows of another class."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"A classifier takes at most {MOST_CLASSES:,} classes, but y holds {len(classes):,}. "
+            "Fit a regressor if y is a quantity, or merge the rare classes."
         )
     return classes, codes
 

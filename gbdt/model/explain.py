@@ -7,12 +7,42 @@ import numpy as np
 from gbdt._threads import run_in_threads, thread_count
 from gbdt.data.table import Doubles, Indices, SparseTable, Table
 from gbdt.kernels.shap import BLOCK_ROWS, Explainer
+from gbdt.model.trees import Trees
 
 if TYPE_CHECKING:
     from gbdt.model.model import Model
 
 # Rows times nodes in one kernel call: a few milliseconds.
 _CHUNK_WORK = 1 << 20
+
+# A tree's depth times the distinct columns that a path could hold. Scratch space grows with it.
+MOST_PATH_CELLS = 1_000_000
+
+
+def make_explainer(trees: Trees) -> Explainer:
+    most_splits = int(np.diff(trees.starts).max(initial=0)) // 2
+    if most_splits**2 > MOST_PATH_CELLS:
+        columns = trees.nodes["column"]
+        depth, n_columns = _greatest_depth(trees), len(np.unique(columns[columns >= 0]))
+        if depth * min(depth, n_columns) > MOST_PATH_CELLS:
+            raise ValueError(
+                f"SHAP values need depth * min(depth, columns in use) <= {MOST_PATH_CELLS:,}, but "
+                f"the depth is {depth:,} with {n_columns:,} columns. Fit with max_depth=1000."
+            )
+    return Explainer(trees)
+
+
+def _greatest_depth(trees: Trees) -> int:
+    splits = np.flatnonzero(trees.nodes["column"] >= 0)
+    roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    left = (roots + trees.nodes["left"])[splits]
+    above = roots.copy()
+    above[left] = above[left + 1] = splits
+    # Each node is `steps` below `above`, and each pass doubles that until it reaches the root.
+    steps = (above != np.arange(len(above))).astype(np.int64)
+    while (above != roots).any():
+        steps, above = steps + steps[above], above[above]
+    return int(steps.max())
 
 
 def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:

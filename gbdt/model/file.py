@@ -20,6 +20,7 @@ from gbdt.model.trees import NODE, Trees
 
 FORMAT = "gbdt"
 VERSION = 1
+MOST_NESTING = 100  # Well within what copying and pickling can recurse through.
 
 _MEMBERS: dict[str, tuple[type, ...]] = {
     "format": (str,),
@@ -55,6 +56,8 @@ _NOT_FINITE = ("inf", "-inf", "nan")
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write ``model`` to ``path``, all at once or not at all."""
+    _check_nesting("parameters", model.parameters)
+    _check_nesting("metadata", model.metadata)
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -89,6 +92,14 @@ def load(path: str | os.PathLike[str]) -> Model:
         ) from None
     except (ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"Cannot load {path}: {error}") from error
+
+
+def _check_nesting(name: str, member: Any, depth: int = 1) -> None:
+    if isinstance(member, dict | list | tuple):
+        if depth > MOST_NESTING:
+            raise ValueError(f"The model's {name} must nest at most {MOST_NESTING} deep.")
+        for item in member.values() if isinstance(member, dict) else member:
+            _check_nesting(name, item, depth + 1)
 
 
 def _dump(name: str, member: Any) -> str:
@@ -170,6 +181,8 @@ def _model_from_json(document: Any) -> Model:
             f"{VERSION}. Upgrade gbdt to load a file from a newer release."
         )
     _check_members(document, _MEMBERS)
+    _check_nesting("parameters", document["parameters"])
+    _check_nesting("metadata", document["metadata"])
     return Model(
         schema=Schema.from_json(document["schema"]),
         trees=_trees_from_json(document["trees"]),

@@ -15,7 +15,7 @@ from gbdt.exchange.inputs import as_matrix
 from gbdt.kernels.predictor import Predictor
 from gbdt.kernels.shap import Explainer
 from gbdt.model.checks import check_trees
-from gbdt.model.explain import explain
+from gbdt.model.explain import explain, make_explainer
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import prepare, run_in_chunks
@@ -239,7 +239,7 @@ class Model:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._trees)
+        return make_explainer(self._trees)
 
     def _table(self, X: Any, offset: Any) -> Table:
         """The encoded rows. An offset is optional, and only checked."""

@@ -1,0 +1,107 @@
+"""Each limit in docs/limits.md is refused, before memory is spent on it."""
+
+import json
+import tracemalloc
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import gbdt
+from gbdt.data.schema import Schema
+from gbdt.model.trees import NODE, Tree, Trees
+
+
+@contextmanager
+def refused_cheaply(message):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            yield
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
+
+
+def chain(depth, n_columns):
+    """One tree, in which every right child but the last splits again."""
+    nodes = np.zeros(2 * depth + 1, NODE)
+    nodes["column"], nodes["weight"] = -1, 1
+    splits = nodes[:-1:2]
+    splits["column"], splits["left"] = np.arange(depth) % n_columns, np.arange(1, 2 * depth, 2)
+    nodes["value"][-1] = 1
+    return gbdt.Model(
+        schema=Schema(n_columns, None, {}),
+        trees=Trees.join([Tree(nodes, np.empty(0, np.int32), 0)]),
+        baseline=[0.0],
+        link="identity",
+        trees_per_round=1,
+        parameters={},
+        history={},
+    )
+
+
+def test_too_many_rows():
+    y = np.broadcast_to(np.float32(0), 2**30 + 1)
+    with refused_cheaply("1,073,741,824 rows"):
+        gbdt.train(y[:, None], y)
+
+
+def test_too_many_columns():
+    with refused_cheaply(r"fewer than 2\*\*31"):
+        gbdt.train(sparse.csr_array((2, 2**31)), [0, 1])
+
+
+@pytest.mark.parametrize("label_type", [int, str])
+@pytest.mark.parametrize("interface", ["train", "estimator"])
+def test_too_many_classes(label_type, interface):
+    X, y = np.zeros((50_000, 1)), np.arange(50_000).astype(label_type)
+    classifier = gbdt.GBDTClassifier(class_weight="balanced")
+    with refused_cheaply("at most 10,000 classes, but y holds 50,000"):
+        gbdt.train(X, y, loss="log_loss") if interface == "train" else classifier.fit(X, y)
+
+
+def test_too_deep_to_explain():
+    model, row = chain(1001, 1001), np.ones((1, 1001))
+    assert model.predict(row) == 1
+    with refused_cheaply("the depth is 1,001 with 1,001 columns"):
+        model.shap_values(row)
+
+
+def test_a_deep_tree_on_few_columns_is_explained():
+    model = chain(20_000, 2)
+    assert model.shap_values(np.ones((1, 2))).sum() + model.expected_value == pytest.approx(1)
+
+
+@pytest.mark.parametrize("depth", [100, 100_000])
+def test_too_much_nesting_in_a_file(depth, tmp_path):
+    path = tmp_path / "model.json"
+    chain(1, 1).save(path)
+    nested = '"metadata":{"a":' + "[" * depth + "]" * depth + "}"
+    path.write_text(path.read_text().replace('"metadata":{}', nested))
+    with refused_cheaply("nest at most 100|recursion|Stack overflow"):
+        gbdt.load(path)
+
+
+def test_what_is_too_nested_to_load_is_not_saved(tmp_path):
+    model, path = chain(1, 1), tmp_path / "model.json"
+    model.metadata = {"a": json.loads("[" * 99 + "]" * 99)}
+    model.save(path)
+    assert gbdt.load(path).metadata == model.metadata
+    model.metadata = {"b": model.metadata}
+    with refused_cheaply("nest at most 100"):
+        model.save(path)
+
+
+def test_a_small_file_that_claims_many_columns_stays_small(tmp_path):
+    path = tmp_path / "model.json"
+    chain(1, 1).save(path)
+    document = json.loads(path.read_text())
+    columns = [{"position": 1, "kind": "datetime"}]
+    document["schema"] |= {"n_columns": 5_000_000, "columns": columns}
+    path.write_text(json.dumps(document))
+    with refused_cheaply("expecting 5000000 features"):
+        model = gbdt.load(path)
+        model.save(path)
+        model.predict({"x0": 1.0})
