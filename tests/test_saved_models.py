@@ -1,0 +1,97 @@
+"""Files of format version 1 keep their meaning, and no damage to one gets past the loader."""
+
+import json
+import pickle
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from saved_models import FOLDER, PATHS, make_table, results
+
+import gbdt
+
+EXPECTED = json.loads((FOLDER.parent / "version_1_results.json").read_text())
+ODD_VALUES = [
+    *(None, True, False, "", "inf", "-inf", "nan", "softmax", "shares", "category", "O", "<M8"),
+    *(-2, -1, 0, 1, 2, 3, 64, 2**31 - 1, 2**31, -(2**31), 2**63, 10**400),
+    *(0.0, 0.5, 5e-324, 1.7e308, -1.7e308),
+    *([], {}, [[]], [0], [None], {"int": "1"}, {"float": "nan"}, {"datetime": "1"}),
+]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_saved_model_predicts_as_it_did(name):
+    found = results(gbdt.load(FOLDER / f"{name}.json"))
+    assert found.keys() == EXPECTED[name].keys()
+    for method, expected in EXPECTED[name].items():
+        if method in ("predict_raw", "labels"):
+            assert found[method] == expected
+        else:  # The last bit of exp depends on the platform.
+            assert_allclose(found[method], expected, rtol=1e-13)
+
+
+def test_a_saved_estimator_keeps_its_settings():
+    classifier = gbdt.GBDTClassifier.load(FOLDER / "estimator.json")
+    assert classifier.max_leaf_nodes == 4
+    assert classifier.predict(make_table(6)).tolist() == EXPECTED["estimator"]["labels"]
+
+
+def damage(text, rng):
+    """Change one character, or one member at any depth."""
+    if rng.random() < 0.1:
+        at = rng.randrange(len(text))
+        return text[:at] + rng.choice(["", *'-019e.,"[]{}']) + text[at + 1 :]
+    document = json.loads(text)
+    parent, key = document, rng.choice([*document, *["trees"] * 15, *["schema"] * 4])
+    while isinstance(parent[key], dict | list) and parent[key] and rng.random() < 0.9:
+        parent = parent[key]
+        key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+    edit = rng.random()
+    if edit < 0.1:
+        del parent[key]
+    elif edit < 0.4 and type(parent[key]) in (int, float):
+        parent[key] += rng.choice([-2, -1, 1, 2])
+    elif edit < 0.5 and isinstance(parent, list):
+        rng.shuffle(parent)
+    else:
+        parent[key] = rng.choice(ODD_VALUES)
+    return json.dumps(document)
+
+
+def use(model, rng):
+    n_rows = rng.choice([1, 5, 70])
+    table = make_table(n_rows)
+    X = table if model.schema.names else table["size"][:, None]
+    offset = np.zeros((n_rows, model.n_outputs)) if model.needs_offset else None
+    try:
+        model.encode(X)
+    except (TypeError, ValueError):  # The schema now describes another table.
+        return
+    raw = model.predict_raw(X, offset=offset)
+    assert len(model.predict(X, offset=offset)) == n_rows
+    assert len(list(model.staged_predict(X, offset=offset))) == model.n_rounds
+    leaves = model.trees.nodes[model.apply(X) + model.trees.starts[:-1]]
+    assert (leaves["column"] == -1).all()
+    values, pairs = model.shap_values(X), model.shap_interaction_values(X)
+    size = np.abs(np.append(model.trees.nodes["value"], model.baseline)).max()
+    if size < 1e300:
+        assert_allclose(values.sum(axis=1) + model.expected_value, raw, atol=1e-9 * size)
+        assert_allclose(pairs.sum(axis=2), values, atol=1e-9 * size)
+
+
+@pytest.mark.parametrize("original", PATHS, ids=lambda path: path.stem)
+def test_a_damaged_file_is_refused_or_works(original, tmp_path):
+    rng, path, text = random.Random(original.stem), tmp_path / "model.json", original.read_text()
+    load = gbdt.GBDTClassifier.load if original.stem == "estimator" else gbdt.load
+    n_loaded = 0
+    for _ in range(200):
+        path.write_text(damage(text, rng))
+        try:
+            loaded = load(path)
+        except ValueError:
+            continue
+        n_loaded += 1
+        with np.errstate(all="ignore"):  # Huge leaves may overflow.
+            use(pickle.loads(pickle.dumps(getattr(loaded, "model_", loaded))), rng)
+    assert 10 < n_loaded < 190
