@@ -3,6 +3,7 @@ project('gbdt', 'c', 'cython', meson_version: '>=1.3', default_options: ['buildt
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
 fs = import('fs')
+limited_api = get_option('abi3') ? '3.11' : ''
 
 # Fused multiply-adds round differently, which would tie a model to the CPU that fitted it.
 # Nothing reads the floating-point exception flags, and saying so lets selects vectorise.
@@ -11,7 +12,8 @@ add_project_arguments(
   language: 'c',
 )
 add_project_arguments(
-  '-Xboundscheck=False', '-Xwraparound=False', '-Xcdivision=True', '-Xinitializedcheck=False',
+  '-Xboundscheck=' + get_option('bounds_checks').to_string('True', 'False'),
+  '-Xwraparound=False', '-Xcdivision=True', '-Xinitializedcheck=False',
   '-Xfreethreading_compatible=True',
   language: 'cython',
 )
@@ -56,7 +58,7 @@ endforeach
 foreach kernel : plain_kernels
   py.extension_module(
     fs.name(kernel), 'gbdt' / kernel + '.pyx',
-    subdir: fs.parent('gbdt' / kernel), install: true,
+    subdir: fs.parent('gbdt' / kernel), install: true, limited_api: limited_api,
   )
 endforeach
 
@@ -69,7 +71,7 @@ foreach kernel : vector_kernels
     py.extension_module(
       f'@name@_@level@', 'gbdt' / kernel + '.pyx',
       c_args: flags + own_flags.get(name, []) + [f'-DPyInit_@name@=PyInit_@name@_@level@'],
-      subdir: fs.parent('gbdt' / kernel), install: true,
+      subdir: fs.parent('gbdt' / kernel), install: true, limited_api: limited_api,
     )
   endforeach
 endforeach
