@@ -16,7 +16,7 @@ from real import text_columns
 MIN_HESSIAN = 1e-3  # LightGBM's and scikit-learn's default; low enough that row counts decide.
 
 
-def train_gbdt(split: Split, settings: Settings, **parameters: Any) -> Fitted:
+def train_gbdt(split: Split, settings: Settings, train: Any = None, **parameters: Any) -> Fitted:
     import gbdt
 
     parameters |= {
@@ -26,7 +26,7 @@ def train_gbdt(split: Split, settings: Settings, **parameters: Any) -> Fitted:
     }
     if split.categorical:
         parameters["categorical_features"] = list(split.categorical)
-    model = gbdt.train(split.X, split.y, **{**parameters, **settings.overrides})
+    model = (train or gbdt.train)(split.X, split.y, **{**parameters, **settings.overrides})
     return Fitted(model.predict_proba if split.n_classes else model.predict, model.timings)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+import cluster
 import defaults
 import serving
 from contenders import (
@@ -90,6 +91,7 @@ CASES = {
         toolkit,
         serving.predictions,
         serving.explanations,
+        cluster.cases,
     )
     for case in cases()
 }

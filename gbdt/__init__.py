@@ -1,5 +1,6 @@
 """Gradient-boosted decision trees with exact splits at histogram speed."""
 
+from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from gbdt.estimators import GBDTRegressor as GBDTRegressor
 else:
 
-    def __getattr__(name: str) -> type:
+    def __getattr__(name: str) -> object:
+        if name == "dask":
+            return import_module("gbdt.dask")
         if name not in _ESTIMATORS:
             raise AttributeError(f"module 'gbdt' has no attribute {name!r}")
         if find_spec("sklearn") is None:

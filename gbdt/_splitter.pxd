@@ -55,6 +55,7 @@ cdef class Splitter:
 
     cdef Arena arena
     cdef Team team
+    cdef object peers  # None on one machine.
     cdef Layout layout
     cdef Histograms histograms
     cdef const Pair* pairs
@@ -70,8 +71,8 @@ cdef class Splitter:
 
     cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil
     cdef int search_few_rows(self, Leaf* leaf) except -1 nogil
-    cdef void settle(self, Leaf* leaf) noexcept nogil
-    cdef double place_threshold(self, const Leaf* leaf) noexcept nogil
+    cdef int settle(self, Leaf* leaf) except -1 nogil
+    cdef double place_threshold(self, const Leaf* leaf) except? -1 nogil
 
     cdef int plan_tasks(self) except -1
     cdef int equip_workers(self) except -1
@@ -82,6 +83,7 @@ cdef class Splitter:
     cdef int describe_cut(self, int slot) except -1 nogil
     cdef int keep_suspects(self, int slot) except -1 nogil
     cdef void search_runs(self, Py_ssize_t task, Worker* worker) noexcept nogil
+    cdef int scan_among_peers(self, const Leaf* leaf) except -1
     cdef void search_run(
         self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end
     ) noexcept nogil

@@ -14,8 +14,12 @@ from gbdt.kernels.few_rows cimport search_by_sorting
 from gbdt.kernels.gain cimport Screen, ceiling_of, least_gain, make_screen, raise_bar
 from gbdt.kernels.levels cimport search_levels, side_of_levels
 from gbdt.kernels.partition cimport leaf_of
-from gbdt.kernels.presort cimport value_at
+from gbdt.kernels.presort cimport Strided, value_at
 from gbdt.kernels.screening cimport next_at_least, score_bins, score_edges
+
+import numpy as np
+
+from gbdt.peers.ranks import merge_sorted
 
 cdef enum:
     CELLS_PER_TASK = 8192
@@ -60,6 +64,39 @@ cdef inline Cell sum_rows(
     return total
 
 
+cdef inline void scan_rows(
+    Search* search, const Suspect* suspect, const Column* rows, const Pair* pairs,
+    const uint32_t* ranks, Py_ssize_t n,
+) noexcept nogil:
+    # Tries the cuts among a suspect's rows, which have these ranks in the order of `rows`.
+    cdef Py_ssize_t i, start, stop = 0
+    cdef Cell left, end = suspect.before
+    cdef double low, high
+    while stop < n - 1:
+        left, start, stop = end, stop, min(stop + STRETCH_ROWS, n - 1)
+        end = plus(left, sum_rows(pairs, rows.order, ranks + start, stop - start))
+        if not may_hide_best(search, left, end):
+            continue
+        for i in range(start, stop):
+            left = plus(left, cell_of(pairs[rows.order[ranks[i]]]))
+            if may_hide_best(search, left, left):
+                low, high = value_at(rows, ranks[i]), value_at(rows, ranks[i + 1])
+                if low < high and offer(search, left, suspect.bin):
+                    search.best.threshold = midpoint(low, high)
+
+
+cdef inline double outermost(
+    const Column* column, int bin, Labels labels, uint32_t leaf, int side
+) noexcept nogil:
+    # The leaf's greatest (side 1) or least (side -1) value in a bin, if any of them are held here.
+    cdef Py_ssize_t i, rank, start = column.starts[bin], end = column.starts[bin + 1]
+    for i in range(end - start):
+        rank = end - 1 - i if side > 0 else start + i
+        if leaf_of(labels, column.order[rank]) == leaf:
+            return value_at(column, rank)
+    return -side * INFINITY
+
+
 cdef void search_task(void* splitter, Py_ssize_t task, int thread) noexcept nogil:
     (<Splitter>splitter).search_runs(task, &(<Splitter>splitter).workers[thread])
 
@@ -74,6 +111,9 @@ cdef void scan_task(void* splitter, Py_ssize_t index, int thread) noexcept nogil
 cdef class Splitter:
     def __init__(self, Histograms histograms):
         self.histograms, self.layout, self.team = histograms, histograms.layout, histograms.team
+        self.peers = histograms.peers
+        if self.peers is not None:
+            self.team = Team(1)  # All peers must list the same suspects in the same order.
         self.pairs, self.labels = histograms.pairs, histograms.partition.labels
         self.masks = histograms.partition.masks
         self.arena, self.tree_arena = Arena(), Arena()
@@ -108,7 +148,7 @@ cdef class Splitter:
 
     cdef int equip_workers(self) except -1:
         cdef Py_ssize_t index, bin, thread, n_cells = CELLS_PER_RUN, n_inner_bins = 0
-        cdef Py_ssize_t n_items = min(self.layout.n_cells, self.layout.columns.n_rows)  # A few rows.
+        cdef Py_ssize_t n_items = min(self.layout.n_cells, self.layout.columns.n_rows)  # Few rows.
         cdef const Column* column
         cdef Worker* worker
         cdef double* space
@@ -126,7 +166,8 @@ cdef class Splitter:
             worker.items = <Keyed*>self.arena.take(max(n_items, n_cells), sizeof(Keyed))
             space = <double*>self.arena.take(5 * n_cells, sizeof(double))
             worker.edges = Edges(
-                space, space + n_cells, space + 2 * n_cells, space + 3 * n_cells, space + 4 * n_cells
+                space, space + n_cells, space + 2 * n_cells, space + 3 * n_cells,
+                space + 4 * n_cells,
             )
             for index in range(2):
                 worker.suspects[index] = <Suspect*>self.arena.take(n_inner_bins, sizeof(Suspect))
@@ -214,7 +255,7 @@ cdef class Splitter:
                 &self.workers[0].searches[slot], cells, n_bins, cut.bin, self.workers[0].items,
                 cut.bin_goes_left,
             )
-            cut.missing_left = cut.bin_goes_left[0] == True
+            cut.missing_left = cut.bin_goes_left[0] == 1
             return 0
         cut.next_bin = cut.bin + 1
         while cut.next_bin <= n_bins and not bin_sum(cells, cut.next_bin).count:
@@ -324,18 +365,23 @@ cdef class Splitter:
         search.trial.n_missing, search.trial.missing_left = n_missing, missing_left
         search.direction, search.luck = self.directions[column.position], 0
 
-    cdef void settle(self, Leaf* leaf) noexcept nogil:
+    cdef int settle(self, Leaf* leaf) except -1 nogil:
         # Scans the leaf's suspects, after which its cut is the best there is.
         if leaf.n_suspects == 0:
-            return
+            return 0
         self.leaves[0] = leaf
         self.begin(0, leaf)
-        self.team.run(
-            scan_task, <void*>self, leaf.n_suspects,
-            leaf.n_suspects * sqrt(self.layout.columns.n_rows),
-        )
+        if self.peers is None:
+            self.team.run(
+                scan_task, <void*>self, leaf.n_suspects,
+                leaf.n_suspects * sqrt(self.layout.columns.n_rows),
+            )
+        else:
+            with gil:
+                self.scan_among_peers(leaf)
         self.take_best(0, leaf)
         leaf.n_suspects = 0
+        return 0
 
     cdef void scan(self, const Suspect* suspect, Worker* worker) noexcept nogil:
         cdef Search* search = &worker.searches[0]
@@ -343,25 +389,42 @@ cdef class Splitter:
             return
         cdef const Column* column = suspect.column
         cdef uint32_t* ranks = <uint32_t*>worker.items
-        cdef Py_ssize_t i, start, stop = 0, n = pick_ranks(
+        cdef Py_ssize_t n = pick_ranks(
             column, suspect.bin, self.labels, self.leaves[0].number, self.masks, ranks
         )
-        cdef Cell left, end = suspect.before
-        cdef double low, high
         self.aim(search, column, suspect.n_missing, suspect.missing_left)
-        while stop < n - 1:
-            left, start, stop = end, stop, min(stop + STRETCH_ROWS, n - 1)
-            end = plus(left, sum_rows(self.pairs, column.order, ranks + start, stop - start))
-            if not may_hide_best(search, left, end):
-                continue
-            for i in range(start, stop):
-                left = plus(left, cell_of(self.pairs[column.order[ranks[i]]]))
-                if may_hide_best(search, left, left):
-                    low, high = value_at(column, ranks[i]), value_at(column, ranks[i + 1])
-                    if low < high and offer(search, left, suspect.bin):
-                        search.best.threshold = midpoint(low, high)
+        scan_rows(search, suspect, column, self.pairs, ranks, n)
 
-    cdef double place_threshold(self, const Leaf* leaf) noexcept nogil:
+    cdef int scan_among_peers(self, const Leaf* leaf) except -1:
+        # One exchange pools every suspect's entries: a row's value, gradient and hessian.
+        cdef Search* search = &self.workers[0].searches[0]
+        cdef uint32_t* ranks = <uint32_t*>self.workers[0].items
+        cdef const Suspect* suspect
+        cdef double[:, ::1] entries, pairs
+        cdef uint32_t[::1] in_order
+        cdef Py_ssize_t index, i, n
+        cdef Column pooled
+        own = []
+        for index in range(leaf.n_suspects):
+            suspect = &leaf.suspects[index]
+            n = pick_ranks(suspect.column, suspect.bin, self.labels, leaf.number, self.masks, ranks)
+            own.append(np.empty((n, 3)))
+            entries = own[index]
+            for i in range(n):
+                entries[i, 0] = value_at(suspect.column, ranks[i])
+                (<Pair*>&entries[i, 1])[0] = self.pairs[suspect.column.order[ranks[i]]]
+        for index, merged in enumerate(merge_sorted(self.peers, own)):
+            suspect, n = &leaf.suspects[index], len(merged)
+            if suspect.ceiling < search.best.gain:
+                continue
+            entries, pairs, in_order = merged, merged[:, 1:].copy(), np.arange(n, dtype=np.uint32)
+            pooled.order, pooled.codes = &in_order[0], NULL
+            pooled.values = Strided(<char*>&entries[0, 0], entries.strides[0], True)
+            self.aim(search, suspect.column, suspect.n_missing, suspect.missing_left)
+            scan_rows(search, suspect, &pooled, <Pair*>&pairs[0, 0], pooled.order, n)
+        return 0
+
+    cdef double place_threshold(self, const Leaf* leaf) except? -1 nogil:
         # Halfway between the leaf's two neighbouring values, or the bins' without inner cuts.
         cdef const Cut* cut = &leaf.cut
         cdef const Column* column = cut.column
@@ -370,15 +433,14 @@ cdef class Splitter:
         if cut.next_bin > column.n_bins:
             return INFINITY
         cdef double low = column.high[cut.bin], high = column.low[cut.next_bin]
-        cdef Py_ssize_t rank
-        if column.has_inner_cuts and column.low[cut.bin] < low:
-            rank = column.starts[cut.bin + 1] - 1
-            while leaf_of(self.labels, column.order[rank]) != <uint32_t>leaf.number:
-                rank -= 1
-            low = value_at(column, rank)
-        if column.has_inner_cuts and column.high[cut.next_bin] > high:
-            rank = column.starts[cut.next_bin]
-            while leaf_of(self.labels, column.order[rank]) != <uint32_t>leaf.number:
-                rank += 1
-            high = value_at(column, rank)
+        if not column.has_inner_cuts:
+            return midpoint(low, high)
+        if column.low[cut.bin] < low:
+            low = outermost(column, cut.bin, self.labels, leaf.number, 1)
+        if column.high[cut.next_bin] > high:
+            high = outermost(column, cut.next_bin, self.labels, leaf.number, -1)
+        if self.peers is not None:
+            with gil:
+                lows, highs = zip(*self.peers.gather((low, high)))
+                low, high = max(lows), min(highs)
         return midpoint(low, high)

@@ -42,7 +42,8 @@ cdef class Grower:
     cdef Splitter splitter
     cdef Pair scale
     cdef Py_ssize_t max_leaves, max_depth, n_columns
-    cdef bint depth_first, is_monotone, insists
+    cdef bint depth_first, is_monotone, insists, has_categories
+    cdef bint is_alone  # Shortcuts that depend on the rows held here would put peers out of step.
     cdef Leaf* open_leaves  # By number.
     cdef Branch* branches
     cdef Py_ssize_t n_leaves
@@ -57,7 +58,7 @@ cdef class Grower:
     cdef uint8_t* allowed
 
     def __init__(self, Layout layout, limits):
-        cdef Py_ssize_t n_rows = layout.columns.n_rows
+        cdef Py_ssize_t n_rows = layout.columns.spread.total_rows
         self.layout, self.limits, self.arena = layout, limits, Arena()
         self.n_columns = layout.columns.n_columns
         self.max_depth = min(limits.max_depth or n_rows, n_rows)
@@ -65,7 +66,11 @@ cdef class Grower:
         self.max_leaves = min(limits.max_leaves or most_leaves, most_leaves)
         # With room for every leaf, order cannot matter, and this one needs the fewest histograms.
         self.depth_first = self.max_leaves == most_leaves and not limits.significance
-        self.leaves = Leaves(n_rows, None, self.max_leaves)
+        self.leaves = Leaves(layout.columns.n_rows, None, self.max_leaves)
+        self.is_alone = self.leaves.peers.size == 1
+        self.has_categories = False
+        for index in range(self.n_columns):
+            self.has_categories |= layout.columns.columns[index].is_categorical
         self.splitter = Splitter(Histograms(layout, self.leaves.partition, self.leaves.gradients))
         self.directions, self.groups = limits.directions, limits.groups
         self.splitter.directions = &self.directions[0]
@@ -92,7 +97,7 @@ cdef class Grower:
         self.leaves.gradients.load(&grad[0], hess_data, self.leaves.weight_data)
         self.scale, self.seed = self.leaves.gradients.scale, scramble(seed)
         cdef Cell total = self.leaves.gradients.total
-        total.count = self.leaves.partition.count(0)
+        total.count = self.leaves.peers.sum(self.leaves.partition.count(0))
         self.set_rules(total)
         self.splitter.tree_arena.clear()
         cdef double max_step = self.limits.max_step * self.scale.grad / self.scale.hess
@@ -115,7 +120,9 @@ cdef class Grower:
 
     cdef int set_rules(self, Cell total) except -1:
         cdef double grad = self.scale.grad, hess = self.scale.hess
-        cdef double chance_gain = self.leaves.gradients.chance_gain()
+        cdef double chance_gain = 0
+        if self.has_categories or self.significance:
+            chance_gain = self.leaves.gradients.chance_gain(self.layout.columns.spread)
         limits = self.limits
         self.significant_gain = self.significance * chance_gain
         self.splitter.rules = Rules(
@@ -165,12 +172,12 @@ cdef class Grower:
             self.n_leaves < self.max_leaves and leaf.depth < self.max_depth and self.n_columns
             and leaf.fit.total.count >= 2 * self.splitter.rules.min_rows
             and leaf.fit.total.hess + self.splitter.rules.l2 > 0
-            and not (self.depth_first and self.leaves.is_uniform(leaf.number))
+            and not (self.depth_first and self.is_alone and self.leaves.is_uniform(leaf.number))
         )
 
     cdef inline bint has_few_rows(self, const Leaf* leaf) noexcept nogil:
         # Then sorting them for each column is quicker than passing over a whole histogram.
-        return (
+        return self.is_alone and (
             3 * leaf.fit.total.count * max(1.0, self.n_columns * self.max_features)
             * self.splitter.team.size < self.layout.n_cells
         )
@@ -255,14 +262,16 @@ cdef class Grower:
                 break
             share *= 4
             self.search_alone(leaf, share)
-        if self.has_few_rows(leaf) or (
+        if self.has_few_rows(leaf) or self.is_alone and (
             leaf.fit.total.count * self.layout.cells_per_row < 2 * self.layout.histogram_size
         ):
             self.release_histogram(leaf)  # Filling both children beats fetching this from memory.
         self.push(leaf)
         return 0
 
-    cdef const uint8_t* choose_columns(self, const Leaf* leaf, uint8_t* allowed, double share) noexcept nogil:
+    cdef const uint8_t* choose_columns(
+        self, const Leaf* leaf, uint8_t* allowed, double share
+    ) noexcept nogil:
         cdef const Column* columns = self.layout.columns.columns
         cdef Py_ssize_t index, group, n_allowed = 0, n_groups = self.groups.shape[0]
         if n_groups == 0 and share >= 1:
@@ -279,7 +288,8 @@ cdef class Grower:
         cdef uint64_t seed = scramble(self.seed + leaf.node)
         for index in range(self.n_columns):
             if allowed[index]:
-                allowed[index] = <Py_ssize_t>((scramble(seed + index) >> 32) * n_allowed >> 32) < n_wanted
+                draw = <Py_ssize_t>((scramble(seed + index) >> 32) * n_allowed >> 32)
+                allowed[index] = draw < n_wanted
                 n_wanted -= allowed[index]
                 n_allowed -= 1
         return allowed

@@ -350,7 +350,7 @@ class GBDTRanker(_Estimator):
         if group is None:
             raise ValueError("A ranker's score needs group, one query id per row.")
         scores = DenseTable([self.predict(X, offset=offset)], open_table(X).n_rows)
-        sample = tidy(read_sample(scores, None, y, sample_weight, group=group))
+        sample = tidy(read_sample(scores, None, None, y, sample_weight, group=group))
         assert isinstance(sample.table, DenseTable)
         return ndcg(sample, np.array(sample.table.columns), top=10)
 

@@ -85,6 +85,23 @@ class Schema:
         schema = cls(source.n_columns, source.names, levels, other_kinds)
         return schema, _assemble(source, {j: encoded[j] for j in schema._recoded(source, encoded)})
 
+    def merge(self, other: "Schema") -> "Schema":
+        """Return the schema that the rows behind both would have given together."""
+        if (self.n_columns, self.names) != (other.n_columns, other.names):
+            raise ValueError("Every partition of X must have the same columns in the same order.")
+        levels, other_kinds = {}, {}
+        for position, pair in enumerate(zip(self.kinds, other.kinds, strict=True)):
+            kind, *rest = sorted(set(pair) - {"empty"}) or ["empty"]
+            if rest:
+                problem = f"It is a {kind} in one partition and a {rest[0]} in another. Convert it."
+                raise self._blame(position, ValueError(problem))
+            if kind == "category":
+                found = [*self.levels.get(position, ()), *other.levels.get(position, ())]
+                levels[position] = sort_levels(found)
+            elif kind != "number":
+                other_kinds[position] = kind
+        return Schema(self.n_columns, self.names, levels, other_kinds)
+
     def encode(self, X: Any) -> Table:
         """Convert a later table. Columns match by name when both sides have names."""
         if (

@@ -13,6 +13,7 @@ from gbdt.data.levels import canonical, level_from_json, level_to_json, object_a
 from gbdt.data.sources import read_columns
 from gbdt.data.table import Doubles
 from gbdt.data.vectors import Coded, Plain, Vector
+from gbdt.peers.group import current_peers
 
 MOST_CLASSES = 10_000  # Training holds several numbers for each row and class.
 
@@ -70,7 +71,7 @@ def read_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Doubl
             f"{name} must not be negative, but {name}[{row}] is {weights[row]:g}. "
             "Use 0 to leave a row out."
         )
-    if not weights.any():
+    if not current_peers().max(weights.any()):
         raise ValueError(f"Every weight in {name} is zero. Give some row a positive weight.")
     return weights
 
@@ -78,13 +79,13 @@ def read_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Doubl
 def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Return the sorted classes, and each row's position among them."""
     vector = _read_label_column(y, "y", n_rows)
-    if isinstance(vector, Plain):
-        classes, codes = np.unique(vector.values, return_inverse=True)
-        classes = classes.astype(classes.dtype.newbyteorder("="))
-    else:
-        label_of = dict(zip(vector.levels, vector.objects, strict=True))
-        classes = _label_array([label_of[level] for level in sort_levels(label_of)])
-        codes = _positions(vector, classes)
+    classes, codes = _find_classes(vector)
+    if current_peers().size > 1:
+        found = current_peers().gather(classes)
+        are_alike = len({each.dtype.kind for each in found}) == 1
+        labels = np.concatenate(found, dtype=None if are_alike else object)
+        own, (classes, _) = classes, _find_classes(_read_label_column(labels, "y", len(labels)))
+        codes = encode_labels(own, classes, "y", len(own))[codes]
     if not (isinstance(vector, Coded) and vector.is_category):
         _check_discrete(classes)
     if len(classes) < 2:
@@ -171,6 +172,15 @@ def _read_label_column(y: Any, name: str, n_rows: int) -> Vector:
             f"Every row needs a label, but {name}[{missing[0]}] is NaN or missing. Drop such rows."
         )
     return vector
+
+
+def _find_classes(vector: Vector) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    if isinstance(vector, Plain):
+        classes, codes = np.unique(vector.values, return_inverse=True)
+        return classes.astype(classes.dtype.newbyteorder("=")), codes
+    label_of = dict(zip(vector.levels, vector.objects, strict=True))
+    classes = _label_array([label_of[level] for level in sort_levels(label_of)])
+    return classes, _positions(vector, classes)
 
 
 def _positions(vector: Coded, classes: NDArray[Any]) -> NDArray[np.intp]:

@@ -13,6 +13,7 @@ cdef class Gradients:
 
     cdef Arena arena
     cdef Team team
+    cdef object peers  # None on one machine.
     cdef Py_ssize_t n_rows
     cdef Cell* chunk_sums
     cdef double* ones
@@ -20,9 +21,11 @@ cdef class Gradients:
     cdef const double* hess
     cdef const double* weight
 
-    cdef int load(self, const double* grad, const double* hess, const double* weight) except -1 nogil
-    cdef double chance_gain(self) noexcept nogil
-    cdef Cell add_chunks(self) noexcept nogil
+    cdef int load(
+        self, const double* grad, const double* hess, const double* weight
+    ) except -1 nogil
+    cdef double chance_gain(self, spread) except -1
+    cdef int add_chunks(self, Cell* total) except -1 nogil
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil
     cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil
 

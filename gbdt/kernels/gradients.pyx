@@ -7,6 +7,10 @@ from libc.stdint cimport int64_t
 from gbdt.kernels.cells cimport bits_of, grid_scale, plus
 from gbdt.kernels.team cimport CHUNK_ROWS, chunk_size, count_chunks
 
+import numpy as np
+
+from gbdt.peers.group import other_peers
+
 cdef enum:
     N_LANES = 16  # Independent running sums, which the compiler turns into vectors.
 
@@ -61,6 +65,7 @@ cdef void round_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nog
 cdef class Gradients:
     def __init__(self, Py_ssize_t n_rows, Team team):
         self.arena, self.team, self.n_rows = Arena(), team, n_rows
+        self.peers = other_peers()
         self.pairs = <Pair*>self.arena.take(n_rows, sizeof(Pair))
         self.chunk_sums = <Cell*>self.arena.take(count_chunks(n_rows), sizeof(Cell))
         self.ones = <double*>self.arena.take(CHUNK_ROWS, sizeof(double))
@@ -73,7 +78,8 @@ cdef class Gradients:
         # NULL stands for all ones. A negative hessian counts as 0, which the search's bounds need.
         self.grad, self.hess, self.weight = grad, hess, weight
         self.team.run(measure_task, <void*>self, count_chunks(self.n_rows), 0.3 * self.n_rows)
-        cdef Cell magnitude = self.add_chunks()
+        cdef Cell magnitude
+        self.add_chunks(&magnitude)
         if not (isfinite(magnitude.grad) and isfinite(magnitude.hess)):
             with gil:
                 raise ValueError(
@@ -82,24 +88,34 @@ cdef class Gradients:
                 )
         self.scale = Pair(grid_scale(magnitude.grad), grid_scale(max(magnitude.hess, 1e-60)))
         self.team.run(round_task, <void*>self, count_chunks(self.n_rows), 0.7 * self.n_rows)
-        self.total = self.add_chunks()
-        return 0
+        return self.add_chunks(&self.total)
 
-    cdef double chance_gain(self) noexcept nogil:
+    cdef double chance_gain(self, spread) except -1:
         # What a split at random gains on average, from a few thousand evenly spaced rows.
-        cdef Py_ssize_t i, step = self.n_rows // 2048 + 1
+        cdef const Pair* pairs = self.pairs
+        cdef Py_ssize_t i, n = self.n_rows, step = spread.total_rows // 2048 + 1
+        cdef const double[:, ::1] sampled
         cdef double squares = 0, hess = 1
-        for i in range((self.n_rows + step - 1) // step):
-            squares += self.pairs[i * step].grad * self.pairs[i * step].grad
-            hess += self.pairs[i * step].hess
+        if self.peers is not None:
+            rows = np.flatnonzero(spread.row_numbers() % step == 0)
+            own = np.asarray(<double[:n + 1, :2]><double*>pairs)[rows]
+            sampled = spread.take(rows).collect(own)
+            pairs, n, step = <const Pair*>&sampled[0, 0], sampled.shape[0], 1
+        for i in range((n + step - 1) // step):
+            squares += pairs[i * step].grad * pairs[i * step].grad
+            hess += pairs[i * step].hess
         return squares / hess
 
-    cdef Cell add_chunks(self) noexcept nogil:
-        cdef Cell total = Cell(0, 0, 0, 0)
+    cdef int add_chunks(self, Cell* total) except -1 nogil:
         cdef Py_ssize_t chunk
+        total[0] = Cell(0, 0, 0, 0)
         for chunk in range(count_chunks(self.n_rows)):
-            total = plus(total, self.chunk_sums[chunk])
-        return total
+            total[0] = plus(total[0], self.chunk_sums[chunk])
+        if self.peers is not None:
+            with gil:
+                numbers = np.asarray(<double[:4]><double*>total)
+                numbers[:] = self.peers.sum(numbers)
+        return 0
 
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil:
         cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)

@@ -13,13 +13,15 @@ cdef class Histograms:
     cdef Layout layout
     cdef Partition partition
     cdef Team team
+    cdef object peers  # None on one machine.
     cdef Arena arena
     cdef const Pair* pairs
     cdef Cell** parts  # parts[0] is the histogram being filled; the others add to it.
     cdef int n_parts, max_parts
     cdef int leaf
 
-    cdef void fill(self, int leaf, double n_rows, Cell* histogram) noexcept nogil
+    cdef int fill(self, int leaf, double n_rows, Cell* histogram) except -1 nogil
+    cdef void merge_parts(self, Py_ssize_t first_cell, Py_ssize_t end_cell) noexcept nogil
     cdef void fill_column(
         self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
     ) noexcept nogil

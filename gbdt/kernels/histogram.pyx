@@ -13,6 +13,8 @@ from gbdt.kernels.layout cimport Slot
 from gbdt.kernels.partition cimport Span, leaf_of
 from gbdt.kernels.presort cimport Column
 
+import numpy as np
+
 cdef enum:
     ADDS_PER_MERGED_CELL = 8  # A further part must be merged, so it needs work to match.
     ROWS_AHEAD = 48
@@ -102,7 +104,9 @@ cdef inline void fill_sparse(
             add_to(cells + targets[entry], cell)
 
 
-cdef void clear_slot(Cell* histogram, const Slot* slot, const Py_ssize_t* first_cell) noexcept nogil:
+cdef void clear_slot(
+    Cell* histogram, const Slot* slot, const Py_ssize_t* first_cell
+) noexcept nogil:
     cdef Py_ssize_t member, start, end
     memset(histogram + slot.first_cell, 0, slot.n_cells * sizeof(Cell))
     for member in range(slot.n_columns if slot.n_columns > 1 else 0):
@@ -134,12 +138,13 @@ cdef class Histograms:
     def __init__(self, Layout layout, Partition partition, Gradients gradients):
         self.layout, self.partition, self.pairs = layout, partition, gradients.pairs
         self.team, self.arena = partition.team, Arena()
+        self.peers = gradients.peers
         self.max_parts = partition.n_shards if layout.n_blocks < 4 * self.team.size else 1
         self.parts = <Cell**>self.arena.take(self.max_parts, sizeof(Cell*))
         for part in range(1, self.max_parts):
             self.parts[part] = <Cell*>self.arena.take(layout.histogram_size, sizeof(Cell))
 
-    cdef void fill(self, int leaf, double n_rows, Cell* histogram) noexcept nogil:
+    cdef int fill(self, int leaf, double n_rows, Cell* histogram) except -1 nogil:
         # Each column must then be finished, before the next fill.
         cdef double n_adds = n_rows * self.layout.cells_per_row
         self.leaf = leaf
@@ -151,6 +156,22 @@ cdef class Histograms:
             fill_task, <void*>self, self.layout.n_blocks * self.n_parts,
             0.5 * (n_adds + self.layout.histogram_size),
         )
+        if self.peers is not None:
+            self.merge_parts(0, self.layout.n_cells)
+            self.n_parts = 1
+            with gil:
+                numbers = np.asarray(<double[:4 * self.layout.n_cells]><double*>histogram)
+                numbers[:] = self.peers.sum(numbers)
+        return 0
+
+    cdef inline void merge_parts(self, Py_ssize_t first_cell, Py_ssize_t end_cell) noexcept nogil:
+        cdef Cell* cells = self.parts[0]
+        cdef const Cell* other
+        cdef Py_ssize_t part, cell
+        for part in range(1, self.n_parts):
+            other = self.parts[part]
+            for cell in range(first_cell, end_cell):
+                add_to(cells + cell, other[cell])
 
     cdef void fill_column(
         self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
@@ -201,14 +222,10 @@ cdef class Histograms:
         # Makes these columns cumulative, and turns the parent's, if given, into the sibling's.
         cdef const Py_ssize_t* first_cell = self.layout.first_cell
         cdef Cell* cells = self.parts[0]
-        cdef const Cell* other
         cdef const Column* column
-        cdef Py_ssize_t index, cell, part
+        cdef Py_ssize_t index, cell
         cdef Cell running
-        for part in range(1, self.n_parts):
-            other = self.parts[part]
-            for cell in range(first_cell[first_column], first_cell[end_column]):
-                add_to(cells + cell, other[cell])
+        self.merge_parts(first_cell[first_column], first_cell[end_column])
         for index in range(first_column, end_column):
             column = &self.layout.columns.columns[index]
             if not column.codes:

@@ -47,7 +47,9 @@ cdef class Layout:
     cdef list choose_slots(self):
         # Columns with few bins share a slot, so that one add serves them all. Every leaf pays to
         # take the combinations apart again, so there must be far fewer of those than rows.
-        cdef Py_ssize_t most = min(self.columns.n_rows // ROWS_PER_COMBINATION, MOST_COMBINATIONS)
+        cdef Py_ssize_t most = min(
+            self.columns.spread.total_rows // ROWS_PER_COMBINATION, MOST_COMBINATIONS
+        )
         waiting = sorted(
             [(count_codes(&self.columns.columns[i]), i) for i in range(self.columns.n_dense)],
             reverse=True,
@@ -136,7 +138,7 @@ cdef class Layout:
                 <uint32_t*>self.arena.take(n_entries, sizeof(uint32_t)),
             )
             self.n_blocks += 1
-            self.cells_per_row += 4 + <double>n_entries / self.columns.n_rows
+            self.cells_per_row += 4 + <double>n_entries / max(self.columns.n_rows, 1)
             start, n_left = end, n_left - 1
         return 0
 

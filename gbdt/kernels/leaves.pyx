@@ -11,6 +11,9 @@ from gbdt.kernels.team cimport CHUNK_ROWS, chunk_size, count_chunks, current_tea
 
 import numpy as np
 
+from gbdt.peers.group import current_peers
+from gbdt.peers.ranks import select
+
 
 cdef struct Job:
     void* partition
@@ -29,9 +32,13 @@ cdef inline Py_ssize_t total_weight(const Keyed* items, Py_ssize_t n) noexcept n
     return total
 
 
+cdef inline double weight_needed(double level, double total) noexcept nogil:
+    return max(level * total * (1 - 1e-12), 0.5)
+
+
 cdef double weighted_select(Keyed* items, Py_ssize_t n, double level) noexcept nogil:
     # The least key with that share of the weight at or below it. An item's index is its weight.
-    cdef double pivot, needed = max(level * total_weight(items, n) * (1 - 1e-12), 0.5)
+    cdef double pivot, needed = weight_needed(level, total_weight(items, n))
     cdef Py_ssize_t n_front, front_weight
     cdef bint front_is_pivot
     while n:
@@ -98,11 +105,12 @@ cdef inline Job make_job(Leaves leaves, const double* values, double* out) noexc
 cdef class Leaves:
     """The rows of a tree's leaves, with their weights. It starts as one leaf of all rows.
 
-    Arguments hold a float64 for each row, and results one for each leaf.
+    Arguments hold a float64 for each row, and results one for each leaf. On a cluster, the
+    arguments cover this worker's rows and the results all rows.
     """
 
     def __init__(self, Py_ssize_t n_rows, weight, Py_ssize_t max_leaves=1):
-        team = current_team()
+        team, self.peers = current_team(), current_peers()
         self.partition = Partition(n_rows, max_leaves, team)
         self.gradients = Gradients(n_rows, team)
         self.reset(weight)
@@ -147,7 +155,7 @@ cdef class Leaves:
         with nogil:
             self.gradients.load(&terms[0], NULL, self.weight_data)
             self.partition.team.run(sum_task, &job, self.n_leaves, self.partition.n_rows)
-        return sums / self.gradients.scale.grad
+        return self.peers.sum(sums) / self.gradients.scale.grad
 
     def total_weight(self):
         """Return each leaf's weight, or its row count if there are no weights."""
@@ -157,7 +165,7 @@ cdef class Leaves:
         cdef double[::1] out = totals
         for leaf in range(self.n_leaves):
             out[leaf] = self.partition.count(leaf)
-        return totals
+        return self.peers.sum(totals)
 
     def mean(self, values):
         """Return the weighted means, which are 0 for a leaf without rows."""
@@ -166,6 +174,8 @@ cdef class Leaves:
     def quantile(self, values, double level):
         """Return the least value with at least `level` of the leaf's weight at or below it."""
         cdef const double[::1] keys = self.by_row(values)
+        if self.peers.size > 1:
+            return self.select_among_peers(np.asarray(keys), level)
         cdef Arena arena = Arena()
         cdef Py_ssize_t leaf
         quantiles = np.empty(self.n_leaves)
@@ -183,6 +193,19 @@ cdef class Leaves:
                 job.scratch[leaf + 1] = job.scratch[leaf] + self.partition.count(leaf)
             self.partition.team.run(quantile_task, &job, self.n_leaves, 4 * self.partition.n_rows)
         return quantiles
+
+    cdef object select_among_peers(self, keys, double level):
+        cdef Py_ssize_t n_rows = self.partition.n_rows
+        cdef uint32_t[::1] rows = np.empty(n_rows, np.uint32)
+        self.gradients.load(&self.by_row(keys)[0], NULL, self.weight_data)
+        weights = np.asarray(<double[:n_rows + 1, :2]><double*>self.gradients.pairs)[:, 1]
+        groups = []
+        for leaf in range(self.n_leaves):
+            own = np.asarray(rows)[:self.partition.gather(leaf, &rows[0])]
+            whole = weights[own] if self.weight_data else np.ones(len(own))
+            groups.append((keys[own], whole.astype(np.int64)))
+        totals = self.peers.sum(np.array([group[1].sum() for group in groups]))
+        return select(self.peers, groups, np.array([weight_needed(level, t) for t in totals]))
 
     def add(self, const double[::1] leaf_values, double[::1] out):
         """Add each leaf's value to its rows of `out`."""

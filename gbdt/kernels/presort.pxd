@@ -40,7 +40,8 @@ cdef inline double value_at(const Column* column, Py_ssize_t rank) noexcept nogi
 
 @cython.final
 cdef class Columns:
-    cdef readonly Py_ssize_t n_rows
+    cdef readonly Py_ssize_t n_rows  # Those held here. Bins describe all peers' rows.
+    cdef object spread
     cdef readonly Py_ssize_t n_columns  # Only those that can be split, dense ones first.
     cdef Py_ssize_t n_dense
     cdef Column* columns

@@ -2,6 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.table import Floats
+from gbdt.peers.spread import Spread
 
 class Presorter:
     def __init__(
@@ -9,6 +10,7 @@ class Presorter:
         n_rows: int,
         n_columns: int,
         *,
+        total_rows: int,
         exact: bool,
         bins_per_root: float,
         max_bins: int,
@@ -30,4 +32,4 @@ class Presorter:
 class Columns:
     n_rows: int
     n_columns: int
-    def __init__(self, n_rows: int, presorters: list[Presorter]) -> None: ...
+    def __init__(self, n_rows: int, spread: Spread, presorters: list[Presorter]) -> None: ...

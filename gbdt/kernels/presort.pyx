@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
-from libc.math cimport NAN, sqrt
+from libc.math cimport INFINITY, NAN, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -10,6 +10,9 @@ from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.cells cimport bits_of
 
 import numpy as np
+
+from gbdt.peers.group import current_peers
+from gbdt.peers.ranks import outline
 
 cdef enum:
     TILE_VALUES = 1 << 18
@@ -21,6 +24,13 @@ cdef inline uint64_t sort_key(double value) noexcept nogil:
     # Unsigned keys that ascend with the values. NaN comes first.
     cdef int64_t bits = bits_of(value)
     return <uint64_t>bits ^ (<uint64_t>(bits >> 63) | 1ULL << 63) if value == value else 0
+
+
+cdef inline double boundary_at(int step, int n_steps, Py_ssize_t n_present) noexcept nogil:
+    # The rank at which a bin should end. Bins narrow toward both ends of a column, where a few
+    # rows move the gain most.
+    cdef double share = <double>step / n_steps
+    return n_present * share * share * (3 - 2 * share)
 
 
 cdef Strided as_strided(vector) except *:
@@ -37,18 +47,22 @@ cdef class Presorter:
     """Prepares some of a table's columns, on one thread.
 
     A numeric column with ``m`` non-zero values gets ``bins_per_root * sqrt(m)`` bins, up to
-    ``max_bins``. Columns that cannot put ``min_rows`` rows on each side are left out.
+    ``max_bins``. Columns that cannot put ``min_rows`` rows on each side are left out. Peers
+    must add the same columns in the same order, and get the bins of all ``total_rows`` rows.
     """
 
     cdef Arena arena
     cdef list owners
     cdef Column* columns
-    cdef Py_ssize_t n_columns, n_rows, min_rows, min_level_rows
+    cdef object peers
+    cdef bint is_shared
+    cdef Py_ssize_t n_columns, n_rows, total_rows, min_rows, min_level_rows
     cdef double bins_per_root
     cdef int max_bins, row_bits
     cdef bint exact
     # The column in hand: its entries that are not zero.
     cdef Py_ssize_t n_entries, n_missing
+    cdef Py_ssize_t total_entries, total_missing  # Of all peers.
     cdef object key_array
     cdef uint64_t[::1] keys
     cdef double[:, ::1] tile
@@ -57,8 +71,11 @@ cdef class Presorter:
     cdef uint32_t[::1] bin_starts
 
     def __init__(
-        self, n_rows, n_columns, *, exact, bins_per_root, max_bins, min_rows, min_level_rows
+        self, n_rows, n_columns, *, total_rows, exact, bins_per_root, max_bins, min_rows,
+        min_level_rows,
     ):
+        self.peers, self.total_rows = current_peers(), total_rows
+        self.is_shared = self.peers.size > 1
         self.arena = Arena()
         self.owners = [self.arena]
         self.columns = <Column*>self.arena.take(n_columns, sizeof(Column))
@@ -67,7 +84,7 @@ cdef class Presorter:
         self.max_bins = min(max_bins, MOST_BINS)
         self.min_rows, self.min_level_rows = min_rows, min_level_rows
         self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
-        self.tile = np.empty((min(16, 1 + TILE_VALUES // n_rows), n_rows))
+        self.tile = np.empty((min(16, 1 + TILE_VALUES // max(n_rows, 1)), n_rows))
         self.by_row, self.ascending = &self.tile[0, 0], np.empty(n_rows)
         self.bin_starts = np.empty(self.max_bins + 8, np.uint32)
 
@@ -124,7 +141,9 @@ cdef class Presorter:
             can_split = self.bin_levels(column, n_levels)
         else:
             self.load(values, rows, n_values)
-            can_split = self.n_entries >= self.min_rows and self.bin_numbers(column)
+            self.sort()
+            self.count_entries()
+            can_split = self.total_entries >= self.min_rows and self.bin_numbers(column)
         self.n_columns += can_split
         return 0
 
@@ -189,20 +208,39 @@ cdef class Presorter:
         self.n_missing = n_missing
         return 0
 
-    cdef void choose_bins(self, Column* column) noexcept nogil:
-        # Fills `bin_starts`. Bins narrow toward both ends, where a few rows move the gain most.
-        cdef const double* values = &self.ascending[0]
-        cdef Py_ssize_t i, end, n = self.n_entries, start = self.n_missing
-        cdef Py_ssize_t n_distinct = start < n, n_present = n - start
-        cdef bint zero_is_due = n < self.n_rows
-        cdef int step = 0, n_bins = 0
-        cdef int n_steps = <int>min(self.bins_per_root * sqrt(n_present + 1) + 1, self.max_bins)
-        cdef double share, boundary = 0
+    cdef int count_entries(self) except -1 nogil:
+        self.total_entries, self.total_missing = self.n_entries, self.n_missing
+        if self.is_shared:
+            with gil:
+                counts = np.array([self.n_entries, self.n_missing])
+                self.total_entries, self.total_missing = self.peers.sum(counts)
+        return 0
+
+    cdef inline int count_steps(self) noexcept nogil:
+        cdef Py_ssize_t n_present = self.total_entries - self.total_missing
+        return <int>min(self.bins_per_root * sqrt(n_present + 1) + 1, self.max_bins)
+
+    cdef inline int count_cuts(self) noexcept nogil:
+        # Zeros take a bin of their own, and may cut another in two.
+        return max(self.count_steps() - 2 * (self.total_entries < self.total_rows), 1)
+
+    cdef void choose_bins(
+        self, Column* column, const double* values, const int64_t* ranks, Py_ssize_t start,
+        Py_ssize_t n,
+    ) noexcept nogil:
+        # Fills `bin_starts` with places in the ascending values[start:n]. Each of those is one
+        # row's or, given `ranks`, stands for the rows from ranks[i] to ranks[i + 1].
+        cdef Py_ssize_t i, end, first = start, n_distinct = start < n
+        cdef Py_ssize_t n_present = self.total_entries - self.total_missing
+        cdef bint zero_is_due = self.total_entries < self.total_rows
+        cdef int step = 0, n_bins = 0, n_steps = self.count_cuts()
+        cdef double middle, boundary = 0
         for i in range(start + 1, n):
             n_distinct += values[i] != values[i - 1]
         # Never having to scan is worth a few times the bins.
-        cdef bint bin_per_value = n_distinct + zero_is_due <= min(3 * n_steps, self.max_bins)
-        n_steps = max(n_steps - 2 * zero_is_due, 1)
+        cdef bint bin_per_value = (
+            n_distinct + zero_is_due <= min(3 * self.count_steps(), self.max_bins)
+        )
         self.bin_starts[0] = 0
         while start < n or zero_is_due:
             end = start
@@ -212,36 +250,62 @@ cdef class Presorter:
             else:
                 while end < n and values[end] == values[start]:
                     end += 1
-            if bin_per_value or start == end or n_bins == column.zero_bin or (
-                0.5 * (start + end) >= boundary
-            ):
+            middle = 0.5 * (ranks[start] + ranks[end] if ranks else start + end - 2 * first)
+            if bin_per_value or start == end or n_bins == column.zero_bin or middle >= boundary:
                 n_bins += 1
                 self.bin_starts[n_bins] = start
-                while step < n_steps and 0.5 * (start + end) >= boundary:
+                while step < n_steps and middle >= boundary:
                     step += 1
-                    share = <double>step / n_steps
-                    boundary = self.n_missing + n_present * share * share * (3 - 2 * share)
-            else:
-                column.has_inner_cuts = self.exact
+                    boundary = boundary_at(step, n_steps, n_present)
             start = end
         self.bin_starts[n_bins + 1] = n
         column.n_bins = n_bins
 
-    cdef bint bin_numbers(self, Column* column) except -1 nogil:
-        cdef bint is_sparse = self.n_entries * SPARSE_BELOW_ONE_IN < self.n_rows
+    cdef int choose_shared_bins(self, Column* column) except -1:
+        # Chooses bins from an outline of all peers' values, then finds them among those held here.
+        cdef Py_ssize_t n_present = self.total_entries - self.total_missing
+        cdef int step, n_steps = self.count_cuts()
+        own = np.asarray(self.ascending)[self.n_missing:self.n_entries]
+        wanted = np.array([boundary_at(step, n_steps, n_present) for step in range(n_steps + 1)])
+        runs, sizes = outline(self.peers, own, wanted, n_present, self.max_bins)
+        cdef const double[::1] values = runs
+        cdef const int64_t[::1] ranks = np.concatenate([[0], sizes.cumsum()])
+        self.choose_bins(column, &values[0], &ranks[0], 0, len(runs))
+        starts = np.asarray(self.bin_starts)[1:column.n_bins + 2]
+        starts[:] = self.n_missing + np.append(own.searchsorted(runs), len(own))[starts]
+        return 0
+
+    cdef int measure_bins(self, Column* column) except -1 nogil:
         cdef const uint32_t* starts = &self.bin_starts[0]
         cdef int bin
-        self.sort()
-        self.choose_bins(column)
-        column.has_missing = self.n_missing > 0
-        if column.n_bins + column.has_missing + column.has_inner_cuts < 2:
-            return False
         self.allocate_bins(column)
         for bin in range(1, column.n_bins + 1):
-            column.low[bin] = column.high[bin] = 0
-            if bin != column.zero_bin:
+            column.low[bin], column.high[bin] = INFINITY, -INFINITY
+            if bin == column.zero_bin:
+                column.low[bin] = column.high[bin] = 0
+            elif starts[bin] < starts[bin + 1]:
                 column.low[bin] = self.ascending[starts[bin]]
                 column.high[bin] = self.ascending[starts[bin + 1] - 1]
+        if self.is_shared:
+            with gil:
+                ends = np.asarray(<double[:2, :column.n_bins + 1]>column.low)
+                signs = np.array([[1.0], [-1.0]])  # The greatest is the least of the negated.
+                ends[:] = signs * self.peers.min(signs * ends)
+        for bin in range(1, column.n_bins + 1):
+            column.has_inner_cuts |= self.exact and column.low[bin] < column.high[bin]
+        return 0
+
+    cdef bint bin_numbers(self, Column* column) except -1 nogil:
+        cdef bint is_sparse = self.total_entries * SPARSE_BELOW_ONE_IN < self.total_rows
+        if self.is_shared:
+            with gil:
+                self.choose_shared_bins(column)
+        else:
+            self.choose_bins(column, &self.ascending[0], NULL, self.n_missing, self.n_entries)
+        self.measure_bins(column)
+        column.has_missing = self.total_missing > 0
+        if column.n_bins + column.has_missing + column.has_inner_cuts < 2:
+            return False
         if is_sparse or column.has_inner_cuts:
             self.store_order(column)
         if is_sparse:
@@ -294,13 +358,14 @@ cdef class Presorter:
             if value == value:
                 bin_of_level[<Py_ssize_t>value] += 1
         with gil:
+            counts[:] = self.peers.sum(counts)
             too_rare = self.min_level_rows - 1
             if n_levels > MOST_BINS:
                 too_rare = max(too_rare, np.sort(counts)[n_levels - MOST_BINS - 1])
             frequent = counts > too_rare
             n_binned, column.n_bins = counts[frequent].sum(), frequent.sum()
             counts[:] = frequent.cumsum() * frequent
-        column.has_missing = n_binned < self.n_rows
+        column.has_missing = n_binned < self.total_rows
         if column.n_bins + column.has_missing < 2:
             return False
         column.is_categorical = True
@@ -319,11 +384,11 @@ cdef class Presorter:
 cdef class Columns:
     """The presorted table: what its presorters made, without their scratch space."""
 
-    def __init__(self, Py_ssize_t n_rows, list presorters):
+    def __init__(self, Py_ssize_t n_rows, spread, list presorters):
         cdef Presorter presorter
         cdef Arena arena = Arena()
         cdef const Column* column
-        self.n_rows, self.owners = n_rows, [arena]
+        self.n_rows, self.spread, self.owners = n_rows, spread, [arena]
         places = []  # Sorted, so that it does not matter which thread took which column.
         for presorter in presorters:
             self.owners.append(presorter.owners)

@@ -112,7 +112,7 @@ cdef int run(
         raise ValueError("The ranking scores are no longer finite. Lower learning_rate.")
     cdef Team team = current_team()
     cdef Arena arena = Arena()
-    cdef Py_ssize_t thread, n = np.diff(starts).max(), n_queries = starts.shape[0] - 1
+    cdef Py_ssize_t thread, n = np.diff(starts).max(initial=0), n_queries = starts.shape[0] - 1
     cdef const double[::1] discount = 1 / np.log2(np.arange(2.0, n + 2))
     cdef Ranked* scratch = <Ranked*>arena.take(team.size, sizeof(Ranked))
     cdef double* space

@@ -8,6 +8,7 @@ from gbdt.data.table import Doubles
 from gbdt.kernels.derivatives import tweedie
 from gbdt.kernels.leaves import Leaves
 from gbdt.losses.base import Loss, refuse_targets
+from gbdt.peers.group import current_peers
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,12 @@ class Tweedie(Loss):
         tweedie(y, raw, grad, hess, self.power)
 
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
-        observed = rows.sum(y * np.exp((1 - self.power) * (offset - offset.max())))[0]
-        expected = rows.sum(np.exp((2 - self.power) * (offset - offset.max())))[0]
+        top = current_peers().max(offset.max(initial=-np.inf))
+        observed = rows.sum(y * np.exp((1 - self.power) * (offset - top)))[0]
+        expected = rows.sum(np.exp((2 - self.power) * (offset - top)))[0]
         if observed == 0:
             raise ValueError(f"loss={self.name!r} needs some y above 0, but all training y are 0.")
-        return float(np.log(observed / expected) - offset.max())
+        return float(np.log(observed / expected) - top)
 
     def hessian_unit(self, y: Doubles, rows: Leaves) -> float:
         typical_event = rows.sum(y)[0] / max(rows.sum(y > 0)[0], 1e-300)

@@ -11,6 +11,8 @@ from gbdt.data.table import SparseTable, Table
 from gbdt.kernels.layout import Layout
 from gbdt.kernels.presort import Columns, Presorter
 from gbdt.kernels.team import current_team
+from gbdt.peers.group import current_peers
+from gbdt.peers.spread import Spread
 from gbdt.training.plan import TreeLimits
 
 # In exact search, more bins make histograms dearer and scans rarer. The model is the same.
@@ -20,23 +22,29 @@ VALUES_BETWEEN_SIGNALS = 2**23
 
 
 def presort(
-    table: Table, n_levels: NDArray[np.int64], max_bins: int | None, limits: TreeLimits
+    table: Table,
+    spread: Spread,
+    n_levels: NDArray[np.int64],
+    max_bins: int | None,
+    limits: TreeLimits,
 ) -> Layout:
     """``n_levels`` is 0 for a numeric column, and ``max_bins`` is None for exact search."""
     team = current_team()
+    n_threads = team.size if current_peers().size == 1 else 1  # Peers take the columns in step.
     n_leaves = min(limits.max_leaves or 500, 2 ** min(limits.max_depth or 9, 9), 500)
     bins_per_root = BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3)
     idle = [
         Presorter(
             table.n_rows,
             table.n_columns,
+            total_rows=spread.total_rows,
             exact=max_bins is None,
             bins_per_root=bins_per_root if max_bins is None else np.inf,
             max_bins=max_bins or MOST_EXACT_BINS,
             min_rows=limits.min_rows,
             min_level_rows=limits.min_level_rows,
         )
-        for _ in range(min(team.size, table.n_columns))
+        for _ in range(min(n_threads, table.n_columns))
     ]
     if isinstance(table, SparseTable):
         starts, rows, values = _by_column(table)
@@ -54,7 +62,7 @@ def presort(
     n_spans = min(table.n_columns, 4 * team.size + n_values // VALUES_BETWEEN_SIGNALS)
     bounds = [table.n_columns * span // n_spans for span in range(n_spans + 1)]
     run_in_threads(add, pairwise(bounds), len(idle))
-    columns = Columns(table.n_rows, idle)
+    columns = Columns(table.n_rows, spread, idle)
     idle.clear()  # Frees the scratch space before the layout takes its own.
     return Layout(columns, team)
 

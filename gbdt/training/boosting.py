@@ -11,10 +11,10 @@ from gbdt._tree import Grower
 from gbdt.data.table import Doubles
 from gbdt.kernels.layout import Layout
 from gbdt.kernels.routing import Router
-from gbdt.kernels.sampling import bernoulli
 from gbdt.kernels.team import Team, current_team
 from gbdt.losses import Leaves
 from gbdt.model.trees import Tree
+from gbdt.peers.group import current_peers
 from gbdt.training.objectives import Objective
 from gbdt.training.plan import Plan, TreeLimits
 from gbdt.training.samples import Sample
@@ -41,7 +41,7 @@ class Booster:
         self.all_rows = Leaves(sample.n_rows, sample.weight)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
         # The threads go either to the growers, one each, or all to a single grower.
-        is_shared = self._shares_one_tree()
+        is_shared = current_peers().size > 1 or self._shares_one_tree()
         self.team = Team(1) if is_shared else current_team()
         with nullcontext() if is_shared else Team(1):
             self.growers = [Grower(layout, limits) for _ in range(self.team.size)]
@@ -52,14 +52,21 @@ class Booster:
         return self.objective.n_outputs == 1 or not is_small
 
     def rounds(self, first_round: int) -> Iterator[list[Tree]]:
+        peers = current_peers()
         for number in count():
             seed = self._seed(first_round + number)
             objective = self.objective.adapt(self.sample, self.raw, self.all_rows)
             objective.derivatives(self.sample, self.raw, self.grad, self.hess)
             if self.limits.significance and number % 8 == 0:
                 self._relax_significance(is_first=number == 0)
-            boost = partial(self._boost, objective, self._draw(seed), seed)
-            yield self.team.map(boost, objective.n_outputs)
+            if trees := peers.recall():  # An interrupted attempt has grown this round already.
+                for tree in trees:
+                    Router(self.sample.table).add(tree, self.raw[tree.output])
+            else:
+                boost = partial(self._boost, objective, self._draw(seed), seed)
+                trees = self.team.map(boost, objective.n_outputs)
+                peers.record(trees)
+            yield trees
 
     def _relax_significance(self, *, is_first: bool) -> None:
         """The more of the target the trees explain, the less of the rest is likely to be noise."""
@@ -79,7 +86,7 @@ class Booster:
         weight = self.sample.weight
         if self.plan.subsample == 1:
             return weight
-        drawn = bernoulli(seed, self.plan.subsample, self.sample.n_rows)
+        drawn = self.sample.spread.bernoulli(seed, self.plan.subsample)
         return drawn if weight is None else drawn * weight
 
     def _boost(

@@ -14,7 +14,8 @@ from gbdt.losses import Leaves
 from gbdt.model.model import Model
 from gbdt.model.predict import add_trees
 from gbdt.model.trees import Trees
-from gbdt.training.holdout import Fold
+from gbdt.peers.group import current_peers
+from gbdt.training.holdout import Fold, all_held_out
 from gbdt.training.member import Member, starting_raw
 from gbdt.training.metrics import make_metric
 from gbdt.training.monitor import Callback, Progress, ProgressBar, Scoreboard
@@ -50,18 +51,15 @@ class Fit:
         # A single fold's held-out rows must not shape even the baseline.
         self.baseline = self._baseline(self.parts[0] if len(folds) == 1 else problem)
         watched = [part.validation for part in self.parts]
-        self.watched = (
-            watched[0]
-            if len(folds) <= 1
-            else problem.sample.take(np.concatenate([fold.held_rows for fold in folds]))
-        )
+        self.watched = watched[0] if len(folds) <= 1 else all_held_out(problem, folds)
         if self.watched is None and plan.eval_metric is not None:
             self.watched = watched[0] = problem.sample
         self.scoreboard = self._make_scoreboard()
         # The threads go either to the members, one each, or all to a single member.
         is_tiny = problem.sample.n_rows * (4 + problem.schema.n_columns) < TINY_TREE_WORK
-        self.team = current_team() if len(folds) > 1 and not is_tiny else Team(1)
-        with stopwatch.phase("presort"), Team(1) if len(folds) > 1 else nullcontext():
+        in_parallel = len(folds) > 1 and current_peers().size == 1
+        self.team = current_team() if in_parallel and not is_tiny else Team(1)
+        with stopwatch.phase("presort"), Team(1) if in_parallel else nullcontext():
             self.members = [
                 Member(
                     part,

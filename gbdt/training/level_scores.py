@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gbdt.data.table import DenseTable, Doubles, Floats, Indices, Table
 from gbdt.model.trees import Trees
+from gbdt.peers.group import current_peers
 
 FEWEST_LEVELS = 16
 # A score cannot tell apart levels that only differ in interactions, so up to this many levels the
@@ -35,8 +36,8 @@ def score_levels(
     source: int, values: Floats, n_levels: int, grad: Doubles, hess: Doubles, fold: Indices
 ) -> list[LevelScore]:
     """Derive a column's level counts, and for each output its levels' shrunk Newton steps."""
-    codes = _codes(values, n_levels)
-    counts = np.bincount(codes, minlength=n_levels + 1)
+    peers, codes = current_peers(), _codes(values, n_levels)
+    counts = peers.sum(np.bincount(codes, minlength=n_levels + 1))
     too_rare = np.sort(counts)[-MOST_LEVELS - 1] if n_levels >= MOST_LEVELS else 0
     slot = np.where(counts > too_rare, np.arange(n_levels + 1), n_levels)
     codes, shape = slot[codes], (n_levels + 1, N_FOLDS)
@@ -45,13 +46,14 @@ def score_levels(
     scores = [LevelScore(source, by_level, by_level[codes])]
     for g, h in zip(grad, hess, strict=True):
         G, H = (
-            np.bincount(codes * N_FOLDS + fold, w, np.prod(shape)).reshape(shape) for w in (g, h)
+            peers.sum(np.bincount(codes * N_FOLDS + fold, w, np.prod(shape)).reshape(shape))
+            for w in (g, h)
         )
         all_g, all_h = G.sum(axis=1, keepdims=True), H.sum(axis=1, keepdims=True)
         # Levels differ by chance too. What is left over is the variance of their true effects.
-        noise, seen = float(np.square(g).sum() / h.sum()), all_h > 0
+        noise, seen = peers.mean(np.square(g)) / peers.mean(h), all_h > 0
         excess = (all_g[seen] ** 2 / all_h[seen]).sum() - noise * seen.sum()
-        variance = max(excess, noise * np.sqrt(seen.sum())) / h.sum()
+        variance = max(excess, noise * np.sqrt(seen.sum())) / all_h.sum()
         step = np.sqrt(variance) / STEPS_PER_SPREAD
         full, others = (
             np.round(-a / (b + noise / variance) / step).astype(np.float32)

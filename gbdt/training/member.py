@@ -6,11 +6,11 @@ import numpy as np
 
 from gbdt.data.table import DenseTable, Doubles
 from gbdt.kernels.routing import Router
-from gbdt.kernels.sampling import uniform
 from gbdt.losses import Leaves
 from gbdt.model.model import Model
 from gbdt.model.predict import add_trees
 from gbdt.model.trees import Tree, Trees
+from gbdt.peers.group import current_peers
 from gbdt.training import level_scores
 from gbdt.training.binning import presort
 from gbdt.training.boosting import Booster
@@ -45,7 +45,7 @@ class Member:
         sample = replace(sample, table=self.recoding.apply(sample.table, is_training=True))
         limits = tree_limits(plan, problem, self.recoding.sources)
         max_bins = plan.max_bins if plan.split_search == "histogram" else None
-        layout = presort(sample.table, self.recoding.n_levels, max_bins, limits)
+        layout = presort(sample.table, sample.spread, self.recoding.n_levels, max_bins, limits)
         ensemble = Forest if plan.ensemble == "forest" else Booster
         first_round = plan.init.n_rounds if isinstance(plan.init, Model) else 0
         self._grown = ensemble(sample, raw, problem.objective, layout, limits, plan).rounds(
@@ -82,8 +82,8 @@ def _derive_columns(problem: Problem, plan: Plan, raw: Doubles) -> list[LevelSco
         hess[:] = 1
     weight = 1 if sample.weight is None else sample.weight
     grad, hess = (_on_grid(values * weight) for values in (grad, np.maximum(hess, 0)))
-    usable = grad.any(axis=1) & hess.any(axis=1)
-    draws = uniform(plan.random_state % 2**63 + 1, sample.n_rows)
+    usable = current_peers().max(np.array([grad.any(axis=1), hess.any(axis=1)])).all(axis=0)
+    draws = sample.spread.uniform(plan.random_state % 2**63 + 1)
     fold = (draws * level_scores.N_FOLDS).astype(np.intp)
     return [
         score
@@ -96,5 +96,5 @@ def _derive_columns(problem: Problem, plan: Plan, raw: Doubles) -> list[LevelSco
 
 def _on_grid(values: Doubles) -> Doubles:
     """Whole numbers that do not depend on the values' scale, and sum exactly in any order."""
-    largest = np.abs(values).max(axis=1, keepdims=True)
+    largest = current_peers().max(np.abs(values).max(axis=1, keepdims=True, initial=0))
     return np.round(values / np.where(largest > 0, largest, 1) * 2**22)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles
 from gbdt.model.links import LINKS, probabilities
+from gbdt.peers.group import current_peers
 from gbdt.training.objectives import Objective, Ranking
 from gbdt.training.samples import Sample
 
@@ -21,9 +22,10 @@ class Metric(NamedTuple):
 
 def mean(values: NDArray[Any], weight: Doubles | None) -> float:
     """Over rows, which come first, and over any outputs."""
+    peers = current_peers()
     if weight is None:
-        return float(values.mean())
-    return float((values.T * weight).mean() / weight.mean())
+        return peers.mean(values)
+    return peers.mean(values.T * weight) / peers.mean(weight)
 
 
 def rmse(y: Doubles, prediction: Doubles, weight: Doubles | None) -> float:
@@ -72,11 +74,17 @@ def make_metric(choice: Any, objective: Objective, classes: NDArray[Any] | None)
         return probabilities(objective.link, raw.T)
 
     def call_users(sample: Sample, raw: Doubles) -> float:
-        y = sample.y.T if classes is None else classes[sample.y.T.astype(np.intp)]
-        prediction = predict(raw)[:, 1:] if classes is not None and len(raw) == 1 else predict(raw)
+        prediction, y, weight = sample.collect(predict(raw))
+        if classes is not None:
+            y, prediction = classes[y.astype(np.intp)], prediction[:, int(len(raw) == 1) :]
         arguments = [np.array(a[:, 0] if a.shape[1] == 1 else a) for a in (y, prediction)]
-        weights = {} if sample.weight is None else {"sample_weight": sample.weight.copy()}
-        return float(choice(*arguments, **weights))
+        weights = {} if weight is None else {"sample_weight": weight.copy()}
+        # Peers must stop at the same round, even if the user's function is not repeatable.
+        return current_peers().gather(float(choice(*arguments, **weights)))[0]
+
+    def area(sample: Sample, raw: Doubles) -> float:
+        shares, y, weight = sample.collect(predict(raw))
+        return auc(y, shares, weight)
 
     if callable(choice):
         name = getattr(choice, "__name__", type(choice).__name__)
@@ -93,5 +101,7 @@ def make_metric(choice: Any, objective: Objective, classes: NDArray[Any] | None)
             f"eval_metric={choice!r} does not suit loss={objective.loss.name!r}. "
             f"Choose from {['loss', *fitting]}."
         )
+    if choice == "auc":
+        return Metric(choice, area, True)
     score = METRICS[choice]
-    return Metric(choice, lambda s, raw: score(s.y.T, predict(raw), s.weight), choice == "auc")
+    return Metric(choice, lambda s, raw: score(s.y.T, predict(raw), s.weight))

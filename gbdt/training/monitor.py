@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from gbdt.data.table import Doubles
 from gbdt.model.model import Model
+from gbdt.peers.group import current_peers
 from gbdt.training.metrics import Metric
 from gbdt.training.samples import Sample
 
@@ -25,6 +26,11 @@ class Progress:
 
 
 Callback: TypeAlias = Callable[[Progress], bool | None]
+
+
+def check_callbacks(callbacks: Any) -> None:
+    if not isinstance(callbacks, Sequence | None) or not all(map(callable, callbacks or ())):
+        raise TypeError(f"callbacks must be a list of functions, but it is {callbacks!r}.")
 
 
 class Scoreboard:
@@ -65,6 +71,8 @@ class ProgressBar:
         delay = 0.0 if verbose else math.inf
         if verbose == "auto":
             delay = QUIET_SECONDS if is_watched else math.inf
+        if current_peers().rank:
+            delay = math.inf  # One bar is enough for a cluster.
         self.due, self.n_rounds = time.monotonic() + delay, n_rounds
         self.bar: Any = None
 

@@ -8,6 +8,7 @@ import numpy as np
 from gbdt.data.table import Doubles
 from gbdt.kernels.derivatives import softmax
 from gbdt.losses import LambdaRank, Leaves, LogLoss, Loss, Quantile, SquaredError
+from gbdt.peers.group import current_peers
 from gbdt.training.samples import Sample
 
 LOSS_LINKS = ["identity", "exp", "logistic", "half_logistic"]  # The others join several outputs.
@@ -133,7 +134,9 @@ def _check_rankable(sample: Sample) -> None:
     if len(sample.y) > 1:
         raise ValueError(f"Ranking needs one grade per row, but y has {len(sample.y)} columns.")
     changes = np.flatnonzero(np.diff(sample.y[0])) + 1
-    if len(changes) and np.isin(changes, sample.queries.starts).all():
+    peers = current_peers()
+    is_rankable = peers.max(not np.isin(changes, sample.queries.starts).all())
+    if not is_rankable and len(peers.union(sample.y[0])) > 1:
         raise ValueError(
             "Ranking learns from rows of one query, but no query has two different grades. "
             "Give the rows that compete the same id in group."

@@ -64,7 +64,7 @@ def resolve(given: Parameters, problem: Problem) -> Plan:
         choices |= _tuned_choices(given, problem)
     values = {field.name: getattr(given, field.name) for field in fields(given)}
     values |= {name: value for name, value in choices.items() if values[name] == "auto"}
-    values["random_state"] = _seed(given.random_state)
+    values["random_state"] = draw_seed(given.random_state)
     plan = Plan(**values)
     _check_against_data(given, plan, problem)
     return plan
@@ -85,7 +85,7 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
 
 
 def _textbook_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
-    n_rows, unit = problem.sample.n_rows, _hessian_unit(given, problem)
+    n_rows, unit = problem.sample.total_rows, _hessian_unit(given, problem)
     may_validate = problem.validation is not None or bool(given.early_stopping)
     return {
         "learning_rate": 0.1,
@@ -115,7 +115,7 @@ def _forest_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
         "n_estimators": n_trees,
         "learning_rate": 1 / n_trees,
         "max_leaf_nodes": None,
-        "min_samples_leaf": min(20, max(1, problem.sample.n_rows // 50)) if is_quantile else 1,
+        "min_samples_leaf": min(20, max(1, problem.sample.total_rows // 50)) if is_quantile else 1,
         "min_child_weight": 0.0,
         "l2_regularization": 0.0,
         "max_features": 0.5 if problem.classes is None else problem.schema.n_columns**-0.5,
@@ -123,8 +123,8 @@ def _forest_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
 
 
 def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
-    n_rows, loss = problem.sample.n_rows, problem.objective.loss
-    n_units = n_rows if problem.sample.group is None else len(problem.sample.queries.starts) - 1
+    n_rows, loss = problem.sample.total_rows, problem.objective.loss
+    n_units = n_rows if problem.sample.group is None else problem.sample.count_queries()
     if n_units < FEWEST_ROWS_TO_HOLD_OUT and problem.validation is None:
         return {"n_estimators": 100, "max_leaf_nodes": 4}
     rate = 0.08 if n_rows < MOST_ROWS_FOR_FOLDS else 0.15
@@ -156,14 +156,14 @@ def _count_folds(given: Parameters, problem: Problem) -> int:
     """Averaging folds pays most on small data, where it also costs least."""
     if given.n_folds != "auto":
         return given.n_folds
-    size = problem.sample.n_rows * max(1, problem.objective.n_outputs // 4)
+    size = problem.sample.total_rows * max(1, problem.objective.n_outputs // 4)
     is_free = problem.validation is None and given.validation_fraction == "auto"
     if not (is_free and given.early_stopping) or size >= MOST_ROWS_FOR_FOLDS:
         return 1
     return 6 if size < 10_000 else 4
 
 
-def _seed(random_state: Any) -> int:
+def draw_seed(random_state: Any) -> int:
     if isinstance(random_state, int):
         return random_state
     source = np.random.default_rng() if random_state is None else random_state
@@ -178,7 +178,7 @@ def _hessian_unit(given: Parameters, problem: Problem) -> float:
         rows = Leaves(sample.n_rows, sample.weight)
         unit *= min(problem.objective.loss.hessian_unit(y, rows) for y in sample.y)
     if sample.weight is not None:
-        unit *= float(max(sample.weight.min(), sample.weight.mean() / 4))
+        unit *= sample.typical_weight()
     return unit
 
 
@@ -188,7 +188,7 @@ def tree_limits(plan: Plan, problem: Problem, sources: NDArray[np.int32]) -> Tre
     return TreeLimits(
         max_leaves=plan.max_leaf_nodes,
         max_depth=plan.max_depth,
-        min_rows=min(plan.min_samples_leaf, sample.n_rows),
+        min_rows=min(plan.min_samples_leaf, sample.total_rows),
         min_hess=plan.min_child_weight / sample.weight_scale,
         min_gain=plan.min_split_gain / sample.weight_scale,
         significance=plan.min_split_significance,

@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.schema import Schema
+from gbdt.data.table import Table
 from gbdt.data.targets import read_labels
 from gbdt.losses import BY_NAME, LambdaRank, Loss
 from gbdt.model.links import LINKS, class_count
 from gbdt.model.model import Model
+from gbdt.peers.group import current_peers
+from gbdt.peers.spread import Shard, Spread
 from gbdt.training.objectives import Objective, make_objective
 from gbdt.training.parameters import Parameters
 from gbdt.training.samples import Sample, read_sample, tidy, unpack_eval_set
@@ -30,15 +33,16 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
     if loss.link not in LINKS:
         raise ValueError(f"A loss's link must be one of {list(LINKS)}, not {loss.link!r}.")
     earlier = given.init if isinstance(given.init, Model) else None
+    X, spread = _unpack(X)
     if earlier is not None:
         schema, table = earlier.schema, earlier.schema.encode(X)
-        classes, sample = earlier.classes, read_sample(table, earlier.classes, y, **per_row)
+        classes, sample = earlier.classes, read_sample(table, spread, earlier.classes, y, **per_row)
     else:
-        schema, table = Schema.learn(X, given.categorical_features)
+        schema, table = _learn_schema(X, given)
         classes, codes = read_labels(y, table.n_rows) if class_count(loss.link, 1) else (None, y)
-        sample = read_sample(table, None, codes, **per_row)
-    sample = _checked(sample, loss)
-    if classes is not None and earlier is None and sample.n_rows < table.n_rows:
+        sample = read_sample(table, spread, None, codes, **per_row)
+    n_given, sample = sample.total_rows, _checked(sample, loss)
+    if classes is not None and earlier is None and sample.total_rows < n_given:
         classes, sample = _keep_present_classes(classes, sample)
     objective = make_objective(
         loss, sample, 0 if classes is None else len(classes), given.quantile, given.ensemble
@@ -50,13 +54,22 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
     validation = None
     if eval_set is not None:
         parts = unpack_eval_set(eval_set)
-        validation = read_sample(
-            schema.encode(parts.pop("X")), classes, **parts, where="eval_set's "
-        )
+        X, spread = _unpack(parts.pop("X"))
+        validation = read_sample(schema.encode(X), spread, classes, **parts, where="eval_set's ")
         validation = _checked(validation, loss)
         _check_alike(sample, validation)
         _check_offset(validation, objective)
     return Problem(schema, classes, objective, sample, validation)
+
+
+def _unpack(X: Any) -> tuple[Any, Spread | None]:
+    return X if isinstance(X, Shard) else (X, None)
+
+
+def _learn_schema(X: Any, given: Parameters) -> tuple[Schema, Table]:
+    own, table = Schema.learn(X, given.categorical_features)
+    schema = current_peers().reduce(own, Schema.merge)
+    return schema, table if schema is own else schema.encode(X)
 
 
 def _checked(sample: Sample, loss: Loss) -> Sample:
@@ -93,7 +106,8 @@ def _check_continuation(
 
 
 def _keep_present_classes(classes: NDArray[Any], sample: Sample) -> tuple[NDArray[Any], Sample]:
-    present, codes = np.unique(sample.y[0], return_inverse=True)
+    present = current_peers().union(sample.y[0])
+    codes = present.searchsorted(sample.y[0])
     if len(present) < 2:
         raise ValueError(
             "Only one class has rows with a positive sample_weight. Give weight to another class."

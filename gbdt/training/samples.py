@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from gbdt.data.table import Doubles, Indices, Table
 from gbdt.data.targets import encode_labels, read_groups, read_numbers, read_weights
 from gbdt.losses.ranking import Queries
+from gbdt.peers.group import current_peers
+from gbdt.peers.spread import Spread
 
 MOST_ROWS = 2**30  # Row and node numbers are 32-bit.
 
@@ -25,15 +27,36 @@ class Sample:
     weight_scale: float  # The user's weights are these times `weight`.
     offset: Doubles | None
     group: Indices | None  # Each row's query. Ascends once the sample is tidy.
+    spread: Spread  # On a cluster, the arrays hold only this worker's share of the rows.
 
     @property
     def n_rows(self) -> int:
         return self.table.n_rows
 
+    @property
+    def total_rows(self) -> int:
+        """With those of other peers. Decisions depend on this count, and never on `n_rows`."""
+        return self.spread.total_rows
+
+    def collect(self, predictions: Doubles) -> tuple[Doubles, Doubles, Doubles | None]:
+        """All peers' predictions, targets and weights, rows first, for what is no sum over rows."""
+        collect = self.spread.collect
+        weight = None if self.weight is None else collect(self.weight)
+        return collect(predictions), collect(self.y.T), weight
+
+    def count_queries(self) -> int:
+        return current_peers().sum(len(self.queries.starts) - 1)
+
+    def typical_weight(self) -> float:
+        """The least weight, unless that is far below the mean."""
+        assert self.weight is not None
+        peers = current_peers()
+        return max(float(peers.min(self.weight.min(initial=np.inf))), peers.mean(self.weight) / 4)
+
     @cached_property
     def queries(self) -> Queries:
         assert self.group is not None
-        return Queries(self.y[0], np.flatnonzero(np.diff(self.group, prepend=-1, append=-1)))
+        return Queries(self.y[0], np.flatnonzero(np.diff(self.group, prepend=-1, append=-2)))
 
     def take(self, rows: Indices) -> "Sample":
         return replace(
@@ -43,11 +66,13 @@ class Sample:
             weight=None if self.weight is None else self.weight[rows],
             offset=None if self.offset is None else self.offset.take(rows, axis=1),
             group=None if self.group is None else self.group[rows],
+            spread=self.spread.take(rows),
         )
 
 
 def read_sample(
     table: Table,
+    spread: Spread | None,
     classes: NDArray[Any] | None,
     y: Any,
     sample_weight: Any = None,
@@ -57,7 +82,8 @@ def read_sample(
 ) -> Sample:
     """``where`` prefixes the argument names in errors."""
     n_rows = table.n_rows
-    if not 0 < n_rows <= MOST_ROWS:
+    spread = spread or Spread.whole(n_rows)
+    if not spread.total_rows or n_rows > MOST_ROWS:
         raise ValueError(f"{where}X must have from 1 to {MOST_ROWS:,} rows, not {n_rows:,}.")
     if classes is None:
         targets = _rows_last(read_numbers(y, f"{where}y", n_rows))
@@ -67,7 +93,7 @@ def read_sample(
         offset = _rows_last(read_numbers(offset, f"{where}offset", n_rows))
     if group is not None:
         group = read_groups(group, f"{where}group", n_rows)
-    sample = Sample(table, targets, None, 1.0, offset, group)
+    sample = Sample(table, targets, None, 1.0, offset, group, spread)
     if sample_weight is None:
         return sample
     weight = read_weights(sample_weight, n_rows, f"{where}sample_weight")
@@ -76,18 +102,19 @@ def read_sample(
 
 def tidy(sample: Sample) -> Sample:
     """Bring each query's rows together, drop rows of weight 0, and rescale the other weights."""
-    if sample.group is not None and (np.diff(sample.group) < 0).any():
+    peers = current_peers()
+    if sample.group is not None and peers.max((np.diff(sample.group) < 0).any()):
         sample = sample.take(np.argsort(sample.group, kind="stable"))
     if sample.weight is None:
         return sample
     weight = sample.weight[sample.weight > 0]
-    if len(weight) < sample.n_rows:
+    if peers.sum(len(weight)) < sample.total_rows:
         sample = sample.take(np.flatnonzero(sample.weight))
-    heaviest = float(weight.max())
-    if weight.min() == heaviest:
+    heaviest = float(peers.max(weight.max(initial=0)))
+    if peers.min(weight.min(initial=np.inf)) == heaviest:
         return replace(sample, weight=None, weight_scale=heaviest)
-    mean = heaviest * float(np.mean(weight / heaviest))
-    if mean <= 1000 and (weight == np.rint(weight)).all():
+    mean = heaviest * peers.mean(weight / heaviest)
+    if mean <= 1000 and peers.min((weight == np.rint(weight)).all()):
         return sample  # Whole weights stay whole, and so act exactly as repeated rows.
     return replace(sample, weight=weight / mean, weight_scale=mean)
 

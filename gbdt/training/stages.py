@@ -26,7 +26,8 @@ def run_stages(
         model = _run(Fit(problem, [], plan, stopwatch), callbacks)
     if plan.calibrate and (held_out := trial.watched):
         quantiles = np.sort(trial.held_out_raw(), axis=1)
-        model.margins = learn_margins(quantiles, held_out.y[0], held_out.weight)
+        quantiles, y, weight = held_out.collect(quantiles)
+        model.margins = learn_margins(quantiles, y[:, 0], weight)
     return model
 
 

@@ -7,7 +7,7 @@ from gbdt._threads import thread_count, usable_cpus
 from gbdt.kernels.team import Team
 from gbdt.model.model import Model
 from gbdt.training.fitting import Stopwatch
-from gbdt.training.monitor import Callback
+from gbdt.training.monitor import Callback, check_callbacks
 from gbdt.training.parameters import Parameters, read_parameters
 from gbdt.training.plan import resolve
 from gbdt.training.problem import read_problem
@@ -37,8 +37,7 @@ def train(
     On Ctrl-C, the ``KeyboardInterrupt`` carries the rounds done so far as its ``model``.
     """
     given, stopwatch = read_parameters(parameters), Stopwatch()
-    if not isinstance(callbacks, Sequence | None) or not all(map(callable, callbacks or ())):
-        raise TypeError(f"callbacks must be a list of functions, but it is {callbacks!r}.")
+    check_callbacks(callbacks)
     with stopwatch.phase("prepare the table"):
         per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
         problem = read_problem(given, X, y, eval_set, **per_row)

@@ -1,0 +1,207 @@
+"""A cluster gives the model that one machine does, bit for bit, however the rows are divided."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gbdt
+
+distributed = pytest.importorskip("distributed")
+import dask.array as da  # noqa: E402
+import dask.dataframe as dd  # noqa: E402
+
+N_ROWS = 3000
+SKEWED = (0, 7, 7, 1200, 1500, 1501, 2600, N_ROWS)  # With an empty partition and a single row.
+SMALL = {"n_estimators": 3, "max_leaf_nodes": 8}
+
+
+@pytest.fixture(scope="module")
+def client():
+    # Three is no power of two, so every kind of step in an exchange is taken.
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    with distributed.Client(n_workers=3, threads_per_worker=2, **options) as client:
+        yield client
+
+
+def deal(client, rows, bounds=SKEWED):
+    """Cut the rows into partitions, and hand those to the workers in turn."""
+    workers = sorted(client.nthreads())
+    pieces = [getattr(rows, "iloc", rows)[start:end] for start, end in pairwise(bounds)]
+    futures = [
+        client.scatter([piece], workers=[workers[i % len(workers)]], hash=False)[0]
+        for i, piece in enumerate(pieces)
+    ]
+    if not isinstance(rows, np.ndarray):
+        return dd.from_delayed(futures, meta=rows.iloc[:0], verify_meta=False)
+    blocks = zip(futures, pieces, strict=True)
+    return da.concatenate([da.from_delayed(f, piece.shape, rows.dtype) for f, piece in blocks])
+
+
+def make_rows(seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(N_ROWS, 8))
+    X[:, 0].sort()  # No worker sees this column's whole range.
+    X[:, 1] = rng.integers(-2, 4, N_ROWS)
+    X[rng.random(N_ROWS) < 0.2, 2] = np.nan
+    X[rng.random(N_ROWS) < 0.93, 3] = 0  # Stored as sparse.
+    X[200:, 4] = 0  # Sparse in all, though not on every worker.
+    X[:, 5] = X[:, 5].round(2)
+    X[:5, 6], X[-5:, 6] = np.inf, -np.inf
+    X[1200:, 7] = np.nan
+    signal = X[:, 0] + X[:, 1] * X[:, 5] + np.nan_to_num(X[:, 2]) + 4 * X[:, 3] + 3 * X[:, 4]
+    return X, signal + rng.normal(size=N_ROWS)
+
+
+def make_frame():
+    X, y = make_rows()
+    rng = np.random.default_rng(1)
+    town = rng.integers(30, size=N_ROWS)
+    town[2600:] += 10  # Levels that one worker alone sees.
+    frame = pd.DataFrame(X[:, :4], columns=list("abcd"))
+    frame["town"] = [f"town {code}" for code in town]
+    frame["kind"] = pd.Categorical(rng.choice(list("xyz"), N_ROWS))
+    frame["note"] = pd.Series(rng.choice(["p", "q"], N_ROWS)).where(frame.index >= 2600)
+    frame["day"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(99, size=N_ROWS), "D")
+    return frame, pd.Series(y + 3 * np.sin(town) + (frame["kind"] == "x"))
+
+
+def assert_same(ours, expected):
+    assert ours.schema.to_json() == expected.schema.to_json()
+    for field in expected.trees.nodes.dtype.names:
+        np.testing.assert_array_equal(ours.trees.nodes[field], expected.trees.nodes[field], field)
+    np.testing.assert_array_equal(ours.trees.levels, expected.trees.levels)
+    np.testing.assert_array_equal(ours.baseline, expected.baseline)
+    np.testing.assert_array_equal(ours.classes, expected.classes, strict=True)
+    assert (ours.history, ours.margins) == (expected.history, expected.margins)
+    assert ours.parameters == expected.parameters
+
+
+def check(client, X, y, per_row=None, **parameters):
+    per_row = per_row or {}
+    dealt = {name: deal(client, rows) for name, rows in per_row.items()}
+    model = gbdt.dask.train(client, deal(client, X), deal(client, y), **dealt, **parameters)
+    assert model.metadata["dask"]["workers"] > 1
+    assert_same(model, gbdt.train(X, y, **per_row, **parameters))
+    return model
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"max_leaf_nodes": 31},
+        {"split_search": "histogram", "max_leaf_nodes": 31},
+        {"split_search": "histogram", "max_bins": 5},
+        {"max_depth": 3, "max_leaf_nodes": None, "min_samples_leaf": 1},
+        {"subsample": 0.6, "max_features": 0.5},
+        {"monotonic_cst": {0: 1}, "interaction_cst": [[0, 1], [1, 2, 3, 5]]},
+        {"loss": "absolute_error", "monotonic_cst": {0: 1}},
+        {"loss": "quantile", "quantile": [0.1, 0.9]},
+        {"loss": "huber", "eval_metric": ["loss", "rmse"]},
+        {"ensemble": "forest"},
+    ],
+    ids=str,
+)
+def test_regression(client, parameters):
+    check(client, *make_rows(), **SMALL | parameters)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error", "poisson"])
+def test_weights_and_offsets(client, loss):
+    X, y = make_rows()
+    rng = np.random.default_rng(2)
+    weight = rng.exponential(size=N_ROWS) * 1e5
+    weight[1200:2600] = 0
+    weight[7:1200] = 0  # Leaves one worker, and maybe two, without rows.
+    per_row = {"sample_weight": weight, "offset": rng.normal(size=N_ROWS)}
+    check(client, X, np.abs(y), per_row, loss=loss, subsample=0.9, **SMALL)
+
+
+def test_frame_with_levels_and_a_class_that_one_worker_sees(client):
+    frame, y = make_frame()
+    labels = pd.Series(np.where(y > 0, "high", "low"))
+    labels[7:1200], labels[2900:] = "low", "rare"
+    check(client, frame, labels, loss="log_loss", criterion="gradient", **SMALL)
+
+
+def test_default_settings(client):
+    frame, y = make_frame()
+    stop = [lambda progress: progress.round == 2]  # The whole fit would only take longer.
+    check(client, frame, y, callbacks=stop)
+
+
+def test_early_stopping_on_held_out_rows(client):
+    X, y = make_rows()
+    settings = {"n_estimators": 20, "learning_rate": 2.0, "n_iter_no_change": 1, "max_depth": 2}
+    model = check(client, X, y > 0, loss="log_loss", **settings)
+    assert len(model.history["validation_loss"]) < 20
+
+
+def test_early_stopping_on_an_eval_set_that_one_worker_holds(client):
+    (X, y), (X_new, y_new) = make_rows(), make_rows(seed=1)
+    settings = SMALL | {"n_estimators": 30, "learning_rate": 1.5, "n_iter_no_change": 2}
+    settings |= {"loss": "log_loss", "eval_metric": ["loss", "auc", "error"]}
+    held = tuple(deal(client, rows, (0, N_ROWS)) for rows in (X_new, y_new > 0))
+    model = gbdt.dask.train(client, deal(client, X), deal(client, y > 0), eval_set=held, **settings)
+    assert model.n_rounds < 28
+    assert_same(model, gbdt.train(X, y > 0, eval_set=(X_new, y_new > 0), **settings))
+
+
+def test_ranking(client):
+    X, y = make_rows()
+    group = np.searchsorted(sorted({*SKEWED, *range(0, N_ROWS, 25)}), np.arange(N_ROWS), "right")
+    grades = y.clip(0, 3).round()
+    check(client, X, grades, {"group": group}, loss="lambdarank", n_folds=2, **SMALL)
+    with pytest.raises(ValueError, match="whole queries"):
+        check(client, X, grades, {"group": group % 7}, loss="lambdarank", **SMALL)
+
+
+def test_continued_training(client):
+    X, y = make_rows()
+    check(client, X, y, init=gbdt.train(X, y, **SMALL), **SMALL)
+
+
+def test_callbacks_run_on_the_client_and_stop_every_worker(client):
+    X, y = (deal(client, rows) for rows in make_rows())
+    seen = []
+
+    def stop_at_two(progress):
+        seen.append((progress.round, progress.model().n_rounds))
+        return progress.round == 2
+
+    assert gbdt.dask.train(client, X, y, callbacks=[stop_at_two], **SMALL).n_rounds == 2
+    assert seen == [(1, 1), (2, 2)]
+
+
+def test_ordinary_collections_and_prediction(client):
+    X, y = make_rows()
+    lazy = da.from_array(X, chunks=(700, 3))
+    model = gbdt.dask.train(client, lazy, da.from_array(y > 0, 1000), loss="log_loss", **SMALL)
+    assert_same(model, gbdt.train(X, y > 0, loss="log_loss", **SMALL))
+    for method in ("predict", "predict_proba", "shap_values"):
+        result = gbdt.dask.predict(model, lazy, method=method)
+        np.testing.assert_array_equal(result.compute(), getattr(model, method)(X), strict=True)
+
+    frame, y = make_frame()
+    whole = dd.from_pandas(frame.assign(y=y), npartitions=4)
+    model = gbdt.dask.train(client, whole.drop(columns="y"), whole["y"], **SMALL)
+    assert_same(model, gbdt.train(frame, y, **SMALL))
+    result = gbdt.dask.predict(model, deal(client, frame).persist())
+    np.testing.assert_array_equal(result.compute(), model.predict(frame))
+
+
+def test_bad_input_is_refused(client):
+    X, y = make_rows()
+    with pytest.raises(TypeError, match="y must be a Dask array"):
+        gbdt.dask.train(client, deal(client, X), y)
+    with pytest.raises(ValueError, match="partitioned as X"):
+        gbdt.dask.train(client, deal(client, X), deal(client, y[:-1], (*SKEWED[:-1], N_ROWS - 1)))
+    sparse = da.from_array(X, 1000).map_blocks(pytest.importorskip("scipy.sparse").csr_matrix)
+    with pytest.raises(TypeError, match="sparse partitions"):
+        gbdt.dask.train(client, sparse, deal(client, y))
+    with pytest.raises(ValueError, match="only one class"):
+        gbdt.dask.train(client, deal(client, X), deal(client, y * 0), loss="log_loss")
+    y[2000] = np.nan  # Only one worker fails, and the others must not wait for it.
+    with pytest.raises(ValueError, match="y must be finite"):
+        gbdt.dask.train(client, deal(client, X), deal(client, y))
