@@ -233,7 +233,8 @@ cdef class Predictor:
         cdef const int64_t[::1] row_starts = table.row_starts
         cdef const int32_t[::1] entry_columns = table.columns
         job.slot_after, job.row_starts = &slots[0], &row_starts[0]
-        job.entry_columns, job.entry_values = &entry_columns[0], column_of(table.values)
+        job.entry_columns = &entry_columns[0] if entry_columns.shape[0] else NULL
+        job.entry_values = column_of(table.values)
         return 0
 
 

@@ -61,7 +61,9 @@ cdef class Router:
         cdef Py_ssize_t index, n_nodes = node_bytes.shape[0] // sizeof(Node)
         if raw.shape[0] != self.n_rows:
             raise ValueError(f"raw must have an item for each of the table's {self.n_rows} rows.")
-        self.nodes, self.levels, self.raw = <const Node*>&node_bytes[0], &levels[0], &raw[0]
+        self.nodes = <const Node*>&node_bytes[0]
+        self.levels = &levels[0] if levels.shape[0] else NULL
+        self.raw = &raw[0] if raw.shape[0] else NULL
         self.skipped = NULL
         if skipped is not None:
             self.skipped = &skipped[0]

@@ -146,7 +146,8 @@ cdef class Explainer:
                 tour.path[depth].points = aligned + depth * self.max_points
             start_path(tour.path, self.max_points)
             while first < out.shape[0]:
-                tour.x, tour.n_rows = &x[0, first], min(<Py_ssize_t>LANES, out.shape[0] - first)
+                tour.x = &x[0, first] if x.shape[0] else NULL
+                tour.n_rows = min(<Py_ssize_t>LANES, out.shape[0] - first)
                 for tree in range(self.outputs.shape[0]):
                     tour.out = &out[first, 0, 0, self.outputs[tree]]
                     tour.n_points = self.n_points[tree]
@@ -163,7 +164,7 @@ cdef class Explainer:
             if node.column >= 0 and here.n_entered < 2:
                 if here.n_entered == 0:
                     x = tour.x + self.slots[node - &self.nodes[0]] * tour.pitch
-                    route(node, &self.levels[0], x, here.left)
+                    route(node, &self.levels[0] if node.n_levels else NULL, x, here.left)
                 enter(tour, here + 1, root + node.left, here.n_entered)
                 here.n_entered += 1
                 here += 1
