@@ -97,4 +97,5 @@ def _derive_columns(problem: Problem, plan: Plan, raw: Doubles) -> list[LevelSco
 def _on_grid(values: Doubles) -> Doubles:
     """Whole numbers that do not depend on the values' scale, and sum exactly in any order."""
     largest = current_peers().max(np.abs(values).max(axis=1, keepdims=True, initial=0))
-    return np.round(values / np.where(largest > 0, largest, 1) * 2**22)
+    grid: Doubles = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
+    return grid
