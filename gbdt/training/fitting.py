@@ -25,6 +25,7 @@ from gbdt.training.problem import Problem
 
 # Below this many values a tree grows so fast that threads would only queue for the GIL.
 TINY_TREE_WORK = 30_000
+ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
 
 
 class Stopwatch:
@@ -55,20 +56,20 @@ class Fit:
         if self.watched is None and plan.eval_metric is not None:
             self.watched = watched[0] = problem.sample
         self.scoreboard = self._make_scoreboard()
-        # The threads go either to the members, one each, or all to a single member.
+        in_parallel = self._gives_each_member_a_thread()
         is_tiny = problem.sample.n_rows * (4 + problem.schema.n_columns) < TINY_TREE_WORK
-        in_parallel = len(folds) > 1 and current_peers().size == 1
         self.team = current_team() if in_parallel and not is_tiny else Team(1)
         with stopwatch.phase("presort"), Team(1) if in_parallel else nullcontext():
             self.members = [
-                Member(
-                    part,
-                    replace(plan, random_state=plan.random_state + 7919 * i),
-                    self.baseline,
-                    watched[i],
-                )
-                for i, part in enumerate(self.parts)
+                Member(part, _for_member(plan, index), self.baseline, watched[index])
+                for index, part in enumerate(self.parts)
             ]
+
+    def _gives_each_member_a_thread(self) -> bool:
+        """Otherwise the members take turns, and all threads share each tree."""
+        n_members = len(self.parts)
+        n_busy_on_one_tree = min(current_team().size, self.problem.sample.n_rows // ROWS_PER_THREAD)
+        return n_members > 1 and current_peers().size == 1 and n_busy_on_one_tree <= n_members
 
     def _baseline(self, problem: Problem) -> Doubles:
         sample, zeros = problem.sample, np.zeros(problem.objective.n_outputs)
@@ -107,8 +108,9 @@ class Fit:
                     break
 
     def _grow_round(self) -> None:
-        if len(self.members) == 1:
-            self.members[0].grow_round()
+        if self.team.size == 1:
+            for member in self.members:
+                member.grow_round()
         else:
             self.team.map(lambda index, _: self.members[index].grow_round(), len(self.members))
         self.n_rounds += 1
@@ -151,15 +153,11 @@ class Fit:
 
     def model(self) -> Model:
         """The model of the rounds so far, cut at the best one if stopping early."""
-        problem, n_outputs, n_members = (
-            self.problem,
-            self.problem.objective.n_outputs,
-            len(self.members),
-        )
+        problem, n_members = self.problem, len(self.members)
+        n_outputs = problem.objective.n_outputs
         trees = Trees.chain([self._kept_trees(member, 1 / n_members) for member in self.members])
-        trees = trees.take(
-            np.arange(len(trees)).reshape(n_members, -1, n_outputs).swapaxes(0, 1).ravel()
-        )
+        by_member = np.arange(len(trees)).reshape(n_members, -1, n_outputs)
+        trees = trees.take(by_member.swapaxes(0, 1).ravel())
         history = self.scoreboard.history if self.scoreboard else {}
         return Model(
             schema=problem.schema,
@@ -173,3 +171,8 @@ class Fit:
             history={name: list(scores) for name, scores in history.items()},
             n_jobs=self.plan.n_jobs,
         )
+
+
+def _for_member(plan: Plan, index: int) -> Plan:
+    """Members draw different rows and columns."""
+    return replace(plan, random_state=plan.random_state + 7919 * index)

@@ -17,6 +17,7 @@ FEWEST_LEVELS = 16
 # A score cannot tell apart levels that only differ in interactions, so up to this many levels the
 # column is also searched as it is.
 MOST_SEARCHED_LEVELS = 256
+ROWS_PER_SEARCHED_LEVEL = 200  # Levels this large are searched however many there are.
 MOST_LEVELS = 8192  # Each split lists levels, so only the commonest get a score of their own.
 MOST_OUTPUTS = 10
 N_FOLDS = 8
@@ -70,11 +71,10 @@ def _codes(values: Floats, n_levels: int) -> NDArray[np.intp]:
 class Recoding:
     """The columns that trees are grown on: those that are kept, then the derived ones."""
 
-    def __init__(self, n_levels: NDArray[np.int64], scores: list[LevelScore]) -> None:
+    def __init__(self, n_levels: NDArray[np.int64], scores: list[LevelScore], n_rows: int) -> None:
         self.scores = scores
-        replaced = {
-            score.source for score in scores if n_levels[score.source] > MOST_SEARCHED_LEVELS
-        }
+        most_levels = max(MOST_SEARCHED_LEVELS, n_rows // ROWS_PER_SEARCHED_LEVEL)
+        replaced = {score.source for score in scores if n_levels[score.source] > most_levels}
         self.kept = [column for column in range(len(n_levels)) if column not in replaced]
         self.sources = np.array([*self.kept, *(score.source for score in scores)], np.int32)
         self.n_levels = np.concatenate([n_levels[self.kept], np.zeros(len(scores), np.int64)])

@@ -41,7 +41,7 @@ class Member:
         n_levels = np.zeros(problem.schema.n_columns, np.int64)
         n_levels[list(problem.schema.levels)] = list(map(len, problem.schema.levels.values()))
         scores = _derive_columns(problem, plan, raw) if plan.target_statistics else []
-        self.recoding = Recoding(n_levels, scores)
+        self.recoding = Recoding(n_levels, scores, sample.total_rows)
         sample = replace(sample, table=self.recoding.apply(sample.table, is_training=True))
         limits = tree_limits(plan, problem, self.recoding.sources)
         max_bins = plan.max_bins if plan.split_search == "histogram" else None
