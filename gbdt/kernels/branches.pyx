@@ -25,7 +25,9 @@ cdef int order_values(
         left = branches[node].left
         if left:
             weight[node] = weight[left] + weight[left + 1] + 1e-300
-            mean[node] = mean[left] + (mean[left + 1] - mean[left]) * weight[left + 1] / weight[node]
+            mean[node] = mean[left] + (
+                mean[left + 1] - mean[left]
+            ) * weight[left + 1] / weight[node]
         else:
             weight[node], mean[node] = weights[branches[node].leaf], values[branches[node].leaf]
     lower[0], upper[0] = -INFINITY, INFINITY
@@ -61,7 +63,9 @@ cdef tuple export_nodes(
         node.column, node.left = branch.cut.column.position, branch.left
         node.threshold = branch.cut.threshold
         node.weight = nodes[node.left].weight + nodes[node.left + 1].weight
-        node.gain = min(branch.cut.gain / scale.grad * scale.hess / scale.grad * weight_scale, DBL_MAX)
+        node.gain = min(
+            branch.cut.gain / scale.grad * scale.hess / scale.grad * weight_scale, DBL_MAX
+        )
         node.missing_left = branch.cut.missing_left
         if not branch.cut.n_missing:
             node.missing_left = nodes[node.left].weight >= nodes[node.left + 1].weight

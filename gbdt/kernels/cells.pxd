@@ -11,7 +11,7 @@ cdef extern from * nogil:
     typedef struct { double grad, hess, rise, count; } Cell;
     #ifdef __GNUC__
     typedef double CellLanes __attribute__((vector_size(32), aligned(8), may_alias));
-    #define add_to(to, c) (*(CellLanes*)(to) += (CellLanes){(c).grad, (c).hess, (c).rise, (c).count})
+    #define add_to(to, c) (*(CellLanes*)(to)+=(CellLanes){(c).grad, (c).hess, (c).rise, (c).count})
     #define prefetch __builtin_prefetch
     #else
     #define add_to(to, c) ((to)->grad += (c).grad, (to)->hess += (c).hess, \\

@@ -34,7 +34,9 @@ cdef inline void search_by_sorting(
             left = missing
         for i in range(n - side if missing.count else n - 1):
             left = plus(left, cell_of(pairs[items[i].index]))
-            if may_hide_best(search, left, left) and (i == n - 1 or items[i].key < items[i + 1].key):
+            if may_hide_best(search, left, left) and (
+                i == n - 1 or items[i].key < items[i + 1].key
+            ):
                 bin = column.codes[items[i].index]
                 if offer(search, left, bin):
                     search.best.threshold = (

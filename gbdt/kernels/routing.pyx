@@ -72,7 +72,9 @@ cdef class Router:
         for index in range(n_nodes):
             if self.nodes[index].n_levels:
                 self.mark_levels(index)
-        self.team.release_and_run(route_task, <void*>self, count_chunks(self.n_rows), 5 * self.n_rows)
+        self.team.release_and_run(
+            route_task, <void*>self, count_chunks(self.n_rows), 5 * self.n_rows
+        )
 
     cdef inline int32_t past_listed(self, const Node* node) noexcept nogil:
         return self.levels[node.first_level + node.n_levels - 1] + 1
@@ -103,7 +105,9 @@ cdef class Router:
                 for i in range(visit.start, visit.end):
                     self.raw[rows[i]] += node.value
                 continue
-            middle = visit.start + self.divide(visit.node, &rows[visit.start], visit.end - visit.start)
+            middle = visit.start + self.divide(
+                visit.node, &rows[visit.start], visit.end - visit.start
+            )
             waiting[n_waiting] = Visit(node.left, visit.start, middle)
             n_waiting += visit.start < middle
             waiting[n_waiting] = Visit(node.left + 1, middle, visit.end)
