@@ -195,7 +195,12 @@ def test_xgboost_levels_in_any_script(dtype):
     levels = pd.Index(["é", "東京", "ab", "z"], dtype=dtype)
     frame = pd.DataFrame({"city": pd.Categorical.from_codes(np.arange(400) % 4, levels)})
     other = extreme(enable_categorical=True).fit(frame, np.arange(400) % 4)
-    assert_same(gbdt.convert(other), other, frame)
+    if tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 4):  # These garble such levels.
+        with pytest.raises(ValueError, match="did not keep"):
+            gbdt.convert(other)
+        assert_same(gbdt.convert(other, frame), other, frame)
+    else:
+        assert_same(gbdt.convert(other), other, frame)
 
 
 def test_the_training_frame_supplies_what_lightgbm_forgets():

@@ -57,7 +57,7 @@ def read_xgboost(other: Any, X: Any) -> Foreign:
         classes=classes,
         names=booster.feature_names,
         levels={
-            j: dict(enumerate(_saved_levels(saved[j]) if saved else _levels_in(X, j)))
+            j: dict(enumerate((saved and _saved_levels(saved[j])) or _levels_in(X, j)))
             for j, kind in enumerate(booster.feature_types or ())
             if kind == "c"
         },
@@ -113,10 +113,15 @@ def _sorts_outputs(booster: Any, learner: dict[str, Any]) -> bool:
     return bool(found.flat[0] < found.flat[-1])
 
 
-def _saved_levels(column: dict[str, Any]) -> list[Any]:
+def _saved_levels(column: dict[str, Any]) -> list[Any] | None:
+    import xgboost
+
     if "offsets" not in column:
         return list(column["values"])
     text = bytes(value % 256 for value in column["values"])  # UTF-8, as signed bytes.
+    # Older releases count characters where they store bytes, which garbles all but ASCII.
+    if not text.isascii() and tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 4):
+        return None
     return [text[start:stop].decode() for start, stop in pairwise(column["offsets"])]
 
 
