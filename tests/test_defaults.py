@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import gbdt
 from gbdt.data.table import DenseTable
@@ -55,6 +56,34 @@ def test_an_id_column_of_noise_leaks_nothing(n_shops):
     model, clean = gbdt.train(X, y), gbdt.train(X[["x"]], y)
     assert rmse(model, *test) < 1.02 * rmse(clean, *test)
     assert min(model.history["validation_loss"]) > 0.98 * min(clean.history["validation_loss"])
+
+
+def test_very_many_levels_of_equal_size_are_all_learned_and_saved_compactly(tmp_path):
+    level = np.repeat(np.arange(12_000), 4)
+    X, y = pd.DataFrame({"person": level.astype(str)}), level % 2
+    model = gbdt.train(X, y, learning_rate=0.5, n_iter_no_change=2)
+    model.save(tmp_path / "model.json")
+    assert rmse(model, X, y) < 0.1
+    assert_array_equal(gbdt.load(tmp_path / "model.json").predict(X), model.predict(X))
+    n_bytes = (tmp_path / "model.json").stat().st_size
+    assert n_bytes < 2 * model.trees.nodes["n_levels"].sum()  # Too few to write each list out.
+
+
+def test_levels_of_rows_without_weight_do_not_count():
+    X, y = shops(400, 12)
+    X.loc[390:, "shop"] = [f"new {i}" for i in range(10)]
+    weighted = gbdt.train(X, y, sample_weight=np.arange(400) < 390)
+    assert_array_equal(weighted.predict(X), gbdt.train(X[:390], y[:390]).predict(X))
+
+
+@pytest.mark.parametrize("n_levels", [40, 400])
+def test_target_statistics_are_the_same_for_sparse_input(n_levels):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3)) * (rng.random((2000, 3)) < 0.5)
+    X[:, 1] = rng.integers(n_levels, size=2000)
+    y = X[:, 2] + np.sin(X[:, 1])
+    dense, packed = (gbdt.train(T, y, categorical_features=[1]) for T in (X, sparse.csr_array(X)))
+    assert_array_equal(dense.predict(X), packed.predict(X))
 
 
 def test_splits_on_scores_become_the_same_splits_on_levels():

@@ -32,6 +32,14 @@ class DenseTable:
             return DenseTable([column[rows] for column in self.columns], len(rows))
         return DenseTable(self.columns.T[rows].T, len(rows))
 
+    def column(self, position: int) -> Floats:
+        values: Floats = self.columns[position]
+        return values
+
+    def with_columns(self, kept: list[int], added: list[Floats]) -> "DenseTable":
+        """The columns at the ascending positions ``kept``, and then the ``added`` ones."""
+        return DenseTable([*map(self.column, kept), *added], self.n_rows)
+
 
 @dataclass(frozen=True)
 class SparseTable:
@@ -52,6 +60,27 @@ class SparseTable:
         starts = np.concatenate([[0], np.cumsum(lengths)])
         entries = np.repeat(self.row_starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
         return SparseTable(starts, self.columns[entries], self.values[entries], self.n_columns)
+
+    def column(self, position: int) -> Floats:
+        entries = np.flatnonzero(self.columns == position)
+        values = np.zeros(self.n_rows, self.values.dtype)
+        values[self.row_starts.searchsorted(entries, "right") - 1] = self.values[entries]
+        return values
+
+    def with_columns(self, kept: list[int], added: list[Floats]) -> "SparseTable":
+        """The columns at the ascending positions ``kept``, and then the ``added`` ones."""
+        position = np.full(self.n_columns, -1, np.int32)
+        position[kept] = np.arange(len(kept))
+        entries = np.flatnonzero(position[self.columns] >= 0)
+        starts, n_columns = entries.searchsorted(self.row_starts), len(kept) + len(added)
+        row_ends = starts[1:].repeat(len(added))
+        new_columns = np.tile(np.arange(len(kept), n_columns), self.n_rows)
+        return SparseTable(
+            starts + len(added) * np.arange(len(starts)),
+            np.insert(position[self.columns[entries]], row_ends, new_columns),
+            np.insert(self.values[entries], row_ends, np.column_stack(added).ravel()),
+            n_columns,
+        )
 
 
 Table: TypeAlias = DenseTable | SparseTable

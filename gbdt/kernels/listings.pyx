@@ -18,9 +18,13 @@ cdef class Listings:
     def __cinit__(self, trees, slots):
         cdef const Node[::1] nodes = trees.nodes
         cdef const int32_t[::1] levels = trees.levels
-        cdef const Py_ssize_t[::1] splits = trees.nodes["n_levels"].nonzero()[0].copy()
-        if splits.shape[0] == 0:
+        listing = trees.nodes["n_levels"].nonzero()[0]
+        if len(listing) == 0:
             return
+        # Of the splits on a column that share one list, the first stands for all.
+        lists = np.array([slots, trees.nodes["first_level"], trees.nodes["n_levels"]])
+        _, first, which = np.unique(lists[:, listing], True, True, axis=1)
+        cdef const Py_ssize_t[::1] splits = listing[first]
         cdef const Py_ssize_t[::1] category_slots = np.unique(slots[splits])
         self.category_of = np.searchsorted(category_slots, slots)
         self.place_of = np.zeros(len(slots), np.intp)
@@ -33,6 +37,8 @@ cdef class Listings:
             self.categories[i].slot = category_slots[i]
         assign_codes(self, &nodes[0], &levels[0], splits)
         fill_tables(self, &nodes[0], &levels[0], splits)
+        places = np.asarray(self.place_of)
+        places[listing] = places[listing[first[which.ravel()]]]
 
     def __dealloc__(self):
         free(self.categories)
@@ -75,6 +81,7 @@ cdef int fill_tables(Listings self, const Node* nodes, const int32_t* levels,
     cdef Py_ssize_t i, k, size = 0
     cdef Category* category
     cdef int8_t* table
+    cdef Py_ssize_t place
     for category in self.categories[:self.n_categories]:
         category.first_table = size
         category.n_tables = (category.n_splits - 1) // SPLITS_PER_TABLE + 1
@@ -82,7 +89,8 @@ cdef int fill_tables(Listings self, const Node* nodes, const int32_t* levels,
     self.tables = np.zeros(size, np.int8)
     for i in range(splits.shape[0]):
         node, category = &nodes[splits[i]], &self.categories[self.category_of[splits[i]]]
-        place, codes = self.place_of[splits[i]], &self.codes[category.first_level]
+        place = self.place_of[splits[i]]
+        codes = &self.codes[category.first_level]
         table = &self.tables[category.first_table + place // SPLITS_PER_TABLE * category.n_codes]
         for k in range(node.first_level, node.first_level + node.n_levels):
             table[codes[levels[k]]] |= 1 << place % SPLITS_PER_TABLE

@@ -150,15 +150,37 @@ def _holders(column: NDArray[np.int32]) -> dict[str, NDArray[np.bool_]]:
 
 def _trees_to_json(trees: Trees) -> dict[str, Any]:
     data = {"sizes": np.diff(trees.starts).tolist(), "outputs": trees.outputs.tolist()}
-    holders = _holders(trees.nodes["column"])
+    holders, (n_levels, levels) = _holders(trees.nodes["column"]), _pack_lists(trees)
     for field, holder in _NODE_FIELDS.items():
-        values = trees.nodes[field][holders[holder]]
+        values = (n_levels if field == "n_levels" else trees.nodes[field])[holders[holder]]
         data[field] = _floats_to_json(values) if values.dtype.kind == "f" else values.tolist()
-    # In the file, each node's levels directly follow those of the node before.
-    counts = trees.nodes["n_levels"]
-    shifts = np.repeat(trees.nodes["first_level"] - (np.cumsum(counts) - counts), counts)
-    data["levels"] = trees.levels[shifts + np.arange(len(shifts))].tolist()
-    return data
+    return data | {"levels": levels.tolist()}
+
+
+def _pack_lists(trees: Trees) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """Each list is written where it is first used. A later user counts -k for the kth list."""
+    n_levels, splits = trees.nodes["n_levels"].copy(), np.flatnonzero(trees.nodes["n_levels"])
+    spans = zip(trees.nodes["first_level"][splits].tolist(), n_levels[splits].tolist(), strict=True)
+    numbers: dict[tuple[int, int], int] = {}
+    for split, span in zip(splits, spans, strict=True):
+        if span in numbers:
+            n_levels[split] = -numbers[span]
+        else:
+            numbers[span] = len(numbers) + 1
+    lists = [trees.levels[first : first + count] for first, count in numbers]
+    return n_levels, np.concatenate([trees.levels[:0], *lists])
+
+
+def _unpack_lists(nodes: NDArray[np.void], n_listed: int) -> None:
+    n_levels = nodes["n_levels"]
+    owners, sharers = np.flatnonzero(n_levels > 0), np.flatnonzero(n_levels < 0)
+    if n_listed != n_levels[owners].sum():
+        raise ValueError("'levels' must have as many items as 'n_levels' adds up to.")
+    if n_levels.min(initial=0) < -len(owners):
+        raise ValueError("'n_levels' refers to a list of levels that is not there.")
+    nodes["first_level"][owners] = np.cumsum(n_levels[owners]) - n_levels[owners]
+    shared = nodes[owners[-1 - n_levels[sharers]]]
+    nodes["first_level"][sharers], n_levels[sharers] = shared["first_level"], shared["n_levels"]
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -219,9 +241,7 @@ def _trees_from_json(data: dict[str, Any]) -> Trees:
             raise ValueError(f"{field!r} must have one item for each {holder}.")
         nodes[field][holders[holder]] = values
     levels = _integers(data, "levels")
-    if len(levels) != nodes["n_levels"].sum():
-        raise ValueError("'levels' must have as many items as 'n_levels' adds up to.")
-    nodes["first_level"] = np.cumsum(nodes["n_levels"]) - nodes["n_levels"]
+    _unpack_lists(nodes, len(levels))
     starts = np.concatenate([[0], np.cumsum(_integers(data, "sizes"), dtype=np.int64)])
     return Trees(nodes, levels, starts, _integers(data, "outputs"))
 

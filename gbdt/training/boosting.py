@@ -37,7 +37,7 @@ class Booster:
     ) -> None:
         self.sample, self.raw, self.objective = sample, raw, objective
         self.layout, self.limits, self.plan = layout, limits, plan
-        self.first_residual = 1.0
+        self.first_residuals = self.unexplained = np.ones(len(sample.y))  # By target.
         self.all_rows = Leaves(sample.n_rows, sample.weight)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
         # The threads go either to the growers, one each, or all to a single grower.
@@ -70,12 +70,11 @@ class Booster:
 
     def _relax_significance(self, *, is_first: bool) -> None:
         """The more of the target the trees explain, the less of the rest is likely to be noise."""
-        residual = float(self.all_rows.sum(np.abs(self.grad).sum(axis=0))[0])
+        by_target = np.split(np.abs(self.grad), len(self.sample.y))
+        residuals = np.array([self.all_rows.sum(grad.sum(axis=0))[0] for grad in by_target])
         if is_first:
-            self.first_residual = residual or 1.0
-        unexplained = min(residual / self.first_residual, 1) ** 2
-        for grower in self.growers:
-            grower.significance = self.limits.significance * unexplained
+            self.first_residuals = np.where(residuals > 0, residuals, 1)
+        self.unexplained = np.minimum(residuals / self.first_residuals, 1) ** 2
 
     def _seed(self, round_number: int) -> int:
         """Leaves room to add the output, and depends on nothing but the round."""
@@ -105,6 +104,8 @@ class Booster:
         grad, leaves = self.grad[output], grower.leaves
         hess = None if objective.loss.unit_hessian else self.hess[output]
         is_newton = self.plan.criterion == "newton"
+        unexplained = self.unexplained[output % len(self.unexplained)]
+        grower.significance = self.limits.significance * unexplained
         grower.grow(grad, hess if is_newton else None, weight, seed + output)
         steps = objective.leaf_values(self.sample, self.raw, output, leaves)
         if steps is None and hess is not None and not is_newton:
@@ -118,4 +119,5 @@ class Booster:
         shrunk = np.sign(grad) * np.maximum(np.abs(grad) - self.limits.l1, 0)
         curvature = hess + self.limits.l2
         steps = np.divide(-shrunk, curvature, out=np.zeros_like(grad), where=curvature > 0)
-        return np.clip(steps, -self.objective.loss.max_step, self.objective.loss.max_step)
+        clipped: Doubles = steps.clip(-self.objective.loss.max_step, self.objective.loss.max_step)
+        return clipped

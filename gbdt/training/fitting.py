@@ -11,6 +11,7 @@ import numpy as np
 from gbdt.data.table import Doubles
 from gbdt.kernels.team import Team, current_team
 from gbdt.losses import Leaves
+from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
 from gbdt.model.predict import add_trees
 from gbdt.model.trees import Trees
@@ -18,10 +19,11 @@ from gbdt.peers.group import current_peers
 from gbdt.training.holdout import Fold, all_held_out
 from gbdt.training.member import Member, starting_raw
 from gbdt.training.metrics import make_metric
-from gbdt.training.monitor import Callback, Progress, ProgressBar, Scoreboard
+from gbdt.training.monitor import Callback, Progress, ProgressBar
 from gbdt.training.parameters import describe
 from gbdt.training.plan import Plan
 from gbdt.training.problem import Problem
+from gbdt.training.scoreboard import Scoreboard
 
 # Below this many values a tree grows so fast that threads would only queue for the GIL.
 TINY_TREE_WORK = 30_000
@@ -91,9 +93,8 @@ class Fit:
             for choice in (choices if isinstance(choices, list) else [choices])
         ]
         name = "validation" if problem.validation else "train"
-        return Scoreboard(
-            name, self.watched, starting_raw(self.watched, self.baseline, self.plan), metrics
-        )
+        start = starting_raw(self.watched, self.baseline, self.plan)
+        return Scoreboard(name, self.watched, start, objective, metrics)
 
     def run(self, callbacks: Sequence[Callback]) -> None:
         plan = self.plan
@@ -140,8 +141,9 @@ class Fit:
         trees.nodes["value"] *= share * self._stretch(self.n_kept_rounds)
         return trees
 
-    def held_out_raw(self) -> Doubles:
-        """``(n_rows, n_outputs)`` for the `watched` rows, each from the member that it tests."""
+    def _margins(self) -> list[list[float]]:
+        """Calibrate intervals on the `watched` rows, each predicted by the member that it tests."""
+        assert self.watched is not None
         raws = []
         for member, part in zip(self.members, self.parts, strict=True):
             assert part.validation is not None
@@ -149,9 +151,10 @@ class Fit:
             add_trees(
                 self._kept_trees(member, 1), part.validation.table, raws[-1], self.plan.n_jobs
             )
-        return np.concatenate(raws)
+        quantiles, y, weight = self.watched.collect(np.sort(np.concatenate(raws), axis=1))
+        return learn_margins(quantiles, y[:, 0], weight)
 
-    def model(self) -> Model:
+    def model(self, *, calibrated: bool = False) -> Model:
         """The model of the rounds so far, cut at the best one if stopping early."""
         problem, n_members = self.problem, len(self.members)
         n_outputs = problem.objective.n_outputs
@@ -159,6 +162,7 @@ class Fit:
         by_member = np.arange(len(trees)).reshape(n_members, -1, n_outputs)
         trees = trees.take(by_member.swapaxes(0, 1).ravel())
         history = self.scoreboard.history if self.scoreboard else {}
+        calibrated &= bool(self.plan.calibrate) and self.parts[0].validation is not None
         return Model(
             schema=problem.schema,
             trees=Trees.chain([self.earlier.trees, trees]) if self.earlier else trees,
@@ -169,6 +173,7 @@ class Fit:
             needs_offset=problem.sample.offset is not None,
             parameters=describe(self.plan),
             history={name: list(scores) for name, scores in history.items()},
+            margins=self._margins() if calibrated else None,
             n_jobs=self.plan.n_jobs,
         )
 

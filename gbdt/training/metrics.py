@@ -16,7 +16,8 @@ from gbdt.training.samples import Sample
 
 class Metric(NamedTuple):
     name: str
-    score: Callable[[Sample, Doubles], float]  # Of raw predictions, (n_outputs, n_rows).
+    # Of raw predictions, (n_outputs, n_rows). None for the loss, which the scoreboard has anyway.
+    score: Callable[[Sample, Doubles], float] | None
     greater_is_better: bool = False
 
 
@@ -90,7 +91,7 @@ def make_metric(choice: Any, objective: Objective, classes: NDArray[Any] | None)
         name = getattr(choice, "__name__", type(choice).__name__)
         return Metric(name, call_users, getattr(choice, "greater_is_better", False))
     if choice == "loss":
-        return Metric("loss", lambda sample, raw: mean(objective.value(sample, raw), sample.weight))
+        return Metric("loss", None)
     if choice.startswith("ndcg"):
         if not isinstance(objective, Ranking):
             raise ValueError(f"eval_metric={choice!r} needs loss='lambdarank' and group.")

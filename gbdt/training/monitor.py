@@ -1,4 +1,4 @@
-"""Watch a fit: score each round, call back, show progress and say when to stop."""
+"""Watch a fit: callbacks and the progress bar."""
 
 import math
 import sys
@@ -7,11 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from gbdt.data.table import Doubles
 from gbdt.model.model import Model
 from gbdt.peers.group import current_peers
-from gbdt.training.metrics import Metric
-from gbdt.training.samples import Sample
 
 QUIET_SECONDS = 2.0
 
@@ -31,36 +28,6 @@ Callback: TypeAlias = Callable[[Progress], bool | None]
 def check_callbacks(callbacks: Any) -> None:
     if not isinstance(callbacks, Sequence | None) or not all(map(callable, callbacks or ())):
         raise TypeError(f"callbacks must be a list of functions, but it is {callbacks!r}.")
-
-
-class Scoreboard:
-    """Each metric by round on one sample. The first metric picks the best round."""
-
-    def __init__(
-        self, name: str, sample: Sample, start: Doubles, metrics: Sequence[Metric]
-    ) -> None:
-        self.sample, self.start, self.metrics = sample, start, metrics
-        self.history: dict[str, list[float]] = {}
-        for metric in metrics:
-            key = f"{name}_{metric.name}"
-            self.history[f"{key}_{len(self.history)}" if key in self.history else key] = []
-        self.n_rounds, self.best_round, self.best_score = 0, 0, math.inf
-
-    def record(self, raw: Doubles, stretch: float) -> dict[str, float]:
-        """Score a round's raw predictions, with the trees' part of them times ``stretch``."""
-        if stretch != 1:
-            raw = self.start + stretch * (raw - self.start)
-        scores = [metric.score(self.sample, raw) for metric in self.metrics]
-        if math.isnan(scores[0]):
-            raise ValueError(f"The metric {self.metrics[0].name!r} gave NaN. Choose another.")
-        for history, score in zip(self.history.values(), scores, strict=True):
-            history.append(score)
-        self.n_rounds += 1
-        score = -scores[0] if self.metrics[0].greater_is_better else scores[0]
-        # The tolerance is relative, so the target's scale does not matter.
-        if score + 1e-7 * abs(score) < self.best_score or not self.best_round:
-            self.best_round, self.best_score = self.n_rounds, score
-        return dict(zip(self.history, scores, strict=True))
 
 
 class ProgressBar:

@@ -32,7 +32,7 @@ class Objective(Protocol):
     ) -> Doubles | None: ...
 
     def value(self, sample: Sample, raw: Doubles) -> Doubles:
-        """Return each row's loss."""
+        """Return the losses, shaped ``(n_targets, n_rows)``."""
 
 
 class PerOutput:
@@ -47,7 +47,7 @@ class PerOutput:
     def _target(self, sample: Sample, output: int) -> Doubles:
         y: Doubles = sample.y[output % len(sample.y)]
         if self.link == "shares":  # A single output is the share of the second class.
-            return (y == output + (self.n_outputs == 1)).astype(np.float64)
+            return np.where(y == output + (self.n_outputs == 1), 1.0, 0.0)
         return y
 
     def baseline(self, sample: Sample, offset: Doubles, rows: Leaves) -> Doubles:
@@ -68,7 +68,9 @@ class PerOutput:
 
     def value(self, sample: Sample, raw: Doubles) -> Doubles:
         values = [loss.value(y, raw[k]) for k, loss, y in self._each(sample)]
-        return values[0] if len(values) == 1 else np.mean(values, axis=0)
+        if len(values) == 1:
+            return values[0][None]
+        return np.stack(values) if len(sample.y) > 1 else np.mean(values, axis=0, keepdims=True)
 
 
 class Softmax:
@@ -105,7 +107,7 @@ class Softmax:
         return None
 
     def value(self, sample: Sample, raw: Doubles) -> Doubles:
-        own: Doubles = np.take_along_axis(raw, sample.y.astype(np.intp), axis=0)[0]
+        own: Doubles = np.take_along_axis(raw, sample.y.astype(np.intp), axis=0)
         return _log_sum_exp(raw) - own
 
 
@@ -121,7 +123,7 @@ class Ranking(PerOutput):
         self.loss.derivatives(sample.y[0], raw[0], grad[0], hess[0], sample.queries)
 
     def value(self, sample: Sample, raw: Doubles) -> Doubles:
-        return self.loss.value(sample.y[0], raw[0], sample.queries)
+        return self.loss.value(sample.y[0], raw[0], sample.queries)[None]
 
 
 def _log_sum_exp(raw: Doubles) -> Doubles:

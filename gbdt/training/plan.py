@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.losses import AbsoluteError, LambdaRank, Leaves, Quantile
+from gbdt.model.model import Model
 from gbdt.training.constraints import read_directions, read_groups
 from gbdt.training.parameters import Parameters
 from gbdt.training.problem import Problem
@@ -15,6 +16,7 @@ from gbdt.training.problem import Problem
 LEAST_LEVEL_ROWS = 15  # A category with fewer rows in a leaf is pooled with the missing values.
 FEWEST_ROWS_TO_HOLD_OUT = 50
 MOST_ROWS_FOR_FOLDS = 400_000
+MOST_SCORED_OUTPUTS = 10  # Target statistics add a column for each output.
 
 
 class Plan(Parameters):
@@ -82,11 +84,16 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
     is_quantile = isinstance(problem.objective.loss, Quantile) and len(problem.sample.y) == 1
     if plan.calibrate and not is_quantile:
         raise ValueError("calibrate=True needs loss='quantile' and a single target.")
+    if plan.calibrate and isinstance(plan.init, Model) and problem.validation is None:
+        raise ValueError(
+            "calibrate=True needs rows that the init model has not seen. Pass them as eval_set."
+        )
 
 
 def _textbook_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
     n_rows, unit = problem.sample.total_rows, _hessian_unit(given, problem)
-    may_validate = problem.validation is not None or bool(given.early_stopping)
+    may_hold_out = bool(given.early_stopping) and not isinstance(given.init, Model)
+    may_validate = problem.validation is not None or may_hold_out
     return {
         "learning_rate": 0.1,
         "max_bins": min(255, max(64, round(math.sqrt(n_rows) / 4))),
@@ -99,7 +106,8 @@ def _textbook_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
         "n_folds": 1,
         "subsample": 1.0,
         "max_features": 1.0,
-        "early_stopping": (given.n_iter_no_change, given.n_folds) != ("auto", "auto")
+        "early_stopping": given.n_iter_no_change != "auto"
+        or given.n_folds not in ("auto", 1)
         or (given.validation_fraction != "auto" and given.calibrate is not True),
         "validation_fraction": 0.15 if given.n_folds in ("auto", 1) else 1 / int(given.n_folds),
         "n_iter_no_change": 20,
@@ -144,7 +152,7 @@ def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
         "l2_regularization": _hessian_unit(given, problem) * (1 if problem.classes is None else 2),
         "subsample": 0.8,
         "max_features": max(0.4, min(1, 3 / problem.schema.n_columns)),
-        "target_statistics": True,
+        "target_statistics": problem.objective.n_outputs <= MOST_SCORED_OUTPUTS,
         "early_stopping": True,
         "n_folds": n_folds,
         "validation_fraction": 1 / n_folds if n_folds > 1 else min(0.15, 100_000 / n_rows),
