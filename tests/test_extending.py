@@ -129,3 +129,15 @@ def test_continuing_as_another_kind_of_model_is_refused(change):
     X, task = make_data("gamma")
     with pytest.raises(ValueError, match="init"):
         gbdt.train(X, task["y"], init=gbdt.train(X, task["y"], n_estimators=1), **change)
+
+
+@pytest.mark.parametrize("known", [[None], ["m", None], ["m", "n"], [*"efghijklmnopqrstuvw", None]])
+@pytest.mark.parametrize("rounds", [60, "auto"])
+def test_continuing_learns_new_levels(known, rounds, tmp_path):
+    codes = np.arange(400) % len(known)
+    first = gbdt.train({"c": [known[code] for code in codes]}, codes % 3, n_estimators=rounds)
+    later, y = {"c": ["a", "z", known[0], None] * 100}, np.array([5, -5, 0, 0] * 100)
+    gbdt.train(later, y, init=first, n_estimators=rounds).save(tmp_path / "model.json")
+    model = gbdt.load(tmp_path / "model.json")
+    assert_allclose(model.predict(later), y, atol=0.1)
+    assert_array_equal(model.apply(later)[:, : len(first.trees)], first.apply(later))

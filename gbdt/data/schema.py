@@ -4,7 +4,7 @@ import difflib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise, repeat
 from typing import Any
@@ -101,6 +101,39 @@ class Schema:
             elif kind != "number":
                 other_kinds[position] = kind
         return Schema(self.n_columns, self.names, levels, other_kinds)
+
+    def survey(self, X: Any, declared: Sequence[int]) -> "Schema":
+        """What a table that `encode` accepts holds in the category and empty columns."""
+        source = open_table(X)
+        found_at = self._match(source, by_name=isinstance(X, Mapping))
+        levels, other_kinds = {}, {}
+        for position, known in enumerate(self.kinds):
+            if known in ("category", "empty"):
+                is_category = known == "category" or position in declared
+                try:
+                    kind, found, _ = _learn(source.read(found_at[position]), is_category)
+                except _COLUMN_ERRORS as error:
+                    raise self._blame(position, error) from None
+                if found is not None:
+                    levels[position] = found
+                elif kind != "number":
+                    other_kinds[position] = kind
+        return Schema(self.n_columns, self.names, levels, other_kinds)
+
+    def extended(self, survey: "Schema") -> "Schema":
+        """Add a survey's new levels after the known ones, and give empty columns its kinds.
+
+        Known levels keep their codes, and a split sends a code it does not list with missing
+        values. So trees that were grown under this schema still treat the new levels as unseen.
+        """
+        levels = dict(self.levels)
+        for position, found in survey.levels.items():
+            known = self._code_of.get(position, {})
+            unseen = [level for level in found if level not in known]
+            levels[position] = object_array([*levels.get(position, ()), *unseen])
+        kinds = {j: survey.kinds[j] if k == "empty" else k for j, k in self.other_kinds.items()}
+        other_kinds = {j: kind for j, kind in kinds.items() if kind not in ("number", "category")}
+        return replace(self, levels=levels, other_kinds=other_kinds)
 
     def encode(self, X: Any) -> Table:
         """Convert a later table. Columns match by name when both sides have names."""

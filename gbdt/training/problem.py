@@ -35,7 +35,7 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
     earlier = given.init if isinstance(given.init, Model) else None
     X, spread = _unpack(X)
     if earlier is not None:
-        schema, table = earlier.schema, earlier.schema.encode(X)
+        schema, table = _extend_schema(earlier.schema, X, given)
         classes, sample = earlier.classes, read_sample(table, spread, earlier.classes, y, **per_row)
     else:
         schema, table = _learn_schema(X, given)
@@ -49,7 +49,7 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
     )
     _check_offset(sample, objective)
     if earlier is not None:
-        _check_continuation(earlier, given, sample, objective)
+        _check_continuation(earlier, sample, objective)
 
     validation = None
     if eval_set is not None:
@@ -72,6 +72,21 @@ def _learn_schema(X: Any, given: Parameters) -> tuple[Schema, Table]:
     return schema, table if schema is own else schema.encode(X)
 
 
+def _extend_schema(known: Schema, X: Any, given: Parameters) -> tuple[Schema, Table]:
+    declared = known.positions(given.categorical_features or (), "categorical_features")
+    for position in declared:
+        if known.kinds[position] not in ("category", "empty"):
+            raise ValueError(
+                f"categorical_features names {known.label(position)!r}, which is not "
+                "categorical in the init model. A continued model keeps its columns' kinds."
+            )
+    table = known.encode(X)  # Refuses a change of kind, which would otherwise pass as new levels.
+    if {"category", "empty"}.isdisjoint(known.kinds):
+        return known, table
+    schema = known.extended(current_peers().reduce(known.survey(X, declared), Schema.merge))
+    return schema, schema.encode(X)
+
+
 def _checked(sample: Sample, loss: Loss) -> Sample:
     """Check before tidying, while errors can still give the user's row numbers."""
     for y in sample.y:
@@ -84,9 +99,7 @@ def _checked(sample: Sample, loss: Loss) -> Sample:
     return tidy(sample)
 
 
-def _check_continuation(
-    earlier: Model, given: Parameters, sample: Sample, objective: Objective
-) -> None:
+def _check_continuation(earlier: Model, sample: Sample, objective: Objective) -> None:
     ours = (objective.link, objective.n_outputs, 0)
     if (earlier.link, earlier.n_outputs, len(earlier.trees) % earlier.n_outputs) != ours:
         raise ValueError(
@@ -95,14 +108,6 @@ def _check_continuation(
         )
     if earlier.needs_offset != (sample.offset is not None):
         raise ValueError("Pass offset= if, and only if, the init model was fitted with one.")
-    for position in earlier.schema.positions(
-        given.categorical_features or (), "categorical_features"
-    ):
-        if position not in earlier.schema.levels:
-            raise ValueError(
-                f"categorical_features names {earlier.schema.label(position)!r}, which is not "
-                "categorical in the init model. A continued model keeps its columns' kinds."
-            )
 
 
 def _keep_present_classes(classes: NDArray[Any], sample: Sample) -> tuple[NDArray[Any], Sample]:
