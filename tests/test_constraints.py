@@ -97,3 +97,17 @@ def test_bad_constraints_are_refused(kind, constraint, message):
     X, task = make_data(kind)
     with pytest.raises(ValueError, match=message):
         gbdt.train(pd.DataFrame(X, columns=list("abcd")), **task, **constraint)
+
+
+def test_an_integer_that_labels_another_column_is_refused():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 3)), columns=[1, 2, 3])
+    for setting in (
+        {"categorical_features": [1]},
+        {"monotonic_cst": {3: 1}},
+        {"interaction_cst": [[1]]},
+    ):
+        with pytest.raises(ValueError, match="also the label"):
+            gbdt.train(X, X[1], n_estimators=1, **setting)
+    for falls in ({"1": -1}, {0: -1}, [-1, 0, 0]):
+        model = gbdt.train(X, X[1], n_estimators=1, monotonic_cst=falls)
+        assert model.feature_importances()[0] == 0

@@ -256,6 +256,13 @@ class Schema:
             raise ValueError(f"{parameter} names the unknown column {column!r}. {remedy}")
         if isinstance(column, bool) or not isinstance(column, int | np.integer):
             raise TypeError(f"{parameter} takes column names or positions, but got {column!r}.")
+        if self._position_of.get(str(column), column) != column:
+            other = f", or {self.label(int(column))!r}" if 0 <= column < self.n_columns else ""
+            raise ValueError(
+                f"{parameter} holds {column}, which is read as a position, but is also the label "
+                f"of the column at position {self._position_of[str(column)]}. Give the label of "
+                f"the column that you mean as text: '{column}'{other}."
+            )
         if not 0 <= column < self.n_columns:
             raise ValueError(
                 f"{parameter} holds position {column}, but the columns of X run from 0 to "

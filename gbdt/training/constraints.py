@@ -20,7 +20,7 @@ def read_directions(monotonic_cst: Any, schema: Schema, is_multiclass: bool) -> 
                 f"monotonic_cst has {len(monotonic_cst)} entries for {schema.n_columns} columns. "
                 "Give one for each column, or a dict from columns to directions."
             )
-        monotonic_cst = dict(enumerate(monotonic_cst))
+        monotonic_cst = {schema.label(j): entry for j, entry in enumerate(monotonic_cst)}
     named = set()
     for column, direction in monotonic_cst.items():
         (position,) = schema.positions([column], "monotonic_cst")
