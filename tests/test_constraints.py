@@ -111,3 +111,22 @@ def test_an_integer_that_labels_another_column_is_refused():
     for falls in ({"1": -1}, {0: -1}, [-1, 0, 0]):
         model = gbdt.train(X, X[1], n_estimators=1, monotonic_cst=falls)
         assert model.feature_importances()[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "implied", "stricter"),
+    [
+        ("monotonic_cst", None, {0: 0}, {0: 1}),
+        ("monotonic_cst", {0: 1, "x1": -1}, [1, 0, 0, 0], {1: 1}),
+        ("monotonic_cst", [1, 0, 0, 0], {"x0": 1}, {0: 1, 2: 1}),
+        ("interaction_cst", None, [[0, 1, 2, 3]], [[0, 1]]),
+        ("interaction_cst", [[0], ["x1"]], [[0, 1]], [[0, 1, 2]]),
+    ],
+)
+def test_continuing_takes_only_constraints_that_held_before(name, first, implied, stricter):
+    X, task = make_data("squared_error", n=60)
+    model = gbdt.train(X, **task, **{name: first})
+    for allowed in (first, implied, None):
+        gbdt.train(X, **task, init=model, **{name: allowed})
+    with pytest.raises(ValueError, match=f"{name} .* init model"):
+        gbdt.train(X, **task, init=model, **{name: stricter})

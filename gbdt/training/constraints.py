@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.schema import Schema
+from gbdt.model.model import Model
 
 
 def read_directions(monotonic_cst: Any, schema: Schema, is_multiclass: bool) -> NDArray[np.int8]:
@@ -55,3 +56,25 @@ def read_groups(interaction_cst: Any, schema: Schema) -> NDArray[np.uint8]:
     if groups:  # As in scikit-learn, the columns that are not named form one more group.
         membership[-1] = ~membership.any(axis=0)
     return membership
+
+
+def check_inherited(earlier: Model, monotonic_cst: Any, interaction_cst: Any) -> None:
+    """Refuse a constraint that the trees of a model to be continued need not obey."""
+    schema, saved = earlier.schema, earlier.parameters.get("monotonic_cst")
+    if isinstance(saved, Mapping):  # A model's parameters hold positions as text.
+        labels = set(map(schema.label, range(schema.n_columns)))
+        saved = {key if key in labels else int(key): entry for key, entry in saved.items()}
+    wanted, held = (read_directions(each, schema, False) for each in (monotonic_cst, saved))
+    remedy = "New rounds cannot undo its trees. Drop the constraint, or fit without init."
+    if (broken := np.flatnonzero((wanted != 0) & (wanted != held))).size:
+        raise ValueError(
+            f"monotonic_cst constrains {schema.label(broken[0])!r}, but the init model was not "
+            f"fitted under that constraint. {remedy}"
+        )
+    groups = read_groups(interaction_cst, schema)
+    # One empty group leaves all columns in the group of those that are not named.
+    used = read_groups(earlier.parameters.get("interaction_cst") or [[]], schema)
+    if len(groups) and not all((group <= groups).all(axis=1).any() for group in used):
+        raise ValueError(
+            f"interaction_cst separates columns that the init model was free to combine. {remedy}"
+        )

@@ -14,6 +14,7 @@ from gbdt.model.links import LINKS, class_count
 from gbdt.model.model import Model
 from gbdt.peers.group import current_peers
 from gbdt.peers.spread import Shard, Spread
+from gbdt.training.constraints import check_inherited
 from gbdt.training.objectives import Objective, make_objective
 from gbdt.training.parameters import Parameters
 from gbdt.training.samples import Sample, read_sample, tidy, unpack_eval_set
@@ -50,6 +51,7 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
     _check_offset(sample, objective)
     if earlier is not None:
         _check_continuation(earlier, sample, objective)
+        check_inherited(earlier, given.monotonic_cst, given.interaction_cst)
 
     validation = None
     if eval_set is not None:
