@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from random_trees import N_COLUMNS, find_leaves, random_model, random_rows, sum_trees
 
+import gbdt
 from gbdt.model import predict
 from gbdt.model.links import probabilities
 
@@ -155,3 +156,14 @@ def test_repr_summarises_the_model(rng):
     assert repr(model) == (
         "<gbdt.Model loss='x' link='logistic' classes=2 columns=6 rounds=5 trees=5 leaves=40>"
     )
+
+
+@pytest.mark.parametrize(("fitted", "later"), [("f8", "f4"), ("f4", "f8")])
+def test_fractional_levels_match_in_either_precision(fitted, later):
+    X, y = np.array([[0.1], [0.2], [0.3]] * 20), [1, 5, 9] * 20
+    model = gbdt.train(X.astype(fitted), y, categorical_features=[0], n_estimators=5)
+    rows, expected = X[:3].astype(later), model.predict(X[:3].astype(fitted))
+    assert len(set(expected)) == 3
+    assert_array_equal(model.predict(rows), expected)
+    for row, value in zip(rows, expected, strict=True):
+        assert model.predict(row[None]) == model.predict({"x0": row.item()}) == value

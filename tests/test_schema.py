@@ -169,3 +169,9 @@ def test_integers_at_the_edge_of_float32_are_exact(value):
 
 def test_lists_keep_numbers_beside_durations():
     assert Schema.learn([[np.timedelta64(1, "s"), 2]])[0].kinds == ("duration", "number")
+
+
+def test_rounding_matches_no_id_and_no_ambiguous_level():
+    schema, _ = Schema.learn([[0.1], [0.1 + 1e-12], [0.7], [2**24], [2**25 + 1]], [0])
+    later = [[float(np.float32(0.1))], [0.7 + 1e-12], [2**24 + 1], [2**25], [1e300], [np.inf]]
+    assert np.isnan(schema.encode(later).columns).all()

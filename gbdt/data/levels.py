@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from numbers import Complex, Real
 from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
@@ -35,6 +36,33 @@ class Time(NamedTuple):
 
 
 Level: TypeAlias = str | bytes | int | float | Time
+
+
+class LevelCodes(dict[Level, float]):
+    """Each level's code. Indexing gives NaN for an unseen level.
+
+    A fractional number also matches its own float32 rounding, whichever of the two is the level.
+    Whole numbers never do, since neighbouring ids round alike.
+    """
+
+    def __missing__(self, value: Level) -> float:
+        if not isinstance(value, float) or (single := _single(value)).is_integer():
+            return math.nan
+        return (self._by_single if single == value else self).get(single, math.nan)
+
+    @cached_property
+    def _by_single(self) -> dict[Level, float]:
+        codes: dict[Level, float] = {}
+        for level, code in self.items():
+            if isinstance(level, float):
+                single = _single(level)
+                codes[single] = math.nan if single in codes else code  # It could be either.
+        return codes
+
+
+def _single(value: float) -> float:
+    """The nearest float32, or 0 outside the range in which float32 has fractions."""
+    return float(np.float32(value)) if 1e-37 < abs(value) < 2**24 else 0.0
 
 
 def canonical(value: Any) -> Level | None:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.levels import (
-    Level,
+    LevelCodes,
     canonical,
     kind_of,
     kinds_of,
@@ -128,8 +128,8 @@ class Schema:
         """
         levels = dict(self.levels)
         for position, found in survey.levels.items():
-            known = self._code_of.get(position, {})
-            unseen = [level for level in found if level not in known]
+            known = self._code_of.get(position, LevelCodes())
+            unseen = [level for level in found if math.isnan(known[level])]
             levels[position] = object_array([*levels.get(position, ()), *unseen])
         kinds = {j: survey.kinds[j] if k == "empty" else k for j, k in self.other_kinds.items()}
         other_kinds = {j: kind for j, kind in kinds.items() if kind not in ("number", "category")}
@@ -231,7 +231,7 @@ class Schema:
         return {self.label(position): position for position in range(self.n_columns)}
 
     @cached_property
-    def _code_of(self) -> dict[int, dict[Level, int]]:
+    def _code_of(self) -> dict[int, LevelCodes]:
         return {position: _number(levels) for position, levels in self.levels.items()}
 
     @cached_property
@@ -316,7 +316,7 @@ class Schema:
                 elif isinstance(value, tuple) or kind_of(level) not in self._accepted[position]:
                     return None
                 else:
-                    encoded.append(float(level) if codes is None else codes.get(level, math.nan))
+                    encoded.append(float(level) if codes is None else codes[level])
         except _COLUMN_ERRORS:  # An absent name lands here too: a dict is not a value.
             return None
         return encoded
@@ -356,12 +356,12 @@ def _learn(vector: Vector, declared: bool) -> tuple[str, NDArray[Any] | None, Fl
     return kinds.pop(), None, floats
 
 
-def _number(levels: NDArray[Any]) -> dict[Level, int]:
-    return dict(zip(levels.tolist(), range(len(levels)), strict=True))
+def _number(levels: NDArray[Any]) -> LevelCodes:
+    return LevelCodes(zip(levels.tolist(), range(len(levels)), strict=True))
 
 
-def _look_up(vector: Coded, code_of: Mapping[Level, float]) -> Floats:
-    return vector.spread(list(map(code_of.get, vector.levels, repeat(math.nan))))
+def _look_up(vector: Coded, code_of: LevelCodes) -> Floats:
+    return vector.spread(list(map(code_of.__getitem__, vector.levels)))
 
 
 def _is_block(source: Source) -> bool:
