@@ -175,3 +175,13 @@ def test_rounding_matches_no_id_and_no_ambiguous_level():
     schema, _ = Schema.learn([[0.1], [0.1 + 1e-12], [0.7], [2**24], [2**25 + 1]], [0])
     later = [[float(np.float32(0.1))], [0.7 + 1e-12], [2**24 + 1], [2**25], [1e300], [np.inf]]
     assert np.isnan(schema.encode(later).columns).all()
+
+
+def test_times_are_refused_only_if_a_narrow_range_mostly_merges():
+    start, ticks = np.datetime64("2024-01-01", "ns"), np.arange(300).astype("m8[ns]")
+    for merging in (ticks, ticks[:2]):
+        with pytest.raises(ValueError, match=r"column 't'.*Subtract"):
+            Schema.learn({"t": start + merging})
+    bursts = start + ticks + (np.arange(300) // 3).astype("m8[s]")
+    for times, n_kept in [(bursts, 100), (start + 1000 * ticks, 300), (ticks, 300)]:
+        assert len(np.unique(Schema.learn({"t": times})[1].columns[0])) == n_kept

@@ -38,6 +38,7 @@ from gbdt.data.vectors import (
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _COLUMN_ERRORS = (TypeError, ValueError, OverflowError)
+_FEWEST_TIME_STEPS = 2**16  # Of float64: about 16 ms for present-day timestamps.
 
 
 @dataclass(frozen=True, eq=False)
@@ -353,7 +354,22 @@ def _learn(vector: Vector, declared: bool) -> tuple[str, NDArray[Any] | None, Fl
                 f"Numbers compare as float64, which cannot tell {low} from {high}. Subtract a "
                 "constant from the column, or list it in categorical_features if it holds ids."
             )
+    if kinds != {"number"}:
+        _check_resolved(vector, floats)
     return kinds.pop(), None, floats
+
+
+def _check_resolved(times: Vector, seconds: Floats) -> None:
+    """Refuse times that float64 mostly merges. In a wide range, only close neighbours merge."""
+    low, high = float(np.nanmin(seconds)), float(np.nanmax(seconds))
+    step = math.ulp(max(abs(low), abs(high)))
+    if high - low < _FEWEST_TIME_STEPS * step:
+        n_given, n_kept = len(set(times.coded().levels)), len(np.unique(seconds[seconds >= low]))
+        if 2 * n_kept <= n_given:
+            raise ValueError(
+                f"Times compare as float64 seconds, here in steps of {step:.2g}, which merges its "
+                f"{n_given} distinct times into {n_kept}. Subtract a fixed start time from it."
+            )
 
 
 def _number(levels: NDArray[Any]) -> LevelCodes:
