@@ -17,12 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import d2_pinball_score, r2_score
 
 from gbdt.data.levels import canonical
 from gbdt.data.sources import open_table
 from gbdt.data.table import DenseTable, Doubles
-from gbdt.data.targets import encode_labels, read_labels, read_weights
+from gbdt.data.targets import encode_labels, read_labels, read_weights, same_labels
 from gbdt.losses import BY_NAME, LogLoss, Loss
 from gbdt.model.file import load
 from gbdt.model.links import class_count
@@ -252,8 +252,18 @@ class GBDTRegressor(RegressorMixin, _Estimator):
         )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The coefficient of determination, R², averaged over the targets."""
-        return float(r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        """The coefficient of determination, R², averaged over the targets.
+
+        For several quantiles it is D², the share of the pinball loss explained, averaged over them.
+        """
+        predicted, levels = self.predict(X, offset=offset), self.parameters.get("quantile")
+        if not isinstance(levels, list) or len(levels) == 1:
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        scores = [
+            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
+            for level, column in zip(sorted(levels), predicted.T, strict=True)
+        ]
+        return float(np.mean(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -306,7 +316,9 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
-        return float(accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight))
+        is_right = same_labels(y, self.predict(X, offset=offset), self.classes_)
+        weights = _weights_or_ones(sample_weight, len(is_right), "sample_weight")
+        return float(np.average(is_right, weights=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

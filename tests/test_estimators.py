@@ -278,3 +278,25 @@ gbdt.GBDTRegressor
 def test_version_is_the_projects():
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
     assert gbdt.__version__ == project["project"]["version"]
+
+
+@pytest.mark.parametrize(
+    "labels", [pd.cut(Y, 2), pd.to_datetime((Y > 1) * 10**9).tz_localize("Asia/Tokyo")]
+)
+def test_any_labels_are_scored(labels):
+    y, codes = pd.Series(labels), pd.factorize(labels, sort=True)[0]
+    clf, plain = (GBDTClassifier(**QUICK).fit(X, each) for each in (y, codes))
+    expected = np.average(plain.predict(X) == codes[::-1], weights=WEIGHTS)
+    assert clf.score(X, y[::-1], WEIGHTS) == pytest.approx(expected)
+    assert cross_val_score(clf, X, y, cv=2, error_score="raise").min() > 0.8
+    assert plain.score(X, codes + 2) == 0
+    with pytest.raises(ValueError, match="same kind of labels"):
+        plain.score(X, LABELS)
+
+
+def test_several_quantiles_are_scored_by_their_pinball_loss():
+    regressor = GBDTRegressor(loss="quantile", quantile=[0.1, 0.9], **QUICK).fit(X, Y)
+    levels = np.array([0.1, 0.9])
+    errors = (Y[:, None] - each for each in (regressor.predict(X), np.quantile(Y, levels)))
+    ours, constant = (np.maximum(levels * e, (levels - 1) * e).mean(axis=0) for e in errors)
+    assert regressor.score(X, Y) == pytest.approx(np.mean(1 - ours / constant), abs=1e-3)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gbdt.data.levels import canonical, level_from_json, level_to_json, object_array, sort_levels
 from gbdt.data.sources import read_columns
 from gbdt.data.table import Doubles
-from gbdt.data.vectors import Coded, Plain, Vector
+from gbdt.data.vectors import Coded, Plain, Vector, read_array
 from gbdt.peers.group import current_peers
 
 MOST_CLASSES = 10_000  # Training holds several numbers for each row and class.
@@ -112,6 +112,17 @@ def encode_labels(y: Any, classes: NDArray[Any], name: str, n_rows: int) -> NDAr
             f"in training. The classes are {classes}. Drop such rows, or train on that class too."
         )
     return codes
+
+
+def same_labels(y: Any, predicted: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each row's label is the predicted one, matching by value."""
+    given = _read_label_column(y, "y", len(predicted)).coded()
+    if given.kinds.isdisjoint(read_array(classes).kinds):
+        raise ValueError(
+            f"y holds {' and '.join(sorted(given.kinds))} values, but the classes are {classes}. "
+            "Pass the same kind of labels as at fit."
+        )
+    return np.equal(_positions(given, classes), _positions(read_array(predicted).coded(), classes))
 
 
 def read_groups(values: Any, name: str, n_rows: int) -> NDArray[np.intp]:
