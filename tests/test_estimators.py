@@ -300,3 +300,9 @@ def test_several_quantiles_are_scored_by_their_pinball_loss():
     errors = (Y[:, None] - each for each in (regressor.predict(X), np.quantile(Y, levels)))
     ours, constant = (np.maximum(levels * e, (levels - 1) * e).mean(axis=0) for e in errors)
     assert regressor.score(X, Y) == pytest.approx(np.mean(1 - ours / constant), abs=1e-3)
+
+
+@pytest.mark.parametrize("one", [1, np.int64(1)])
+def test_max_features_is_never_a_count(one):
+    with pytest.raises(ValueError, match=r"Pass 1\.0 for all"):
+        GBDTRegressor(max_features=one).fit(X, Y)

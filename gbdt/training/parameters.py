@@ -62,7 +62,7 @@ class Parameters:
     subsample : float or "auto"
         The share of rows drawn for each tree.
     max_features : float or "auto"
-        The share of columns drawn for each split.
+        The share of columns drawn for each split: 1.0 is all. An integer is refused.
     monotonic_cst : dict or list, optional
         By column name or position: 1 if predictions must not fall as it rises, -1 for the reverse.
     interaction_cst : list of lists, optional
@@ -252,6 +252,11 @@ def read_parameters(given: Mapping[str, Any]) -> Parameters:
         if not RULES[name].allows(value):
             raise ValueError(f"{name} must be {RULES[name].wording}, but it is {value!r}.")
     parameters = Parameters(**given)
+    if isinstance(parameters.max_features, int):
+        raise ValueError(
+            "max_features is a share of the columns, but the integer 1 means one column in "
+            "scikit-learn. Pass 1.0 for all columns, or 1 / n_columns for one."
+        )
     _check_effects(parameters)
     return parameters
 
