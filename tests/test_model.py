@@ -167,3 +167,12 @@ def test_fractional_levels_match_in_either_precision(fitted, later):
     assert_array_equal(model.predict(rows), expected)
     for row, value in zip(rows, expected, strict=True):
         assert model.predict(row[None]) == model.predict({"x0": row.item()}) == value
+
+
+def test_one_offset_serves_every_row(rng):
+    model, X = random_model(rng, needs_offset=True)[0], random_rows(rng, 4)
+    assert_array_equal(model.predict(X, offset=0.5), model.predict(X, offset=[0.5] * 4))
+    model, _ = random_model(rng, 2, 3, link="softmax", classes=np.arange(3), needs_offset=True)
+    assert_array_equal(
+        model.predict_raw(X, offset=0), model.predict_raw(X, offset=np.zeros((4, 3)))
+    )

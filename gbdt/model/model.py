@@ -255,7 +255,7 @@ class Model:
         elif self.needs_offset:
             raise ValueError(
                 "This model was fitted with an offset, so it needs offset= to predict. "
-                "Pass zeros to predict without one."
+                "Pass offset=0 to predict without one."
             )
         return table, raw
 
@@ -265,9 +265,10 @@ class Model:
                 "This model was fitted without an offset, so it takes none. "
                 "Leave out offset=, or fit with it."
             )
-        numbers = read_numbers([offset] if np.isscalar(offset) else offset, "offset", n_rows)
-        # Softmax would cancel an offset that all classes share.
-        if numbers.ndim == 1 and self.link != "softmax":
+        is_one = np.isscalar(offset) or getattr(offset, "shape", None) == ()
+        numbers = read_numbers(np.full(n_rows, offset) if is_one else offset, "offset", n_rows)
+        # Softmax would cancel an offset that all classes share, so it takes only a plain 0.
+        if numbers.ndim == 1 and (self.link != "softmax" or (is_one and offset == 0)):
             return numbers[:, None]
         if numbers.shape != (n_rows, self.n_outputs):
             raise ValueError(
