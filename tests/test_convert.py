@@ -317,3 +317,13 @@ def test_a_model_from_xgboost_refuses_sparse_rows_wherever_it_goes(tmp_path):
         for method in (heir.predict, heir.apply, heir.shap_values, heir.encode):
             with pytest.raises(ValueError, match="XGBoost takes no sparse input"):
                 method(rows)
+
+
+def test_a_forests_stages_average_the_trees_so_far():
+    other = scikit("RandomForestRegressor").fit(FULL, Y)
+    sums = np.cumsum([tree.predict(FULL) for tree in other.estimators_], axis=0)
+    stages = list(gbdt.convert(other).staged_predict(FULL))
+    assert_allclose(stages, sums / np.arange(1, 7)[:, None], atol=1e-12)
+    other = light(boosting_type="rf", subsample=0.5, subsample_freq=1).fit(X, Y)
+    for rounds, stage in enumerate(gbdt.convert(other).staged_predict(X), 1):
+        assert_allclose(stage, other.predict(X, num_iteration=rounds), atol=1e-12)

@@ -57,7 +57,7 @@ def convert(other: Any, X: Any = None) -> Model:
             link=foreign.link,
             trees_per_round=max(1, len(trees) // max(1, foreign.n_rounds)),
             classes=None if foreign.classes is None else np.array(foreign.classes),
-            parameters={},
+            parameters={"ensemble": "forest"} if foreign.is_forest else {},
             history={},
             metadata={"converted_from": f"{_library(type(other))}.{type(other).__name__}"},
         )

@@ -31,6 +31,7 @@ class Foreign:
     takes_sparse: bool = True  # Whether the library reads an absent entry as 0, as gbdt does.
     cover: str = "data_count"  # The treelite field that the library's SHAP values weigh by.
     leaf_scale: float = 1.0
+    is_forest: bool = False  # Whether the rounds are averaged, by way of `leaf_scale`.
     columns: NDArray[np.intp] | None = None  # The input column of each feature, if they differ.
 
 

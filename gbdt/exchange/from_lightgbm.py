@@ -38,7 +38,7 @@ def read_lightgbm(other: Any, X: Any) -> Foreign:
 
     # Our logistic link has no slope, and our trees are never averaged: the leaves take both.
     scale = float(settings[0].removeprefix("sigmoid:")) if objective == "binary" else 1.0
-    if "\naverage_output\n" in text:
+    if is_forest := "\naverage_output\n" in text:
         scale /= n_rounds
     names = booster.feature_name()
     return Foreign(
@@ -51,6 +51,7 @@ def read_lightgbm(other: Any, X: Any) -> Foreign:
         thresholds=_around_zero,
         predict_raw=lambda rows: scale * booster.predict(rows, raw_score=True),
         leaf_scale=scale,
+        is_forest=is_forest,
     )
 
 

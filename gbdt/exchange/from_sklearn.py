@@ -68,7 +68,8 @@ def _read_classic(model: Any) -> Foreign:
         raise refusal("categorical_features", "treelite reads them only from histogram boosting.")
     # Early stopping leaves fewer rounds than the parameter, which is what treelite counts by.
     model.n_estimators = len(model.estimators_)
-    link, scale, predict_raw = _boosting(model) if hasattr(model, "init_") else _forest(model)
+    is_forest = not hasattr(model, "init_")
+    link, scale, predict_raw = _forest(model) if is_forest else _boosting(model)
     return Foreign(
         ensemble=treelite.sklearn.import_model(model),
         n_rounds=model.n_estimators,
@@ -81,6 +82,7 @@ def _read_classic(model: Any) -> Foreign:
         takes_nan=get_tags(model).input_tags.allow_nan,
         cover="sum_hess",
         leaf_scale=scale,
+        is_forest=is_forest,
     )
 
 
