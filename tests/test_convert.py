@@ -327,3 +327,9 @@ def test_a_forests_stages_average_the_trees_so_far():
     other = light(boosting_type="rf", subsample=0.5, subsample_freq=1).fit(X, Y)
     for rounds, stage in enumerate(gbdt.convert(other).staged_predict(X), 1):
         assert_allclose(stage, other.predict(X, num_iteration=rounds), atol=1e-12)
+
+
+def test_names_that_lightgbm_changed_point_to_the_remedy():
+    frame = pd.DataFrame(X, columns=["a b", "c", "d", "e"])
+    with pytest.raises(ValueError, match=r"gbdt.convert\(other, X\)"):
+        gbdt.convert(light().fit(frame, Y)).predict(frame)

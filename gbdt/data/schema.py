@@ -288,6 +288,11 @@ class Schema:
             extra = [name for name in found_at if name not in self._position_of]
             listed = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
             remedy = _suggest(absent[0], extra) or "Add them, with nulls where values are unknown."
+            if absent[0] in (name.replace(" ", "_") for name in extra):
+                remedy += (
+                    " LightGBM replaces the spaces in names: if this model came from there, "
+                    "gbdt.convert(other, X) restores them."
+                )
             raise ValueError(f"X is missing columns that were present at fit: {listed}. {remedy}")
         return [found_at[name] for name in self._position_of]
 
