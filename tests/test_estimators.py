@@ -306,3 +306,9 @@ def test_several_quantiles_are_scored_by_their_pinball_loss():
 def test_max_features_is_never_a_count(one):
     with pytest.raises(ValueError, match=r"Pass 1\.0 for all"):
         GBDTRegressor(max_features=one).fit(X, Y)
+
+
+def test_a_metric_must_take_the_weights_that_rows_have():
+    clf = GBDTClassifier(eval_metric=lambda y, prediction: 0.0, **QUICK).fit(X, LABELS)
+    with pytest.raises(TypeError, match="sample_weight=None"):
+        clf.set_params(class_weight={"high": 2}).fit(X, LABELS)

@@ -1,5 +1,6 @@
 """Scores of a model's predictions, for its history and for early stopping."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -80,6 +81,11 @@ def make_metric(choice: Any, objective: Objective, classes: NDArray[Any] | None)
             y, prediction = classes[y.astype(np.intp)], prediction[:, int(len(raw) == 1) :]
         arguments = [np.array(a[:, 0] if a.shape[1] == 1 else a) for a in (y, prediction)]
         weights = {} if weight is None else {"sample_weight": weight.copy()}
+        if weights and not _takes_weights(choice):
+            raise TypeError(
+                "The rows have weights, from sample_weight or class_weight, but the eval_metric "
+                f"{name!r} takes none. Define it as (y, prediction, sample_weight=None)."
+            )
         # Peers must stop at the same round, even if the user's function is not repeatable.
         return current_peers().gather(float(choice(*arguments, **weights)))[0]
 
@@ -106,3 +112,13 @@ def make_metric(choice: Any, objective: Objective, classes: NDArray[Any] | None)
         return Metric(choice, area, True)
     score = METRICS[choice]
     return Metric(choice, lambda s, raw: score(s.y.T, predict(raw), s.weight))
+
+
+def _takes_weights(function: Callable[..., float]) -> bool:
+    try:
+        inspect.signature(function).bind_partial(sample_weight=None)
+    except TypeError:
+        return False
+    except ValueError:  # A compiled function may have no signature, so the call must tell.
+        pass
+    return True

@@ -83,8 +83,8 @@ class Parameters:
     eval_metric : str, callable or a list of them, optional
         "loss" (the default), "rmse", "mae", "auc", "error", "ndcg@10" (any depth; the default
         for ranking), or a function of ``(y, prediction)``
-        and optionally ``sample_weight``, where lower is better unless it has a true attribute
-        ``greater_is_better``. The first one decides early stopping.
+        and, if the rows have weights, ``sample_weight``. Lower is better unless it has a true
+        attribute ``greater_is_better``. The first one decides early stopping.
     calibrate : bool or "auto"
         Learn from held-out rows how wide `predict_interval` must be. "auto" is on for several
         quantiles, unless ``early_stopping=False`` and there is no ``eval_set``.
