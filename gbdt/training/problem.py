@@ -10,7 +10,7 @@ from gbdt.data.schema import Schema
 from gbdt.data.table import Table
 from gbdt.data.targets import read_labels
 from gbdt.losses import BY_NAME, LambdaRank, Loss
-from gbdt.model.links import LINKS, class_count
+from gbdt.model.links import class_count
 from gbdt.model.model import Model
 from gbdt.peers.group import current_peers
 from gbdt.peers.spread import Shard, Spread
@@ -31,8 +31,6 @@ class Problem:
 
 def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: Any) -> Problem:
     loss = given.loss if isinstance(given.loss, Loss) else BY_NAME[given.loss]()
-    if loss.link not in LINKS:
-        raise ValueError(f"A loss's link must be one of {list(LINKS)}, not {loss.link!r}.")
     earlier = given.init if isinstance(given.init, Model) else None
     X, spread = _unpack(X)
     if earlier is not None:
