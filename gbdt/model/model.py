@@ -37,7 +37,8 @@ class Model:
     link : the name of the function from raw predictions to the target's scale.
     classes : the labels in the order of `predict_proba`, or None if this is no classifier.
     needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
-    parameters, history : the training parameters, and each metric by round.
+    parameters : the training parameters.
+    history : each metric by round, including the rounds that early stopping discarded.
     margins : what calibrates `predict_interval`; empty if the model has no intervals.
     metadata : anything else that JSON can hold and that should be saved with the model.
     timings : seconds spent in each phase of the fit that made this model. Not saved.
