@@ -169,7 +169,9 @@ def test_a_file_restores_the_classifier(labels, path):
     clf.metadata["owner"] = "Ada"
     clf.save(path)
     loaded = GBDTClassifier.load(path)
-    assert loaded.get_params() == clf.get_params()
+    # Before NumPy 2.2, a time equals its pandas timestamp but hashes differently.
+    assert list(loaded.class_weight.items()) == list(clf.class_weight.items())
+    assert loaded.get_params() | {"class_weight": clf.class_weight} == clf.get_params()
     assert loaded.metadata == clf.metadata == {"owner": "Ada"}
     assert_array_equal(loaded.predict(X), clf.predict(X))
     for other in (loaded, gbdt.load(path), clone(loaded).fit(X, y)):

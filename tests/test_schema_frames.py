@@ -41,7 +41,10 @@ CONTAINERS = {
     "records": lambda raw: pa.table(raw).to_pylist(),
     "pandas": pd.DataFrame,
     "pandas objects": lambda raw: pd.DataFrame(raw, dtype=object),
-    "pandas nullable": lambda raw: pd.DataFrame(raw).convert_dtypes(),
+    # pandas 2 casts infinity to an integer on the way, which NumPy warns of.
+    "pandas nullable": np.errstate(invalid="ignore")(
+        lambda raw: pd.DataFrame(raw).convert_dtypes()
+    ),
     "pandas arrow": lambda raw: pa.table(raw).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": pl.DataFrame,
     "polars to arrow": lambda raw: pl.DataFrame(raw).to_arrow(),
