@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles, Table
+from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
-from gbdt.exchange.inputs import as_matrix
 from gbdt.kernels.predictor import Predictor
 from gbdt.kernels.shap import Explainer
 from gbdt.model.checks import check_trees
