@@ -43,6 +43,7 @@ vector_kernels = [
   'kernels/ranking',
   'kernels/sampling',
   'kernels/shap',
+  'kernels/sums',
   'kernels/sweep',
 ]
 

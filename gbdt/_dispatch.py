@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 # A kernel follows the kernels that it cimports.
 VECTOR_KERNELS = [
+    "kernels.sums",
     "kernels.sweep",
     "kernels.predictor",
     "kernels.shap",

@@ -10,7 +10,7 @@ from gbdt.kernels.histogram cimport Histograms
 from gbdt.kernels.layout cimport Layout
 from gbdt.kernels.partition cimport Labels
 from gbdt.kernels.presort cimport Column
-from gbdt.kernels.screening cimport Edges
+from gbdt.kernels.screening cimport Edges, Stretch
 from gbdt.kernels.sorting cimport Keyed
 from gbdt.kernels.team cimport Team
 
@@ -42,6 +42,7 @@ cdef struct Worker:  # One thread's state. It searches two siblings at a time.
     Search searches[2]
     Suspect* suspects[2]
     Py_ssize_t n_suspects[2]
+    Stretch* stretches
     Edges edges
     Keyed* items
     char own_cache_line[64]
@@ -50,7 +51,8 @@ cdef struct Worker:  # One thread's state. It searches two siblings at a time.
 @cython.final
 cdef class Splitter:
     cdef Rules rules
-    cdef const int8_t* directions  # Monotone constraints by position in the table.
+    cdef double floor  # No cut that gains this or less is of any use.
+    cdef const int8_t[::1] directions  # Monotone constraints by position in the table.
     cdef Arena tree_arena  # What leaves keep. Cleared for each tree.
 
     cdef Arena arena
@@ -61,9 +63,7 @@ cdef class Splitter:
     cdef const Pair* pairs
     cdef Labels labels
     cdef const Masks* masks
-    cdef Py_ssize_t* run_starts  # Columns that are scored in one loop.
-    cdef Py_ssize_t* task_starts  # Runs.
-    cdef Py_ssize_t n_tasks
+    cdef Py_ssize_t* run_ends  # By the first column of each run.
     cdef Worker* workers
     cdef uint32_t* few_rows
     cdef Leaf* leaves[2]
@@ -74,7 +74,7 @@ cdef class Splitter:
     cdef int settle(self, Leaf* leaf) except -1 nogil
     cdef double place_threshold(self, const Leaf* leaf) except? -1 nogil
 
-    cdef int plan_tasks(self) except -1
+    cdef int plan_runs(self) except -1
     cdef int equip_workers(self) except -1
     cdef void forget_cut(self, Leaf* leaf) noexcept nogil
     cdef int conclude(self, int slot) except -1 nogil
@@ -82,13 +82,16 @@ cdef class Splitter:
     cdef void take_best(self, int slot, Leaf* leaf) noexcept nogil
     cdef int describe_cut(self, int slot) except -1 nogil
     cdef int keep_suspects(self, int slot) except -1 nogil
-    cdef void search_runs(self, Py_ssize_t task, Worker* worker) noexcept nogil
+    cdef void search_strip(self, Py_ssize_t index, Worker* worker) noexcept nogil
     cdef int scan_among_peers(self, const Leaf* leaf) except -1
     cdef void search_run(
         self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end
     ) noexcept nogil
-    cdef void search_side(
-        self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end, bint missing_left
+    cdef void try_edges(
+        self, Search* search, Stretch* stretches, Py_ssize_t n_stretches, Edges edges
+    ) noexcept nogil
+    cdef Py_ssize_t open_gaps(
+        self, Worker* worker, int slot, Stretch* stretches, Py_ssize_t n_stretches
     ) noexcept nogil
     cdef void aim(
         self, Search* search, const Column* column, double n_missing, bint missing_left

@@ -7,29 +7,37 @@ ceiling reaches the best gain is a suspect, which `settle` scans row by row in p
 cimport cython
 from libc.math cimport INFINITY, NAN, sqrt
 
-from gbdt.kernels.cells cimport bin_sum, cell_of, minus, plus
+from gbdt.kernels.cells cimport bin_sum, cell_of, plus
 from gbdt.kernels.compress cimport store_places
 from gbdt.kernels.cuts cimport is_better, midpoint, may_hide_best, offer
 from gbdt.kernels.few_rows cimport search_by_sorting
 from gbdt.kernels.gain cimport Screen, ceiling_of, least_gain, make_screen, raise_bar
+from gbdt.kernels.layout cimport Block
 from gbdt.kernels.levels cimport search_levels, side_of_levels
 from gbdt.kernels.partition cimport leaf_of
-from gbdt.kernels.presort cimport Strided, value_at
-from gbdt.kernels.screening cimport next_at_least, score_bins, score_edges
+from gbdt.kernels.presort cimport LONG_COLUMN, Strided, is_plain, value_at
+from gbdt.kernels.screening cimport (
+    PADDING,
+    cell_at,
+    gather,
+    left_of,
+    next_at_least,
+    score_edges,
+    score_gaps,
+)
 
 import numpy as np
 
 from gbdt.peers.ranks import merge_sorted
 
 cdef enum:
-    CELLS_PER_TASK = 8192
-    CELLS_PER_RUN = 256
-    STRETCH_ROWS = 16
+    CELLS_PER_RUN = 4096
+    FEWEST_STRIDES = 8
+    ROWS_PER_CEILING = 16  # In a scan.
 
 
-cdef inline bint is_plain(const Column* column) noexcept nogil:
-    # Each cumulative cell of such a column is the left side of a cut, and there are no others.
-    return not (column.is_categorical or column.has_inner_cuts or column.has_missing)
+cdef inline bint has_gaps(const Stretch* stretch) noexcept nogil:
+    return stretch.stride > 1 or stretch.column.has_inner_cuts
 
 
 cdef inline Py_ssize_t pick_ranks(
@@ -73,7 +81,7 @@ cdef inline void scan_rows(
     cdef Cell left, end = suspect.before
     cdef double low, high
     while stop < n - 1:
-        left, start, stop = end, stop, min(stop + STRETCH_ROWS, n - 1)
+        left, start, stop = end, stop, min(stop + ROWS_PER_CEILING, n - 1)
         end = plus(left, sum_rows(pairs, rows.order, ranks + start, stop - start))
         if not may_hide_best(search, left, end):
             continue
@@ -97,8 +105,8 @@ cdef inline double outermost(
     return -side * INFINITY
 
 
-cdef void search_task(void* splitter, Py_ssize_t task, int thread) noexcept nogil:
-    (<Splitter>splitter).search_runs(task, &(<Splitter>splitter).workers[thread])
+cdef void search_task(void* splitter, Py_ssize_t strip, int thread) noexcept nogil:
+    (<Splitter>splitter).search_strip(strip, &(<Splitter>splitter).workers[thread])
 
 
 cdef void scan_task(void* splitter, Py_ssize_t index, int thread) noexcept nogil:
@@ -109,41 +117,32 @@ cdef void scan_task(void* splitter, Py_ssize_t index, int thread) noexcept nogil
 
 @cython.final
 cdef class Splitter:
-    def __init__(self, Histograms histograms):
+    def __init__(self, Histograms histograms, const int8_t[::1] directions):
         self.histograms, self.layout, self.team = histograms, histograms.layout, histograms.team
-        self.peers = histograms.peers
+        self.peers, self.directions = histograms.peers, directions
         if self.peers is not None:
             self.team = Team(1)  # All peers must list the same suspects in the same order.
         self.pairs, self.labels = histograms.pairs, histograms.partition.labels
         self.masks = histograms.partition.masks
         self.arena, self.tree_arena = Arena(), Arena()
-        self.plan_tasks()
+        self.plan_runs()
         self.equip_workers()
 
-    cdef int plan_tasks(self) except -1:
-        # A run is one column, or several short plain ones. Tasks have about equally many cells.
+    cdef int plan_runs(self) except -1:
+        # A run's columns are searched together. They share a strip and a monotone direction.
         cdef const Column* columns = self.layout.columns.columns
         cdef const Py_ssize_t* first_cell = self.layout.first_cell
-        cdef Py_ssize_t index, run, n_runs = 0, n_columns = self.layout.columns.n_columns
-        cdef Py_ssize_t task = 0, n_cells = self.layout.n_cells
-        self.run_starts = <Py_ssize_t*>self.arena.take(n_columns + 1, sizeof(Py_ssize_t))
-        for index in range(n_columns):
-            if not (
-                index and is_plain(&columns[index]) and is_plain(&columns[index - 1])
-                and first_cell[index + 1] - first_cell[self.run_starts[n_runs - 1]] <= CELLS_PER_RUN
-            ):
-                self.run_starts[n_runs] = index
-                n_runs += 1
-        self.run_starts[n_runs] = n_columns
-        self.n_tasks = self.team.size * (n_cells // (CELLS_PER_TASK * self.team.size) + 1)
-        self.task_starts = <Py_ssize_t*>self.arena.take(self.n_tasks + 1, sizeof(Py_ssize_t))
-        for run in range(n_runs):
-            middle = (first_cell[self.run_starts[run]] + first_cell[self.run_starts[run + 1]]) // 2
-            while task * n_cells <= self.n_tasks * middle:
-                self.task_starts[task] = run
-                task += 1
-        for task in range(task, self.n_tasks + 1):
-            self.task_starts[task] = n_runs
+        cdef Py_ssize_t strip, index, start, n_columns = self.layout.columns.n_columns
+        self.run_ends = <Py_ssize_t*>self.arena.take(n_columns, sizeof(Py_ssize_t))
+        for strip in range(self.histograms.n_strips):
+            start = self.histograms.strips[strip].first_column
+            for index in range(start, self.histograms.strips[strip].end_column):
+                if first_cell[index + 1] - first_cell[start] > CELLS_PER_RUN or (
+                    self.directions[columns[index].position]
+                    != self.directions[columns[start].position]
+                ):
+                    start = index
+                self.run_ends[start] = index + 1
         return 0
 
     cdef int equip_workers(self) except -1:
@@ -158,17 +157,19 @@ cdef class Splitter:
             for bin in range(1, column.has_inner_cuts * column.n_bins + 1):
                 n_items = max(n_items, column.starts[bin + 1] - column.starts[bin])
                 n_inner_bins += 1 + column.has_missing
-        n_cells += 8 - n_cells % 8
+        # Missing values are tried on both sides. An odd count of cache lines staggers the arrays.
+        cdef Py_ssize_t n_edges = 2 * (n_cells + PADDING) & -8 | 8
         self.few_rows = <uint32_t*>self.arena.take(n_items, sizeof(uint32_t))
         self.workers = <Worker*>self.arena.take(self.team.size, sizeof(Worker))
         for thread in range(self.team.size):
             worker = &self.workers[thread]
             worker.items = <Keyed*>self.arena.take(max(n_items, n_cells), sizeof(Keyed))
-            space = <double*>self.arena.take(5 * n_cells, sizeof(double))
+            space = <double*>self.arena.take(5 * n_edges, sizeof(double))
             worker.edges = Edges(
-                space, space + n_cells, space + 2 * n_cells, space + 3 * n_cells,
-                space + 4 * n_cells,
+                space, space + n_edges, space + 2 * n_edges, space + 3 * n_edges,
+                space + 4 * n_edges,
             )
+            worker.stretches = <Stretch*>self.arena.take(n_edges, sizeof(Stretch))
             for index in range(2):
                 worker.suspects[index] = <Suspect*>self.arena.take(n_inner_bins, sizeof(Suspect))
         return 0
@@ -176,14 +177,17 @@ cdef class Splitter:
     cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil:
         # Fills one leaf's histogram. The sibling, if given, comes with their parent's.
         cdef int slot
-        self.histograms.fill(filled.number, filled.fit.total.count, filled.histogram)
+        cdef double work = self.histograms.start(
+            filled.number, filled.fit.total.count, filled.histogram
+        )
         self.leaves[0], self.leaves[1] = filled, sibling
         self.is_wanted[0], self.is_wanted[1] = want_filled, sibling != NULL
         for slot in range(2):
             if self.is_wanted[slot]:
                 self.forget_cut(self.leaves[slot])
                 self.begin(slot, self.leaves[slot])
-        self.team.run(search_task, <void*>self, self.n_tasks, 4 * self.layout.n_cells)
+        work += 2 * self.layout.n_cells
+        self.team.run(search_task, <void*>self, self.histograms.n_strips, work)
         for slot in range(2):
             if self.is_wanted[slot]:
                 self.conclude(slot)
@@ -214,7 +218,7 @@ cdef class Splitter:
         return self.conclude(0)
 
     cdef inline void forget_cut(self, Leaf* leaf) noexcept nogil:
-        leaf.cut.gain, leaf.cut.column = least_gain(&self.rules, &leaf.fit), NULL
+        leaf.cut.gain, leaf.cut.column = max(least_gain(&self.rules, &leaf.fit), self.floor), NULL
 
     cdef int conclude(self, int slot) except -1 nogil:
         self.take_best(slot, self.leaves[slot])
@@ -284,11 +288,14 @@ cdef class Splitter:
                     leaf.n_suspects += 1
         return 0
 
-    cdef void search_runs(self, Py_ssize_t task, Worker* worker) noexcept nogil:
-        cdef Py_ssize_t run, start, end
+    cdef void search_strip(self, Py_ssize_t index, Worker* worker) noexcept nogil:
+        # One thread takes a strip's cells from zero to their scores, so they stay in its cache.
+        cdef const Block* strip = &self.histograms.strips[index]
+        cdef Py_ssize_t start, end = strip.first_column
         cdef int slot
-        for run in range(self.task_starts[task], self.task_starts[task + 1]):
-            start, end = self.run_starts[run], self.run_starts[run + 1]
+        self.histograms.fill_strip(strip)
+        while end < strip.end_column:
+            start, end = end, self.run_ends[end]
             self.histograms.finish(
                 start, end, self.leaves[0].fit.total,
                 self.leaves[1].histogram if self.leaves[1] else NULL,
@@ -297,66 +304,106 @@ cdef class Splitter:
                 if self.is_wanted[slot]:
                     self.search_run(worker, slot, start, end)
 
-    cdef inline void search_run(
+    cdef void search_run(
         self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end
     ) noexcept nogil:
+        # The fewer rows a leaf has, the more bins one ceiling can rule out together. So a first
+        # pass strides over the cells, and a second takes those in the gaps that it leaves open.
         cdef const Leaf* leaf = self.leaves[slot]
-        cdef const Column* column = &self.layout.columns.columns[start]
-        cdef const Cell* cells = leaf.histogram + self.layout.first_cell[start]
-        if end == start + 1 and leaf.allowed != NULL and not leaf.allowed[start]:
-            return
-        if column.is_categorical:
-            self.aim(&worker.searches[slot], column, cells[0].count, False)
-            search_levels(&worker.searches[slot], cells, worker.items)
-            return
-        self.search_side(worker, slot, start, end, False)
-        if cells[0].count:
-            self.search_side(worker, slot, start, end, True)
-
-    cdef void search_side(
-        self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end, bint missing_left
-    ) noexcept nogil:
         cdef Search* search = &worker.searches[slot]
-        cdef const uint8_t* allowed = self.leaves[slot].allowed
-        cdef const Column* column = &self.layout.columns.columns[start]
-        cdef const Py_ssize_t* first_cell = self.layout.first_cell
-        cdef const Cell* cells = self.leaves[slot].histogram + first_cell[start]
-        cdef Py_ssize_t cell, index, n = first_cell[end] - first_cell[start]
-        cdef Cell shift = minus(cells[0], cells[0]) if missing_left else cells[0]
-        cdef Edges edges = worker.edges
-        cdef double least
-        search.direction = self.directions[column.position] if end == start + 1 else 0
-        if column.has_inner_cuts:
-            least = score_edges(
-                search, cells, n, shift, True,
-                edges.score, edges.deviation, edges.reach, edges.steepness, edges.count,
-            )
-        else:
-            least = score_edges(search, cells, n, shift, False, edges.score, NULL, NULL, NULL, NULL)
+        cdef Stretch* stretches = worker.stretches
+        cdef const Column* column
+        cdef const Cell* cells
+        cdef Py_ssize_t index, side, stride, n = 0
+        cdef double step = 1 / (FEWEST_STRIDES + sqrt(leaf.fit.total.count))
+        cdef bint follows_plain = False
+        for index in range(start, end):
+            column = &self.layout.columns.columns[index]
+            cells = leaf.histogram + self.layout.first_cell[index]
+            if leaf.allowed != NULL and not leaf.allowed[index]:
+                follows_plain = False
+                continue
+            if column.is_categorical:
+                self.aim(search, column, cells[0].count, False)
+                search_levels(search, cells, worker.items)
+            elif follows_plain and is_plain(column):
+                stretches[n - 1].last += column.n_bins + 1
+            else:
+                stride = <Py_ssize_t>(column.n_bins * step) if column.n_bins >= LONG_COLUMN else 1
+                for side in range(1 + (cells[0].count > 0)):
+                    stretches[n] = Stretch(column, cells, 0, column.n_bins, stride or 1, side, 0, 0)
+                    n += 1
+            follows_plain = is_plain(column)
+        search.direction = self.directions[self.layout.columns.columns[start].position]
+        while n:
+            self.try_edges(search, stretches, n, worker.edges)
+            stretches, n = stretches + n, self.open_gaps(worker, slot, stretches, n)
+
+    cdef inline void try_edges(
+        self, Search* search, Stretch* stretches, Py_ssize_t n_stretches, Edges edges
+    ) noexcept nogil:
+        cdef Py_ssize_t edge, bin, n = gather(stretches, n_stretches, edges)
+        cdef const Stretch* stretch
+        cdef const Column* column
+        cdef double least = score_edges(
+            search, n, edges.deviation, edges.steepness, edges.reach, edges.count, edges.score
+        )
         # The top score goes first. Unless a constraint rejects it, that rules out all the others.
         for _ in range(2 if least >= search.screen.bar else 0):
-            index, cell = start, next_at_least(edges.score, 0, n, max(least, search.screen.bar))
-            while cell < n:
-                while first_cell[index + 1] <= first_cell[start] + cell:
-                    index += 1
-                if allowed == NULL or allowed[index]:
-                    self.aim(search, column + (index - start), cells[0].count, missing_left)
-                    offer(
-                        search, minus(cells[cell], shift),
-                        first_cell[start] + cell - first_cell[index],
-                    )
-                cell = next_at_least(edges.score, cell + 1, n, max(least, search.screen.bar))
+            stretch = stretches
+            edge = next_at_least(edges.score, 0, n, max(least, search.screen.bar))
+            while edge < n:
+                while stretch.end <= edge:
+                    stretch += 1
+                column, bin = stretch.column, cell_at(stretch, edge)
+                while bin > column.n_bins:
+                    column, bin = column + 1, bin - column.n_bins - 1
+                self.aim(search, column, stretch.cells[0].count, stretch.missing_left)
+                offer(search, left_of(stretch, cell_at(stretch, edge)), bin)
+                edge = next_at_least(edges.score, edge + 1, n, max(least, search.screen.bar))
             least = 0
-        if column.has_inner_cuts and score_bins(search, edges, n, edges.score) >= search.screen.bar:
-            cell = next_at_least(edges.score, 1, n, max(search.screen.bar, 0.0))
-            while cell < n:
-                if column.low[cell] < column.high[cell]:
-                    worker.suspects[slot][worker.n_suspects[slot]] = Suspect(
-                        ceiling_of(&search.screen, edges.score[cell]), column,
-                        minus(cells[cell - 1], shift), cells[0].count, cell, missing_left,
-                    )
-                    worker.n_suspects[slot] += 1
-                cell = next_at_least(edges.score, cell + 1, n, max(search.screen.bar, 0.0))
+
+    cdef inline Py_ssize_t open_gaps(
+        self, Worker* worker, int slot, Stretch* stretches, Py_ssize_t n_stretches
+    ) noexcept nogil:
+        # A gap that may hide a better cut is a suspect if it is one bin. Otherwise it is listed
+        # after `stretches` for the next pass, and counted.
+        cdef Search* search = &worker.searches[slot]
+        cdef Stretch* opened = stretches + n_stretches
+        cdef const Stretch* stretch = opened - 1
+        cdef double* scores = worker.edges.score
+        cdef double bar = max(search.screen.bar, 0.0)
+        cdef Py_ssize_t edge = 0, n_opened = 0, last_opened = -1
+        cdef int bin
+        while stretch > stretches and not has_gaps(stretch):
+            stretch -= 1
+        cdef Py_ssize_t n = stretch.end
+        if not has_gaps(stretch) or score_gaps(search, worker.edges, n, scores) < bar:
+            return 0
+        stretch = stretches
+        while True:
+            edge = next_at_least(scores, edge + 1, n, bar)
+            if edge >= n:
+                return n_opened
+            while stretch.end <= edge:
+                stretch += 1
+            bin = cell_at(stretch, edge)
+            if not has_gaps(stretch):
+                edge = stretch.end - 1
+            elif edge == stretch.start:
+                continue
+            elif stretch.stride > 1:
+                if edge != last_opened + 1:
+                    opened[n_opened] = stretch[0]
+                    opened[n_opened].first, opened[n_opened].stride = cell_at(stretch, edge - 1), 1
+                    n_opened += 1
+                opened[n_opened - 1].last, last_opened = bin, edge
+            elif stretch.column.low[bin] < stretch.column.high[bin]:
+                worker.suspects[slot][worker.n_suspects[slot]] = Suspect(
+                    ceiling_of(&search.screen, scores[edge]), stretch.column,
+                    left_of(stretch, bin - 1), stretch.cells[0].count, bin, stretch.missing_left,
+                )
+                worker.n_suspects[slot] += 1
 
     cdef inline void aim(
         self, Search* search, const Column* column, double n_missing, bint missing_left

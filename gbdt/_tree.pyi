@@ -12,7 +12,12 @@ class Grower:
     significance: float
     def __init__(self, layout: Layout, limits: TreeLimits) -> None: ...
     def grow(
-        self, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int
+        self,
+        grad: Doubles,
+        hess: Doubles | None,
+        weight: Doubles | None,
+        seed: int,
+        is_mask: bool = False,
     ) -> None: ...
     def set_values(self, values: Doubles) -> None: ...
     def export(self, weight_scale: float) -> tuple[NDArray[np.void], NDArray[np.int32]]: ...

@@ -8,6 +8,7 @@ from libc.string cimport memset
 from gbdt._splitter cimport Leaf, Splitter
 from gbdt.kernels.arena cimport Arena
 from gbdt.kernels.branches cimport Branch, export_nodes, order_values
+from gbdt.kernels.buffers cimport doubles, writable_doubles
 from gbdt.kernels.cells cimport Cell, Pair, minus
 from gbdt.kernels.cuts cimport Cut
 from gbdt.kernels.gain cimport Fit, Rules, fit_leaf, split_gain
@@ -36,12 +37,12 @@ cdef class Grower:
     cdef readonly Leaves leaves
     cdef public object values  # Of the leaves, by number.
     cdef public double significance  # In multiples of what a random split gains.
-    cdef object limits
+    cdef Rules given_rules
     cdef Arena arena
     cdef Layout layout
     cdef Splitter splitter
     cdef Pair scale
-    cdef Py_ssize_t max_leaves, max_depth, n_columns
+    cdef Py_ssize_t max_leaves, max_depth, n_columns, n_rows  # Rows of all peers.
     cdef bint depth_first, is_monotone, insists, has_categories
     cdef bint is_alone  # Shortcuts that depend on the rows held here would put peers out of step.
     cdef Leaf* open_leaves  # By number.
@@ -53,14 +54,18 @@ cdef class Grower:
     cdef Py_ssize_t n_spare, n_unallocated
     cdef const int8_t[::1] directions
     cdef const uint8_t[:, ::1] groups  # Interaction groups by position in the table.
-    cdef double max_features, significant_gain
+    cdef double max_features, max_step, significant_gain
     cdef uint64_t seed
     cdef uint8_t* allowed
 
     def __init__(self, Layout layout, limits):
         cdef Py_ssize_t n_rows = layout.columns.spread.total_rows
-        self.layout, self.limits, self.arena = layout, limits, Arena()
-        self.n_columns = layout.columns.n_columns
+        self.layout, self.arena, self.max_step = layout, Arena(), limits.max_step
+        self.given_rules = Rules(
+            limits.l1, limits.l2, limits.min_rows, limits.min_hess, limits.min_gain,
+            limits.min_level_rows, LEVEL_PRIOR_ROWS, LUCK_PER_LEVEL,
+        )
+        self.n_rows, self.n_columns = n_rows, layout.columns.n_columns
         self.max_depth = min(limits.max_depth or n_rows, n_rows)
         most_leaves = max(1, min(n_rows // limits.min_rows, 2 ** min(limits.max_depth or 32, 32)))
         self.max_leaves = min(limits.max_leaves or most_leaves, most_leaves)
@@ -71,9 +76,9 @@ cdef class Grower:
         self.has_categories = False
         for index in range(self.n_columns):
             self.has_categories |= layout.columns.columns[index].is_categorical
-        self.splitter = Splitter(Histograms(layout, self.leaves.partition, self.leaves.gradients))
+        histograms = Histograms(layout, self.leaves.partition, self.leaves.gradients)
+        self.splitter = Splitter(histograms, limits.directions)
         self.directions, self.groups = limits.directions, limits.groups
-        self.splitter.directions = &self.directions[0]
         self.is_monotone, self.insists = limits.directions.any(), limits.insists
         self.max_features, self.significance = limits.max_features, limits.significance
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
@@ -85,27 +90,25 @@ cdef class Grower:
         )
         self.spare_histograms = <Cell**>self.arena.take(self.n_unallocated, sizeof(Cell*))
 
-    def grow(self, const double[::1] grad, const double[::1] hess, weight, uint64_t seed):
+    def grow(self, grad, hess, weight, uint64_t seed, bint is_mask=False):
         """Grow a tree, whose `values` are Newton steps. None stands for all ones.
 
-        Rows of weight 0 take no part. `leaves` describes this tree until the next one.
+        Rows of weight 0 take no part. `is_mask` promises that all others have weight 1.
+        `leaves` describes this tree until the next one.
         """
-        cdef const double* hess_data = NULL
-        if hess is not None:
-            hess_data = &hess[0]
-        self.leaves.reset(weight)
-        self.leaves.gradients.load(&grad[0], hess_data, self.leaves.weight_data)
-        self.scale, self.seed = self.leaves.gradients.scale, scramble(seed)
-        cdef Cell total = self.leaves.gradients.total
-        total.count = self.leaves.peers.sum(self.leaves.partition.count(0))
-        self.set_rules(total)
+        cdef const double* grad_data = doubles(grad, self.layout.columns.n_rows)
+        cdef const double* hess_data = doubles(hess, self.layout.columns.n_rows)
+        self.leaves.set_weight(weight, is_mask)
+        self.seed = scramble(seed)
         self.splitter.tree_arena.clear()
-        cdef double max_step = self.limits.max_step * self.scale.grad / self.scale.hess
         with nogil:
-            self.grow_from(fit_leaf(&self.splitter.rules, total, -max_step, max_step))
+            self.leaves.partition.reset(self.leaves.weight_data)
+            self.leaves.gradients.load(grad_data, hess_data, self.leaves.weight_data)
+            self.scale = self.leaves.gradients.scale
+            self.grow_tree()
         self.leaves.n_leaves = self.n_leaves
         self.values = np.empty(self.n_leaves)
-        cdef double[::1] out = self.values
+        cdef double* out = writable_doubles(self.values, self.n_leaves)
         for leaf in range(self.n_leaves):
             out[leaf] = self.open_leaves[leaf].fit.value * self.scale.hess / self.scale.grad
 
@@ -118,26 +121,35 @@ cdef class Grower:
                 self.values,
             )
 
-    cdef int set_rules(self, Cell total) except -1:
-        cdef double grad = self.scale.grad, hess = self.scale.hess
-        cdef double chance_gain = 0
+    cdef int fit_root(self, Fit* fit) except -1 nogil:
+        # Also restates the rules in the units of this tree's grid.
+        cdef double grad = self.scale.grad, hess = self.scale.hess, chance_gain = 0
+        cdef Cell total = self.leaves.gradients.total
+        cdef Rules given = self.given_rules
+        total.count = self.leaves.partition.count(0)
+        if not self.is_alone:
+            with gil:
+                total.count = self.leaves.peers.sum(total.count)
         if self.has_categories or self.significance:
-            chance_gain = self.leaves.gradients.chance_gain(self.layout.columns.spread)
-        limits = self.limits
+            chance_gain = self.leaves.gradients.chance_gain(self.layout.columns.spread, self.n_rows)
         self.significant_gain = self.significance * chance_gain
         self.splitter.rules = Rules(
-            min(<double>limits.l1 * grad, 1e100), min(<double>limits.l2 * hess, 1e100),
-            limits.min_rows, <double>limits.min_hess * hess,
-            <double>limits.min_gain * grad / hess * grad, limits.min_level_rows,
-            LEVEL_PRIOR_ROWS * total.hess / max(total.count, 1),
-            LUCK_PER_LEVEL * chance_gain,
+            min(given.l1 * grad, 1e100), min(given.l2 * hess, 1e100), given.min_rows,
+            given.min_hess * hess, given.min_gain * grad / hess * grad, given.min_level_rows,
+            given.level_smoothing * total.hess / max(total.count, 1),
+            given.luck_per_level * chance_gain,
         )
+        cdef double max_step = self.max_step * grad / hess
+        fit[0] = fit_leaf(&self.splitter.rules, total, -max_step, max_step)
         return 0
 
-    cdef int grow_from(self, Fit fit) except -1 nogil:
+    cdef int grow_tree(self) except -1 nogil:
         cdef Leaf* leaf = &self.open_leaves[0]
         cdef double work = 0
+        cdef Fit fit
+        self.fit_root(&fit)
         self.n_leaves, self.n_queued = 1, 0
+        self.splitter.floor = 0
         self.open(0, 0, -1, 0, fit)
         if self.can_split(leaf):
             self.search(leaf, True, NULL)
@@ -210,6 +222,8 @@ cdef class Grower:
         )
         large.histogram = parent.histogram
         self.n_leaves += 1
+        if self.n_leaves == FREE_LEAVES:
+            self.splitter.floor = self.significant_gain
         cdef bint small_can_split = self.can_split(small), large_can_split = self.can_split(large)
         if large_can_split and large.histogram != NULL and not self.has_few_rows(large):
             return self.search(small, small_can_split, large)
@@ -273,7 +287,7 @@ cdef class Grower:
         self, const Leaf* leaf, uint8_t* allowed, double share
     ) noexcept nogil:
         cdef const Column* columns = self.layout.columns.columns
-        cdef Py_ssize_t index, group, n_allowed = 0, n_groups = self.groups.shape[0]
+        cdef Py_ssize_t index, place, group, n_allowed = 0, n_groups = self.groups.shape[0]
         if n_groups == 0 and share >= 1:
             return NULL
         memset(allowed, n_groups == 0, self.n_columns)
@@ -286,9 +300,10 @@ cdef class Grower:
         # Each column is drawn with the chance that leaves exactly the wanted number in the end.
         cdef Py_ssize_t n_wanted = max(1, <Py_ssize_t>(min(share, 1.0) * n_allowed + 0.5))
         cdef uint64_t seed = scramble(self.seed + leaf.node)
-        for index in range(self.n_columns):
+        for place in range(self.n_columns):
+            index = self.layout.as_given[place]
             if allowed[index]:
-                draw = <Py_ssize_t>((scramble(seed + index) >> 32) * n_allowed >> 32)
+                draw = <Py_ssize_t>((scramble(seed + place) >> 32) * n_allowed >> 32)
                 allowed[index] = draw < n_wanted
                 n_wanted -= allowed[index]
                 n_allowed -= 1
@@ -354,7 +369,8 @@ cdef class Grower:
 
     def export(self, double weight_scale):
         """Return the last tree's nodes and levels. Weights and gains are times `weight_scale`."""
+        weights = self.leaves.total_weight()
         return export_nodes(
-            self.branches, 2 * self.n_leaves - 1, self.values, self.leaves.total_weight(),
-            self.scale, weight_scale,
+            self.branches, 2 * self.n_leaves - 1, doubles(self.values, self.n_leaves),
+            doubles(weights, self.n_leaves), self.scale, weight_scale,
         )

@@ -40,6 +40,8 @@ def assert_no_leak(work):
         for _ in range(repeats):
             work()
         gc.collect()
+        # Python's method cache keeps the names that were looked up, and takes long to fill.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         usage.append([bytes_in_use(), sys.getallocatedblocks(), threading.active_count()])
     n_bytes, n_objects, n_threads = np.diff(usage, axis=0).min(axis=0) / repeats
     assert n_bytes < 200

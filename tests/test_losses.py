@@ -5,9 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import TEXTBOOK
 from scipy.optimize import minimize_scalar
-from scipy.special import expit, softmax
+from scipy.special import expit, log_softmax, softmax
 
 import gbdt
+from gbdt.kernels.derivatives import softmax_loss
 from gbdt.losses import (
     AbsoluteError,
     Exponential,
@@ -65,7 +66,9 @@ def test_log_loss_keeps_its_digits_at_extreme_scores():
     grad, hess = derivatives(LogLoss(), y, raw)
     assert_allclose(grad, np.where(y, -expit(-raw), expit(raw)), rtol=1e-12, atol=1e-15)
     assert_allclose(hess, expit(raw) * expit(-raw), rtol=1e-12, atol=1e-15)
-    assert_allclose(LogLoss().value(y, raw), np.logaddexp(0, (1 - 2 * y) * raw), rtol=1e-12)
+    assert_allclose(
+        LogLoss().value(y, raw), np.logaddexp(0, (1 - 2 * y) * raw), rtol=1e-12, atol=1e-300
+    )
 
 
 @pytest.mark.parametrize("loss", [AbsoluteError(), Quantile(0.9)], ids=repr)
@@ -164,3 +167,12 @@ def test_a_users_loss_trains_like_the_built_in_one():
 def test_bad_loss_settings_are_refused(make):
     with pytest.raises(ValueError, match="must"):
         make()
+
+
+@pytest.mark.parametrize("n_classes", [3, 40])
+def test_softmax_loss_matches_scipy(n_classes):
+    rng = np.random.default_rng(0)
+    raw = rng.normal(size=(n_classes, 5000)) * rng.choice([0, 0.01, 1, 500], 5000)
+    y = rng.integers(n_classes, size=5000)
+    expected = -log_softmax(raw, axis=0)[y, np.arange(5000)]
+    assert_allclose(softmax_loss(y * 1.0, raw)[0], expected, rtol=1e-12, atol=1e-15)

@@ -87,7 +87,7 @@ def test_a_router_adds_in_place_whatever_the_output(layout, n_leaves, n_rows):
 @pytest.mark.parametrize("raw", [np.zeros(3), np.zeros(8)[::2], np.zeros(4, np.float32)])
 def test_a_router_refuses_a_vector_it_cannot_write(raw):
     tree = random_tree(np.random.default_rng(0), 2)
-    with pytest.raises(ValueError, match=r"contiguous|dtype|4 rows"):
+    with pytest.raises(ValueError, match=r"contiguous|Expected 4 float64"):
         Router(DenseTable(np.zeros((N_COLUMNS, 4)), 4)).add(tree, raw)
 
 

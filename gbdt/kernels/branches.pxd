@@ -17,6 +17,6 @@ cdef int order_values(
 ) except -1
 
 cdef tuple export_nodes(
-    const Branch* branches, Py_ssize_t n_nodes, const double[::1] values,
-    const double[::1] weights, Pair scale, double weight_scale,
+    const Branch* branches, Py_ssize_t n_nodes, const double* values, const double* weights,
+    Pair scale, double weight_scale,
 )

@@ -2,9 +2,9 @@
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
-from libc.stdint cimport uint8_t
 
 from gbdt._nodes cimport Node
+from gbdt.kernels.buffers cimport column_of
 
 import numpy as np
 
@@ -46,12 +46,11 @@ cdef int order_values(
 
 
 cdef tuple export_nodes(
-    const Branch* branches, Py_ssize_t n_nodes, const double[::1] values,
-    const double[::1] weights, Pair scale, double weight_scale,
+    const Branch* branches, Py_ssize_t n_nodes, const double* values, const double* weights,
+    Pair scale, double weight_scale,
 ):
-    node_bytes = np.zeros(n_nodes * sizeof(Node), np.uint8)
-    cdef uint8_t[::1] node_view = node_bytes
-    cdef Node* nodes = <Node*>&node_view[0]
+    node_array = np.zeros(n_nodes, NODE)
+    cdef Node* nodes = <Node*>column_of(node_array).data
     cdef Node* node
     cdef const Branch* branch
     cdef Py_ssize_t index, n_levels = 0
@@ -73,7 +72,7 @@ cdef tuple export_nodes(
             node.n_levels = list_levels(&branch.cut, not node.missing_left, NULL)
             n_levels += node.n_levels
     level_array = np.empty(n_levels, np.int32)
-    cdef int32_t[::1] levels = level_array
+    cdef int32_t* levels = <int32_t*>column_of(level_array).data
     n_levels = 0
     for index in range(n_nodes):
         node = &nodes[index]
@@ -81,7 +80,7 @@ cdef tuple export_nodes(
         if node.n_levels:
             node.first_level = n_levels
             n_levels += list_levels(&branches[index].cut, not node.missing_left, &levels[n_levels])
-    return node_bytes.view(NODE), level_array
+    return node_array, level_array
 
 
 cdef int list_levels(const Cut* cut, bint side, int32_t* levels) noexcept nogil:

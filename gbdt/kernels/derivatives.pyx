@@ -1,17 +1,13 @@
-"""Derivatives of the commonest losses: fused, threaded and the same on every CPU."""
+"""Values and derivatives of the commonest losses: fused, threaded and the same on every CPU."""
 
 from libc.math cimport fabs
 from libc.stdint cimport uint64_t
 
+from gbdt.kernels.buffers cimport doubles, writable_doubles
 from gbdt.kernels.cells cimport bits_of, from_bits
-from gbdt.kernels.team cimport (
-    CHUNK_ROWS,
-    Task,
-    Team,
-    chunk_size,
-    count_chunks,
-    current_team,
-)
+from gbdt.kernels.team cimport CHUNK_ROWS, Task, chunk_size, count_chunks, current_team
+
+import numpy as np
 
 
 cdef struct Job:
@@ -43,6 +39,18 @@ cdef inline double exp(double x) noexcept nogil:
     )
 
 
+cdef inline double log1p(double x) noexcept nogil:
+    # For x >= 0. With 1 + x = power * m, this sums the series of 2 atanh((m - 1) / (m + 1)).
+    cdef uint64_t exponent = <uint64_t>bits_of(1 + x) >> 52
+    cdef double power = from_bits(exponent << 52), total = 0
+    cdef double s = (x - (power - 1)) / (x + (power + 1))
+    cdef int term
+    for term in reversed(range(15)):
+        total = total * (s * s) + 2.0 / (2 * term + 1)
+    cdef double n_doublings = from_bits(exponent | 0x433ULL << 52) - (4503599627370496.0 + 1023)
+    return n_doublings * 0.6931471805599453 + s * total
+
+
 cdef void squared_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
     cdef Py_ssize_t row, start = chunk * CHUNK_ROWS
@@ -63,12 +71,20 @@ cdef void logistic_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil
         job.hess[row] = likely * unlikely
 
 
-cdef void softmax_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
+cdef void logistic_loss_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef Job job = (<Job*>data)[0]
-    cdef Py_ssize_t i, output, at, start = chunk * CHUNK_ROWS, n = chunk_size(chunk, job.n_rows)
-    cdef double[CHUNK_ROWS] top, total
-    # Friedman's factor allows for all classes stepping at once.
-    cdef double share, label, factor = job.n_outputs / (job.n_outputs - 1.0)
+    cdef Py_ssize_t row, start = chunk * CHUNK_ROWS
+    cdef double raw
+    for row in range(start, start + chunk_size(chunk, job.n_rows)):
+        raw = job.raw[row]
+        job.hess[row] = log1p(exp(-fabs(raw))) + (max(raw, 0.0) - job.y[row] * raw)
+
+
+cdef inline void find_odds(
+    Job job, Py_ssize_t start, Py_ssize_t n, double* top, double* total
+) noexcept nogil:
+    # Leaves each class's odds against the likeliest in `grad`, and sums them.
+    cdef Py_ssize_t i, output, at
     for i in range(n):
         top[i], total[i] = job.raw[start + i], 0
     for output in range(job.n_outputs):
@@ -80,6 +96,27 @@ cdef void softmax_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
         for i in range(n):
             job.grad[at + i] = exp(job.raw[at + i] - top[i])
             total[i] += job.grad[at + i]
+
+
+cdef void softmax_loss_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t i, label, start = chunk * CHUNK_ROWS, n = chunk_size(chunk, job.n_rows)
+    cdef double[CHUNK_ROWS] top, total
+    find_odds(job, start, n, top, total)
+    for i in range(n):
+        label = <Py_ssize_t>job.y[start + i]
+        top[i] -= job.raw[label * job.n_rows + start + i]
+    for i in range(n):
+        job.hess[start + i] = top[i] + log1p(total[i] - 1)
+
+
+cdef void softmax_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t i, output, at, start = chunk * CHUNK_ROWS, n = chunk_size(chunk, job.n_rows)
+    cdef double[CHUNK_ROWS] top, total
+    # Friedman's factor allows for all classes stepping at once.
+    cdef double share, label, factor = job.n_outputs / (job.n_outputs - 1.0)
+    find_odds(job, start, n, top, total)
     for output in range(job.n_outputs):
         at, label = output * job.n_rows + start, output
         for i in range(n):
@@ -99,20 +136,34 @@ cdef void tweedie_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
         job.hess[row] = (2 - job.power) * expected + (job.power - 1) * observed
 
 
-cdef int run(Task task, const double[::1] y, raw, grad, hess, double power) except -1:
-    cdef Team team = current_team()
-    cdef const double[::1] raw_items = raw.reshape(-1)
-    cdef double[::1] grad_items = grad.reshape(-1), hess_items = hess.reshape(-1)
-    cdef Py_ssize_t n_rows = y.shape[0], size = raw_items.shape[0]
+cdef int run(Task task, y, raw, grad, hess, double power) except -1:
+    cdef Py_ssize_t n_rows = len(y), size = raw.size
     if not raw.shape == grad.shape == hess.shape or raw.shape[raw.ndim - 1] != n_rows:
         raise ValueError("raw, grad and hess must share a shape that ends in the length of y.")
     if size == 0:
         return 0
     cdef Job job = Job(
-        n_rows, size // n_rows, &y[0], &raw_items[0], &grad_items[0], &hess_items[0], power
+        n_rows, size // n_rows, doubles(y, n_rows), doubles(raw, size),
+        writable_doubles(grad, size), writable_doubles(hess, size), power,
     )
-    team.release_and_run(task, &job, count_chunks(n_rows), size)
+    current_team().release_and_run(task, &job, count_chunks(n_rows), 2 * size)
     return 0
+
+
+cdef object losses(Task task, y, raw):
+    # The task writes them to the start of `hess`, and may use `grad` as scratch space.
+    y, raw = np.ascontiguousarray(y, np.float64), np.ascontiguousarray(raw, np.float64)
+    out = np.empty_like(raw)
+    run(task, y, raw, out, out, 0)
+    return out
+
+
+def logistic_loss(y, raw):
+    return losses(logistic_loss_task, y, raw)
+
+
+def softmax_loss(y, raw):
+    return losses(softmax_loss_task, y, raw)[:1]
 
 
 def squared(y, raw, grad, hess):

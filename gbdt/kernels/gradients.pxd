@@ -14,6 +14,7 @@ cdef class Gradients:
     cdef Arena arena
     cdef Team team
     cdef object peers  # None on one machine.
+    cdef object sampled  # The rows of all peers that `chance_gain` reads.
     cdef Py_ssize_t n_rows
     cdef Cell* chunk_sums
     cdef double* ones
@@ -24,7 +25,7 @@ cdef class Gradients:
     cdef int load(
         self, const double* grad, const double* hess, const double* weight
     ) except -1 nogil
-    cdef double chance_gain(self, spread) except -1
+    cdef double chance_gain(self, spread, Py_ssize_t total_rows) except -1 nogil
     cdef int add_chunks(self, Cell* total) except -1 nogil
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil
     cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil

@@ -1,36 +1,17 @@
 """Round a tree's gradients and hessians to a grid on which all their sums are exact."""
 
 cimport cython
-from libc.math cimport fabs, isfinite
+from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
+from gbdt.kernels.buffers cimport doubles
 from gbdt.kernels.cells cimport bits_of, grid_scale, plus
+from gbdt.kernels.sums cimport sum_magnitudes
 from gbdt.kernels.team cimport CHUNK_ROWS, chunk_size, count_chunks
 
 import numpy as np
 
 from gbdt.peers.group import other_peers
-
-cdef enum:
-    N_LANES = 16  # Independent running sums, which the compiler turns into vectors.
-
-
-cdef inline double sum_magnitudes(
-    const double* values, const double* weight, Py_ssize_t n
-) noexcept nogil:
-    cdef double[N_LANES] lanes
-    cdef double total = 0
-    cdef Py_ssize_t i, lane, n_whole = n // N_LANES
-    for lane in range(N_LANES):
-        lanes[lane] = 0
-    for i in range(n_whole):
-        for lane in range(N_LANES):
-            lanes[lane] += fabs(values[i * N_LANES + lane]) * weight[i * N_LANES + lane]
-    for i in range(n_whole * N_LANES, n):
-        total += fabs(values[i]) * weight[i]
-    for lane in range(N_LANES):
-        total += lanes[lane]
-    return total
 
 
 cdef Cell round_rows(
@@ -90,17 +71,18 @@ cdef class Gradients:
         self.team.run(round_task, <void*>self, count_chunks(self.n_rows), 0.7 * self.n_rows)
         return self.add_chunks(&self.total)
 
-    cdef double chance_gain(self, spread) except -1:
+    cdef double chance_gain(self, spread, Py_ssize_t total_rows) except -1 nogil:
         # What a split at random gains on average, from a few thousand evenly spaced rows.
         cdef const Pair* pairs = self.pairs
-        cdef Py_ssize_t i, n = self.n_rows, step = spread.total_rows // 2048 + 1
-        cdef const double[:, ::1] sampled
+        cdef Py_ssize_t i, n = self.n_rows, step = total_rows // 2048 + 1
         cdef double squares = 0, hess = 1
         if self.peers is not None:
-            rows = np.flatnonzero(spread.row_numbers() % step == 0)
-            own = np.asarray(<double[:n + 1, :2]><double*>pairs)[rows]
-            sampled = spread.take(rows).collect(own)
-            pairs, n, step = <const Pair*>&sampled[0, 0], sampled.shape[0], 1
+            with gil:
+                rows = np.flatnonzero(spread.row_numbers() % step == 0)
+                own = np.asarray(<double[:n + 1, :2]><double*>pairs)[rows]
+                self.sampled = spread.take(rows).collect(own)
+                n, step = len(self.sampled), 1
+                pairs = <const Pair*>doubles(self.sampled, 2 * n)
         for i in range((n + step - 1) // step):
             squares += pairs[i * step].grad * pairs[i * step].grad
             hess += pairs[i * step].hess

@@ -16,11 +16,14 @@ cdef class Histograms:
     cdef object peers  # None on one machine.
     cdef Arena arena
     cdef const Pair* pairs
+    cdef const Block* strips
+    cdef Py_ssize_t n_strips
     cdef Cell** parts  # parts[0] is the histogram being filled; the others add to it.
     cdef int n_parts, max_parts
     cdef int leaf
 
-    cdef int fill(self, int leaf, double n_rows, Cell* histogram) except -1 nogil
+    cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil
+    cdef void fill_strip(self, const Block* strip) noexcept nogil
     cdef void merge_parts(self, Py_ssize_t first_cell, Py_ssize_t end_cell) noexcept nogil
     cdef void fill_column(
         self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram

@@ -16,7 +16,7 @@ from gbdt.kernels.presort cimport Column
 import numpy as np
 
 cdef enum:
-    ADDS_PER_MERGED_CELL = 8  # A further part must be merged, so it needs work to match.
+    ADDS_PER_MERGED_CELL = 12  # A further part must be merged, so it needs work to match.
     ROWS_AHEAD = 48
 
 
@@ -35,10 +35,10 @@ cdef inline void add_to_words(
 
 
 cdef inline void prefetch_row(
-    const uint16_t* dense_cells, Py_ssize_t width, const Pair* pairs, Py_ssize_t row
+    const uint16_t* dense_cells, Py_ssize_t pitch, const Pair* pairs, Py_ssize_t row
 ) noexcept nogil:
-    prefetch(dense_cells + row * width)
-    prefetch(dense_cells + row * width + width - 1)
+    prefetch(dense_cells + row * pitch)
+    prefetch(dense_cells + row * pitch + pitch - 1)
     prefetch(pairs + row)
 
 
@@ -48,15 +48,15 @@ cdef inline void fill_words(
 ) noexcept nogil:
     # The innermost loop of training. A word holds four slots' cells, and a row is some groups of
     # four words, then `n_words`, then up to three single slots.
-    cdef Py_ssize_t i, place, width = block.width
+    cdef Py_ssize_t i, place, width = block.width, pitch = block.pitch
     cdef const uint16_t* dense_cells = block.dense_cells
     cdef const uint16_t* targets
     cdef Cell cell
     for i in range(min(n, ROWS_AHEAD)):
-        prefetch_row(dense_cells, width, pairs, rows[i])
+        prefetch_row(dense_cells, pitch, pairs, rows[i])
     for i in range(n):
-        prefetch_row(dense_cells, width, pairs, rows[min(i + ROWS_AHEAD, n - 1)])
-        targets = dense_cells + rows[i] * width
+        prefetch_row(dense_cells, pitch, pairs, rows[min(i + ROWS_AHEAD, n - 1)])
+        targets = dense_cells + rows[i] * pitch
         cell = cell_of(pairs[rows[i]])
         if has_group:
             add_to_words(cells, targets, 4, cell)
@@ -133,29 +133,33 @@ cdef void fill_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
 
 @cython.final
 cdef class Histograms:
-    """Fills a histogram by blocks of columns and, on a tall leaf, by parts of its rows too."""
+    """Fills a histogram by strips of columns or, for a tall leaf, by blocks and parts of rows."""
 
     def __init__(self, Layout layout, Partition partition, Gradients gradients):
         self.layout, self.partition, self.pairs = layout, partition, gradients.pairs
         self.team, self.arena = partition.team, Arena()
         self.peers = gradients.peers
+        self.strips, self.n_strips = layout.strips, layout.n_strips
+        if self.team.size == 1:
+            self.strips, self.n_strips = layout.blocks, layout.n_blocks
         self.max_parts = partition.n_shards if layout.n_blocks < 4 * self.team.size else 1
         self.parts = <Cell**>self.arena.take(self.max_parts, sizeof(Cell*))
         for part in range(1, self.max_parts):
             self.parts[part] = <Cell*>self.arena.take(layout.histogram_size, sizeof(Cell))
 
-    cdef int fill(self, int leaf, double n_rows, Cell* histogram) except -1 nogil:
-        # Each column must then be finished, before the next fill.
+    cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil:
+        # Each strip must then be filled, and its columns finished. Returns the nanoseconds of
+        # filling that are left: none if the rows were shared out, among threads or peers.
         cdef double n_adds = n_rows * self.layout.cells_per_row
+        cdef double work = 0.5 * (n_adds + self.layout.histogram_size)
         self.leaf = leaf
         self.parts[0] = histogram
         self.n_parts = <int>min(
             self.max_parts, 1 + n_adds / (ADDS_PER_MERGED_CELL * self.layout.histogram_size)
         )
-        self.team.run(
-            fill_task, <void*>self, self.layout.n_blocks * self.n_parts,
-            0.5 * (n_adds + self.layout.histogram_size),
-        )
+        if self.n_parts == 1 and self.peers is None:
+            return work
+        self.team.run(fill_task, <void*>self, self.layout.n_blocks * self.n_parts, work)
         if self.peers is not None:
             self.merge_parts(0, self.layout.n_cells)
             self.n_parts = 1
@@ -163,6 +167,10 @@ cdef class Histograms:
                 numbers = np.asarray(<double[:4 * self.layout.n_cells]><double*>histogram)
                 numbers[:] = self.peers.sum(numbers)
         return 0
+
+    cdef void fill_strip(self, const Block* strip) noexcept nogil:
+        if self.n_parts == 1 and self.peers is None:
+            self.fill_part(strip, 0)
 
     cdef inline void merge_parts(self, Py_ssize_t first_cell, Py_ssize_t end_cell) noexcept nogil:
         cdef Cell* cells = self.parts[0]
@@ -203,7 +211,7 @@ cdef class Histograms:
             for place in range(block.width):
                 clear_slot(self.parts[part], &block.slots[place], first_cell)
         else:
-            end_cell = first_cell[block.first_column + block.width]
+            end_cell = first_cell[block.end_column]
             memset(cells, 0, (end_cell - block.first_cell) * sizeof(Cell))
         for shard in range(n_shards * part // self.n_parts, n_shards * (part + 1) // self.n_parts):
             span = self.partition.span(self.leaf, shard)
@@ -212,7 +220,7 @@ cdef class Histograms:
                 fill_dense(cells, block, rows, span.end - span.start, self.pairs)
             else:
                 fill_sparse(cells, block, rows, span.end - span.start, self.pairs)
-        for place in range(block.width if block.slots else 0):
+        for place in range(block.width):
             if block.slots[place].n_columns > 1:
                 take_apart(self.parts[part], &block.slots[place])
 

@@ -1,16 +1,13 @@
 """Where each column's cells lie in a histogram, and which of them each row adds to."""
 
 cimport cython
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
-from gbdt.kernels.presort cimport Column
+from gbdt.kernels.presort cimport Column, is_plain
 from gbdt.kernels.team cimport CHUNK_ROWS, Team, chunk_size, count_chunks
 
-cdef enum:
-    ROWS_PER_COMBINATION = 300
-    MOST_COMBINATIONS = 1024
-    TALL_ROWS = 50000
-    BLOCK_CELLS = 1 << 16
+from gbdt.kernels.grouping import group_columns
+from gbdt.peers.group import current_peers
 
 
 cdef inline Py_ssize_t count_codes(const Column* column) noexcept nogil:
@@ -29,42 +26,40 @@ cdef void pack_sparse_task(void* layout, Py_ssize_t block, int thread) noexcept 
 @cython.final
 cdef class Layout:
     def __init__(self, Columns columns, Team team):
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, n_columns = columns.n_columns
+        cdef const Column* given = columns.columns
         self.columns, self.arena = columns, Arena()
-        self.first_cell = <Py_ssize_t*>self.arena.take(columns.n_columns + 1, sizeof(Py_ssize_t))
-        for index in range(columns.n_columns):
-            self.first_cell[index] = self.n_cells
-            self.n_cells += columns.columns[index].n_bins + 1
-        self.first_cell[columns.n_columns] = self.histogram_size = self.n_cells
-        self.blocks = <Block*>self.arena.take(columns.n_columns, sizeof(Block))
-        self.add_dense_blocks(team.size)
+        n_codes = [count_codes(&given[index]) for index in range(columns.n_dense)]
+        n_threads = team.size if current_peers().size == 1 else 1  # Peers must share a layout.
+        blocks = group_columns(n_codes, columns.spread.total_rows, n_threads)
+        order = []
+        for block in blocks:
+            for strip in block:
+                members = [index for slot in strip for index in slot]
+                order += sorted([(is_plain(&given[index]), index) for index in members])
+        self.reorder([index for _, index in order] + list(range(columns.n_dense, n_columns)))
+        self.blocks = <Block*>self.arena.take(n_columns, sizeof(Block))
+        self.strips = <Block*>self.arena.take(n_columns, sizeof(Block))
+        for block in blocks:
+            self.add_dense_block(block)
         self.add_sparse_blocks(team.size)
         cdef double work = self.cells_per_row * columns.n_rows
         with nogil:
             team.run(pack_dense_task, <void*>self, count_chunks(columns.n_rows), work)
             team.run(pack_sparse_task, <void*>self, self.n_blocks, work)
 
-    cdef list choose_slots(self):
-        # Columns with few bins share a slot, so that one add serves them all. Every leaf pays to
-        # take the combinations apart again, so there must be far fewer of those than rows.
-        cdef Py_ssize_t most = min(
-            self.columns.spread.total_rows // ROWS_PER_COMBINATION, MOST_COMBINATIONS
-        )
-        waiting = sorted(
-            [(count_codes(&self.columns.columns[i]), i) for i in range(self.columns.n_dense)],
-            reverse=True,
-        )
-        alone, shared = [], []
-        for place in range(len(waiting)):
-            if place >= len(waiting):
-                break
-            size, members = waiting[place][0], [waiting[place][1]]
-            while place + 1 < len(waiting) and size * waiting[len(waiting) - 1][0] <= most:
-                n_codes, index = waiting.pop()
-                size *= n_codes
-                members.append(index)
-            (shared if len(members) > 1 else alone).append(members)
-        return sorted(alone) + shared
+    cdef int reorder(self, list order) except -1:
+        cdef Py_ssize_t index, old, n_columns = len(order)
+        cdef Column* columns = <Column*>self.arena.take(n_columns, sizeof(Column))
+        self.as_given = <Py_ssize_t*>self.arena.take(n_columns, sizeof(Py_ssize_t))
+        self.first_cell = <Py_ssize_t*>self.arena.take(n_columns + 1, sizeof(Py_ssize_t))
+        for index, old in enumerate(order):
+            columns[index], self.as_given[old] = self.columns.columns[old], index
+            self.first_cell[index] = self.n_cells
+            self.n_cells += columns[index].n_bins + 1
+        memcpy(self.columns.columns, columns, n_columns * sizeof(Column))
+        self.first_cell[n_columns] = self.histogram_size = self.n_cells
+        return 0
 
     cdef int make_slot(self, Slot* slot, list columns) except -1:
         cdef Py_ssize_t cell, member, rest, index = columns[0], n = len(columns)
@@ -93,33 +88,29 @@ cdef class Layout:
                 rest //= count_codes(column)
         return 0
 
-    cdef int add_dense_blocks(self, int n_threads) except -1:
-        chosen = self.choose_slots()
-        cdef Py_ssize_t end, start = 0, n_slots = len(chosen)
-        cdef Slot* slots = <Slot*>self.arena.take(n_slots, sizeof(Slot))
-        for end in range(n_slots):
-            self.make_slot(&slots[end], chosen[end])
-        # A wide block fetches each row from memory once, but its cells must stay in cache.
-        cdef bint is_tall = self.columns.n_rows > TALL_ROWS and self.histogram_size < 300 * n_slots
-        cdef Py_ssize_t width = 31 if is_tall else 16
-        cdef Py_ssize_t n_left = (n_slots + width - 1) // width
-        if n_left > n_threads:
-            n_left += (n_threads - n_left % n_threads) % n_threads
-        while start < n_slots:
-            end = start + min((n_slots - start + n_left - 1) // n_left, width)
-            while (
-                slots[end - 1].first_cell + slots[end - 1].n_cells
-                > slots[start].first_cell + BLOCK_CELLS
-            ):
-                end -= 1
-            self.blocks[self.n_blocks] = Block(
-                slots[start].first_cell, end - start, slots + start,
-                <uint16_t*>self.arena.take(self.columns.n_rows, (end - start) * sizeof(uint16_t)),
-                0, NULL, NULL,
-            )
-            self.n_blocks += 1
-            start, n_left = end, max(n_left - 1, 1)
-        self.cells_per_row += n_slots + 4 * self.n_blocks
+    cdef int add_dense_block(self, list strips) except -1:
+        cdef Py_ssize_t index, place = 0, width = sum(map(len, strips))
+        cdef Block* block = &self.blocks[self.n_blocks]
+        cdef Block* strip
+        block.first_column = self.blocks[self.n_blocks - 1].end_column if self.n_blocks else 0
+        block.end_column, block.width, block.pitch = block.first_column, width, width
+        block.slots = <Slot*>self.arena.take(width, sizeof(Slot))
+        block.dense_cells = <uint16_t*>self.arena.take(self.columns.n_rows, 2 * width)
+        block.first_cell = self.histogram_size
+        for index, columns in enumerate([slot for slots in strips for slot in slots]):
+            self.make_slot(&block.slots[index], [self.as_given[old] for old in columns])
+            block.first_cell = min(block.first_cell, block.slots[index].first_cell)
+        for slots in strips:
+            strip = &self.strips[self.n_strips]
+            strip[0] = block[0]
+            strip.first_column = block.end_column
+            strip.end_column = block.end_column = block.end_column + sum(map(len, slots))
+            strip.slots, strip.dense_cells = block.slots + place, block.dense_cells + place
+            strip.width = len(slots)
+            place += strip.width
+            self.n_strips += 1
+        self.n_blocks += 1
+        self.cells_per_row += width + 4
         return 0
 
     cdef int add_sparse_blocks(self, int n_threads) except -1:
@@ -132,12 +123,12 @@ cdef class Layout:
             n_entries = 0
             for index in range(start, end):
                 n_entries += columns[index].starts[columns[index].n_bins + 1]
-            self.blocks[self.n_blocks] = Block(
-                self.first_cell[start], end - start, NULL, NULL, start,
+            self.blocks[self.n_blocks] = self.strips[self.n_strips] = Block(
+                start, end, self.first_cell[start], NULL, 0, 0, NULL,
                 <int64_t*>self.arena.take(self.columns.n_rows + 2, sizeof(int64_t)),
                 <uint32_t*>self.arena.take(n_entries, sizeof(uint32_t)),
             )
-            self.n_blocks += 1
+            self.n_blocks, self.n_strips = self.n_blocks + 1, self.n_strips + 1
             self.cells_per_row += 4 + <double>n_entries / max(self.columns.n_rows, 1)
             start, n_left = end, n_left - 1
         return 0
@@ -152,7 +143,7 @@ cdef class Layout:
         cdef Block block
         for index in range(self.n_blocks):
             block = self.blocks[index]
-            for place in range(block.width if block.slots else 0):
+            for place in range(block.width):
                 slot, step = &block.slots[place], 1
                 for i in range(n):
                     cells[i] = slot.first_cell - block.first_cell
@@ -172,12 +163,12 @@ cdef class Layout:
         cdef int64_t* starts = block.row_starts
         cdef Py_ssize_t row, index, bin, rank
         memset(starts, 0, (self.columns.n_rows + 2) * sizeof(int64_t))
-        for index in range(block.width):
+        for index in range(block.end_column - block.first_column):
             for rank in range(columns[index].starts[columns[index].n_bins + 1]):
                 starts[columns[index].order[rank] + 2] += 1
         for row in range(self.columns.n_rows):
             starts[row + 2] += starts[row + 1]
-        for index in range(block.width):
+        for index in range(block.end_column - block.first_column):
             for bin in range(columns[index].n_bins + 1):
                 for rank in range(columns[index].starts[bin], columns[index].starts[bin + 1]):
                     row = columns[index].order[rank]

@@ -12,8 +12,9 @@ cdef class Leaves:
     cdef object peers
     cdef object weight
     cdef const double* weight_data
+    cdef bint counts_rows  # Every row in a leaf has weight 1.
 
-    cdef int reset(self, weight) except -1
+    cdef int set_weight(self, weight, bint is_mask) except -1
     cdef const double[::1] by_row(self, values)
     cdef object select_among_peers(self, keys, double level)
     cdef bint is_uniform(self, Py_ssize_t leaf) noexcept nogil

@@ -2,10 +2,12 @@
 
 cimport cython
 from libc.stdint cimport uint32_t
+from libc.string cimport memcpy
 
 from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.buffers cimport doubles, writable_doubles
 from gbdt.kernels.cells cimport Pair
-from gbdt.kernels.partition cimport Labels, Span, leaf_of
+from gbdt.kernels.partition cimport Labels, Span
 from gbdt.kernels.sorting cimport Keyed, choose_pivot, move_to_front
 from gbdt.kernels.team cimport CHUNK_ROWS, chunk_size, count_chunks, current_team
 
@@ -88,13 +90,19 @@ cdef void sum_task(void* data, Py_ssize_t leaf, int thread) noexcept nogil:
 cdef void add_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef Job* job = <Job*>data
     cdef Labels labels = (<Partition>job.partition).labels
-    cdef uint32_t n_leaves = job.n_leaves
-    cdef const double* values = job.values
     cdef double* out = job.out
     cdef Py_ssize_t row, start = chunk * CHUNK_ROWS
-    for row in range(start, start + chunk_size(chunk, (<Partition>job.partition).n_rows)):
-        if leaf_of(labels, row) < n_leaves:
-            out[row] += values[leaf_of(labels, row)]
+    cdef Py_ssize_t end = start + chunk_size(chunk, (<Partition>job.partition).n_rows)
+    cdef double[256] by_label
+    if labels.narrow:  # Without a branch, which row sampling would make unpredictable.
+        memcpy(by_label, job.values, job.n_leaves * sizeof(double))
+        by_label[255] = -0.0
+        for row in range(start, end):
+            out[row] += by_label[labels.narrow[row]]
+    else:
+        for row in range(start, end):
+            if labels.wide[row] < job.n_leaves:
+                out[row] += job.values[labels.wide[row]]
 
 
 cdef inline Job make_job(Leaves leaves, const double* values, double* out) noexcept:
@@ -113,14 +121,13 @@ cdef class Leaves:
         team, self.peers = current_team(), current_peers()
         self.partition = Partition(n_rows, max_leaves, team)
         self.gradients = Gradients(n_rows, team)
-        self.reset(weight)
-
-    cdef int reset(self, weight) except -1:
-        self.weight, self.n_leaves = weight, 1
-        self.weight_data = NULL
-        if weight is not None:
-            self.weight_data = &self.by_row(weight)[0]
+        self.n_leaves = 1
+        self.set_weight(weight, False)
         self.partition.reset(self.weight_data)
+
+    cdef int set_weight(self, weight, bint is_mask) except -1:
+        self.weight, self.weight_data = weight, doubles(weight, self.partition.n_rows)
+        self.counts_rows = weight is None or is_mask
         return 0
 
     cdef const double[::1] by_row(self, values):
@@ -159,10 +166,10 @@ cdef class Leaves:
 
     def total_weight(self):
         """Return each leaf's weight, or its row count if there are no weights."""
-        if self.weight is not None:
+        if not self.counts_rows:
             return self.sum(np.ones(self.partition.n_rows))
         totals = np.empty(self.n_leaves)
-        cdef double[::1] out = totals
+        cdef double* out = writable_doubles(totals, self.n_leaves)
         for leaf in range(self.n_leaves):
             out[leaf] = self.partition.count(leaf)
         return self.peers.sum(totals)
@@ -207,10 +214,12 @@ cdef class Leaves:
         totals = self.peers.sum(np.array([group[1].sum() for group in groups]))
         return select(self.peers, groups, np.array([weight_needed(level, t) for t in totals]))
 
-    def add(self, const double[::1] leaf_values, double[::1] out):
+    def add(self, leaf_values, out):
         """Add each leaf's value to its rows of `out`."""
         cdef Py_ssize_t n_rows = self.partition.n_rows
-        if leaf_values.shape[0] != self.n_leaves or out.shape[0] != n_rows:
-            raise ValueError(f"Expected {self.n_leaves} leaf values and {n_rows} rows.")
-        cdef Job job = make_job(self, &leaf_values[0], &out[0])
+        cdef Job job = make_job(
+            self, doubles(leaf_values, self.n_leaves), writable_doubles(out, n_rows)
+        )
+        if job.values == NULL or job.out == NULL:
+            raise TypeError("leaf_values and out must be arrays.")
         self.partition.team.release_and_run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)

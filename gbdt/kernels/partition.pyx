@@ -3,7 +3,7 @@
 cimport cython
 from libc.string cimport memcpy
 
-from gbdt.kernels.compress cimport store_shuffled, tabulate
+from gbdt.kernels.compress cimport store_places, store_shuffled, tabulate
 from gbdt.kernels.presort cimport Strided, read
 
 cdef enum:
@@ -111,15 +111,24 @@ cdef class Partition:
         return n
 
     cdef void reset_shard(self, Py_ssize_t shard) noexcept nogil:
-        cdef Py_ssize_t row, start = self.n_rows * shard // self.n_shards
+        cdef Py_ssize_t row, lane, start = self.n_rows * shard // self.n_shards
         cdef Py_ssize_t stop = self.n_rows * (shard + 1) // self.n_shards, end = start
         cdef const double* weight = self.weight
         cdef uint32_t* rows = self.rows
         cdef Labels labels = self.labels
+        cdef uint32_t mask
         if weight:
-            for row in range(start, stop):
+            row = start
+            while row + 8 <= stop:
+                mask = 0
+                for lane in reversed(range(8)):
+                    mask = 2 * mask + (weight[row + lane] > 0)
+                end += store_places(self.masks, mask, row, rows + end)
+                row += 8
+            for row in range(row, stop):
                 rows[end] = row
                 end += weight[row] > 0
+            for row in range(start, stop):
                 set_leaf(labels, row, (weight[row] > 0) - 1)
         else:
             for row in range(start, stop):

@@ -26,6 +26,17 @@ cdef struct Column:
     Strided values
 
 
+cdef enum:
+    LONG_COLUMN = 40  # With this many bins, a search first tries every few.
+
+
+cdef inline bint is_plain(const Column* column) noexcept nogil:
+    # Each of its few cumulative cells is the left side of a cut, and there are no other cuts.
+    return column.n_bins < LONG_COLUMN and not (
+        column.is_categorical or column.has_inner_cuts or column.has_missing
+    )
+
+
 cdef Strided as_strided(vector) except *
 
 

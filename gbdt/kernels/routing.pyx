@@ -10,6 +10,7 @@ from libc.string cimport memcpy, memset
 
 from gbdt._nodes cimport Node
 from gbdt.kernels.arena cimport Arena
+from gbdt.kernels.buffers cimport column_of, doubles, writable_doubles
 from gbdt.kernels.presort cimport Strided, as_strided, read
 from gbdt.kernels.team cimport CHUNK_ROWS, Team, chunk_size, count_chunks, current_team
 
@@ -54,27 +55,19 @@ cdef class Router:
         for index, vector in enumerate(table.columns):
             self.columns[index] = as_strided(vector)
 
-    def add(self, tree, double[::1] raw, const double[::1] skipped=None):
+    def add(self, tree, raw, skipped=None):
         """Add the tree's values to `raw`, except where `skipped` is positive."""
-        cdef const uint8_t[::1] node_bytes = tree.nodes.view("u1")
-        cdef const int32_t[::1] levels = tree.levels
-        cdef Py_ssize_t index, n_nodes = node_bytes.shape[0] // sizeof(Node)
-        if raw.shape[0] != self.n_rows:
-            raise ValueError(f"raw must have an item for each of the table's {self.n_rows} rows.")
-        self.nodes = <const Node*>&node_bytes[0]
-        self.levels = &levels[0] if levels.shape[0] else NULL
-        self.raw = &raw[0] if raw.shape[0] else NULL
-        self.skipped = NULL
-        if skipped is not None:
-            self.skipped = &skipped[0]
+        cdef Py_ssize_t index, n_nodes = len(tree.nodes)
+        self.nodes = <const Node*>column_of(tree.nodes).data
+        self.levels = <const int32_t*>column_of(tree.levels).data
+        self.raw, self.skipped = writable_doubles(raw, self.n_rows), doubles(skipped, self.n_rows)
         self.tree_arena.clear()
         self.is_listed = <uint8_t**>self.tree_arena.take(n_nodes, sizeof(uint8_t*))
         for index in range(n_nodes):
             if self.nodes[index].n_levels:
                 self.mark_levels(index)
-        self.team.release_and_run(
-            route_task, <void*>self, count_chunks(self.n_rows), 5 * self.n_rows
-        )
+        cdef double work = (2 if self.skipped else 6) * self.n_rows
+        self.team.release_and_run(route_task, <void*>self, count_chunks(self.n_rows), work)
 
     cdef inline int32_t past_listed(self, const Node* node) noexcept nogil:
         return self.levels[node.first_level + node.n_levels - 1] + 1

@@ -1,10 +1,12 @@
-# Vector loops that score cumulative cells against the screen's bar: see `Screen` for the terms.
+# Score cumulative cells against the screen's bar: see `Screen` for the terms. Cells of many
+# columns are gathered first, so that a few long vector loops serve them all.
 
 from libc.stdint cimport int64_t
 
-from gbdt.kernels.cells cimport Cell, bits_of, from_bits
+from gbdt.kernels.cells cimport Cell, bits_of, from_bits, minus
 from gbdt.kernels.cuts cimport Search, needed_sign
 from gbdt.kernels.gain cimport reach_of, squared_with_margin, worst_deviation
+from gbdt.kernels.presort cimport Column
 
 
 cdef extern from *:
@@ -14,52 +16,93 @@ cdef extern from *:
     ctypedef double* OwnDoubles  # Overlaps no other array, so loops over it vectorise.
 
 
-cdef struct Edges:  # Scratch space, by cell.
-    double* score
+cdef enum:
+    PADDING = 16  # Edges without rows follow the true ones, so that loops need no scalar end.
+
+
+# Cells `first`, `first + stride` and so on, then `last`. Several plain columns count as one.
+cdef struct Stretch:
+    const Column* column
+    const Cell* cells
+    int first, last, stride
+    bint missing_left
+    Py_ssize_t start, end  # Among the gathered edges.
+
+
+cdef struct Edges:  # Gathered as sums, which `score_edges` turns into these.
     double* deviation  # D
-    double* reach  # How far D can have climbed in all, over the rows so far.
     double* steepness  # 1 / (A * B)
+    double* reach  # How far D can have climbed in all, over the rows so far.
     double* count
+    double* score
+
+
+cdef inline int cell_at(const Stretch* stretch, Py_ssize_t edge) noexcept nogil:
+    return min(stretch.first + (edge - stretch.start) * stretch.stride, <Py_ssize_t>stretch.last)
+
+
+cdef inline Cell left_of(const Stretch* stretch, int cell) noexcept nogil:
+    if stretch.missing_left:
+        return stretch.cells[cell]
+    return minus(stretch.cells[cell], stretch.cells[0])
+
+
+cdef inline void put_edge(Edges edges, Py_ssize_t edge, Cell left) noexcept nogil:
+    edges.deviation[edge], edges.steepness[edge] = left.grad, left.hess
+    edges.reach[edge], edges.count[edge] = left.rise, left.count
+
+
+cdef inline Py_ssize_t gather(Stretch* stretches, Py_ssize_t n, Edges edges) noexcept nogil:
+    # Returns the number of edges.
+    cdef Py_ssize_t index, cell, edge = 0
+    cdef Stretch stretch
+    cdef Cell shift
+    for index in range(n):
+        stretches[index].start, stretch = edge, stretches[index]
+        cell, shift = stretch.first, minus(stretch.cells[0], left_of(&stretch, 0))
+        while cell < stretch.last:
+            put_edge(edges, edge, minus(stretch.cells[cell], shift))
+            cell, edge = cell + stretch.stride, edge + 1
+        put_edge(edges, edge, minus(stretch.cells[stretch.last], shift))
+        stretches[index].end = edge = edge + 1
+    for index in range(PADDING):
+        put_edge(edges, edge + index, Cell(0, 0, 0, 0))
+    return edge
 
 
 cdef inline double score_edges(
-    const Search* search, const Cell* cells, Py_ssize_t n, Cell shift, bint for_bins,
-    OwnDoubles score, OwnDoubles deviation, OwnDoubles reach, OwnDoubles steepness,
-    OwnDoubles count,
+    const Search* search, Py_ssize_t n, OwnDoubles deviation, OwnDoubles steepness,
+    OwnDoubles reach, OwnDoubles count, OwnDoubles score,
 ) noexcept nogil:
-    # Scores the cut that has `cells[i] - shift` on its left, and returns the top score.
-    # Only `score_bins` needs the last four arrays.
+    # Scores the cut at each gathered edge, and returns the top score.
     cdef double l2 = search.rules.l2, ratio = search.screen.ratio, min_rows = search.rules.min_rows
     cdef double all_hess = search.fit.total.hess, all_rows = search.fit.total.count
-    cdef double hess, n_rows, d, inverse, value
+    cdef double d, value
+    cdef Cell left
     cdef int64_t top = 0  # Positive doubles order as their bits do, and those vectorise.
     cdef Py_ssize_t i
     cdef int sign = needed_sign(search)
-    for i in range(n):
-        hess, n_rows = cells[i].hess - shift.hess, cells[i].count - shift.count
-        d = cells[i].grad - shift.grad - (hess + l2) * ratio
-        inverse = 1 / ((hess + l2) * (all_hess - hess + l2) + 1e-200)
-        value = squared_with_margin(worst_deviation(d, d, 0, sign)) * inverse
-        value = value if min(n_rows, all_rows - n_rows) >= min_rows else -1e300
-        score[i] = value
-        top = max(top, bits_of(value))
-        if for_bins:
-            deviation[i], reach[i] = d, reach_of(cells[i], ratio)
-            steepness[i], count[i] = inverse, n_rows
+    for i in range((n + 7) & -8):
+        left = Cell(deviation[i], steepness[i], reach[i], count[i])
+        deviation[i] = d = left.grad - (left.hess + l2) * ratio
+        steepness[i] = 1 / ((left.hess + l2) * (all_hess - left.hess + l2) + 1e-200)
+        reach[i] = reach_of(left, ratio)
+        value = squared_with_margin(worst_deviation(d, d, 0, sign)) * steepness[i]
+        score[i] = value if min(left.count, all_rows - left.count) >= min_rows else -1e300
+        top = max(top, bits_of(score[i]))
     return from_bits(top)
 
 
-cdef inline double score_bins(
+cdef inline double score_gaps(
     const Search* search, Edges edges, Py_ssize_t n, OwnDoubles score
 ) noexcept nogil:
-    # Scores each bin with a ceiling on the cuts inside it, and returns the top score.
+    # Puts a ceiling on the cuts between each edge and the one before, and returns the top one.
     cdef double min_rows = search.rules.min_rows, most_rows = search.fit.total.count - min_rows
     cdef double worst, value
     cdef int64_t top = 0
     cdef Py_ssize_t i
     cdef int sign = needed_sign(search)
-    score[0] = -1e300
-    for i in range(1, n):
+    for i in range(1, 1 + ((n + 6) & -8)):
         worst = worst_deviation(
             edges.deviation[i - 1], edges.deviation[i], edges.reach[i] - edges.reach[i - 1], sign
         )

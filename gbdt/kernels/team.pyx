@@ -37,8 +37,8 @@ cdef extern from * nogil:
 
 
 cdef enum:
-    WORTH_SHARING_NANOSECONDS = 2000
-    WORTH_RELEASING_NANOSECONDS = 40000
+    WORTH_RELEASING_NANOSECONDS = 8000
+    WORTH_SHARING_NANOSECONDS = 4000
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD
 
@@ -114,6 +114,8 @@ cdef class Team:
 
         `function` should soon release the GIL. Its current team is a team of one.
         """
+        if self.size == 1:
+            return [function(index, 0) for index in range(n)]
         results, errors = [None] * n, []
         job = (function, results, errors)
         outer_team = _current.set(None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gbdt.data.table import Doubles
-from gbdt.kernels.derivatives import logistic
+from gbdt.kernels.derivatives import logistic, logistic_loss
 from gbdt.kernels.leaves import Leaves
 from gbdt.losses.base import Loss
 
@@ -24,7 +24,7 @@ class LogLoss(Loss):
     link = "logistic"
 
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
-        return np.log1p(np.exp(-np.abs(raw))) + (np.maximum(raw, 0) - y * raw)
+        return logistic_loss(y, raw)
 
     def derivatives(self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
         logistic(y, raw, grad, hess)

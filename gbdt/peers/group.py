@@ -1,6 +1,5 @@
 """The processes that share a fit, and what they can work out together."""
 
-import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gbdt.kernels.sums import exact_mean
 
 Value = TypeVar("Value")
 
@@ -49,14 +50,7 @@ class Peers:
 
     def mean(self, values: NDArray[Any]) -> float:
         """The mean of all peers' values, summed on a grid so that their order cannot matter."""
-        terms = np.abs(values, dtype=np.float64)
-        magnitude, count = self.sum(np.array([terms.sum(), terms.size]))
-        if not math.isfinite(magnitude):
-            return float(self.sum(values.sum()))
-        # As `grid_scale` in the kernels, but with the range of a 64-bit integer.
-        scale = math.ldexp(1, min(61 - math.frexp(magnitude * 0.987654321)[1], 1000))
-        np.rint(np.multiply(values, scale, out=terms), out=terms)
-        return float(self.sum(terms.sum(dtype=np.int64)) / scale / count)
+        return exact_mean(values, self)
 
     @contextmanager
     def joined(self) -> Iterator[None]:

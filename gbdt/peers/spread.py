@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Spread:
 
     def _runs(self) -> list[tuple[int, int]]:
         """The first row and the size of each partition held."""
-        firsts = np.cumsum([0, *self.sizes]).tolist()
+        firsts = list(accumulate(self.sizes, initial=0))
         return [(firsts[part], self.sizes[part]) for part in self.held] or [(0, 0)]
 
     def _ends(self) -> Indices:

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from gbdt.data.levels import object_array
 from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles
+from gbdt.data.table import Doubles, as_matrix
 from gbdt.data.targets import read_numbers
-from gbdt.exchange.inputs import as_matrix
 from gbdt.model.model import Model
 from gbdt.plot.common import (
     VERBATIM,

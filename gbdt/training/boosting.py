@@ -38,6 +38,7 @@ class Booster:
         self.sample, self.raw, self.objective = sample, raw, objective
         self.layout, self.limits, self.plan = layout, limits, plan
         self.first_residuals = self.unexplained = np.ones(len(sample.y))  # By target.
+        self.draws_mask = sample.weight is None and plan.ensemble == "boosting"
         self.all_rows = Leaves(sample.n_rows, sample.weight)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
         # The threads go either to the growers, one each, or all to a single grower.
@@ -106,7 +107,7 @@ class Booster:
         is_newton = self.plan.criterion == "newton"
         unexplained = self.unexplained[output % len(self.unexplained)]
         grower.significance = self.limits.significance * unexplained
-        grower.grow(grad, hess if is_newton else None, weight, seed + output)
+        grower.grow(grad, hess if is_newton else None, weight, seed + output, self.draws_mask)
         steps = objective.leaf_values(self.sample, self.raw, output, leaves)
         if steps is None and hess is not None and not is_newton:
             steps = self._newton_steps(leaves.sum(grad), leaves.sum(hess))

@@ -26,7 +26,7 @@ from gbdt.training.problem import Problem
 from gbdt.training.scoreboard import Scoreboard
 
 # Below this many values a tree grows so fast that threads would only queue for the GIL.
-TINY_TREE_WORK = 30_000
+TINY_TREE_WORK = 20_000
 ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
 
 
@@ -109,11 +109,7 @@ class Fit:
                     break
 
     def _grow_round(self) -> None:
-        if self.team.size == 1:
-            for member in self.members:
-                member.grow_round()
-        else:
-            self.team.map(lambda index, _: self.members[index].grow_round(), len(self.members))
+        self.team.map(lambda index, _: self.members[index].grow_round(), len(self.members))
         self.n_rounds += 1
 
     def _score_round(self) -> dict[str, float]:

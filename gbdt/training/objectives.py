@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from gbdt.data.table import Doubles
-from gbdt.kernels.derivatives import softmax
+from gbdt.kernels.derivatives import softmax, softmax_loss
 from gbdt.losses import LambdaRank, Leaves, LogLoss, Loss, Quantile, SquaredError
 from gbdt.peers.group import current_peers
 from gbdt.training.samples import Sample
@@ -107,8 +107,7 @@ class Softmax:
         return None
 
     def value(self, sample: Sample, raw: Doubles) -> Doubles:
-        own: Doubles = np.take_along_axis(raw, sample.y.astype(np.intp), axis=0)
-        return _log_sum_exp(raw) - own
+        return softmax_loss(sample.y[0], raw)
 
 
 class Ranking(PerOutput):

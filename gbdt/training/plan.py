@@ -151,7 +151,7 @@ def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
         "min_split_significance": 3.0 if is_rough else 12.0,
         "l2_regularization": _hessian_unit(given, problem) * (1 if problem.classes is None else 2),
         "subsample": 0.8,
-        "max_features": max(0.4, min(1, 3 / problem.schema.n_columns)),
+        "max_features": max(0.4, min(1.0, 3 / problem.schema.n_columns)),
         "target_statistics": problem.objective.n_outputs <= MOST_SCORED_OUTPUTS,
         "early_stopping": True,
         "n_folds": n_folds,
