@@ -139,7 +139,8 @@ def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
     rate = rate if given.learning_rate == "auto" else given.learning_rate
     # These losses' gradients keep their size as the fit improves, so they cannot show its noise.
     is_rough = isinstance(loss, AbsoluteError | LambdaRank | Quantile)
-    patience = 2.5 if is_rough or n_rows > 10_000 else 0.8
+    is_small = n_rows <= 10_000
+    patience = 2.5 if is_rough or not is_small else 1.6
     n_folds = _count_folds(given, problem)
     return {
         "n_estimators": math.ceil(min((160 if given.early_stopping else 16) / rate, 20_000)),
@@ -150,8 +151,11 @@ def _tuned_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
         else round(n_rows**0.25 / 3 + 0.5),
         "min_split_significance": 3.0 if is_rough else 12.0,
         "l2_regularization": _hessian_unit(given, problem) * (1 if problem.classes is None else 2),
-        "subsample": 0.8,
-        "max_features": max(0.4, min(1.0, 3 / problem.schema.n_columns)),
+        # Sampling trades bias for variance, which pays less the more rows there are.
+        "subsample": 0.8 if is_small else 1.0,
+        "max_features": min(
+            1.0, max(0.3, min(0.8, math.sqrt(n_rows) / 500), 3 / problem.schema.n_columns)
+        ),
         "target_statistics": problem.objective.n_outputs <= MOST_SCORED_OUTPUTS,
         "early_stopping": True,
         "n_folds": n_folds,
