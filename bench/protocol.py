@@ -38,7 +38,8 @@ class Split:
         predicted = np.asarray(predicted, dtype=np.float64)
         if not self.n_classes:
             return float(np.sqrt(np.mean((predicted - self.y_test) ** 2)))
-        if predicted.ndim == 1:
+        predicted = predicted.reshape(len(self.y_test), -1)
+        if predicted.shape[1] == 1:
             predicted = np.column_stack([1 - predicted, predicted])
         chosen = predicted[np.arange(len(self.y_test)), self.y_test]
         return float(-np.mean(np.log(np.clip(chosen, 1e-15, 1))))

@@ -7,11 +7,11 @@ ceiling reaches the best gain is a suspect, which `settle` scans row by row in p
 cimport cython
 from libc.math cimport INFINITY, NAN, sqrt
 
-from gbdt.kernels.cells cimport bin_sum, cell_of, plus
+from gbdt.kernels.cells cimport bin_sum, cell_of, plus, prefetch
 from gbdt.kernels.compress cimport store_places
 from gbdt.kernels.cuts cimport is_better, midpoint, may_hide_best, offer
 from gbdt.kernels.few_rows cimport search_by_sorting
-from gbdt.kernels.gain cimport Screen, ceiling_of, least_gain, make_screen, raise_bar
+from gbdt.kernels.gain cimport Screen, ceiling_of, l1_ceiling, least_gain, make_screen, raise_bar
 from gbdt.kernels.layout cimport Block
 from gbdt.kernels.levels cimport search_levels, side_of_levels
 from gbdt.kernels.partition cimport leaf_of
@@ -372,7 +372,8 @@ cdef class Splitter:
         cdef Stretch* opened = stretches + n_stretches
         cdef const Stretch* stretch = opened - 1
         cdef double* scores = worker.edges.score
-        cdef double bar = max(search.screen.bar, 0.0)
+        cdef double ceiling, bar = max(search.screen.bar, 0.0)
+        cdef Cell before
         cdef Py_ssize_t edge = 0, n_opened = 0, last_opened = -1
         cdef int bin
         while stretch > stretches and not has_gaps(stretch):
@@ -390,9 +391,14 @@ cdef class Splitter:
             bin = cell_at(stretch, edge)
             if not has_gaps(stretch):
                 edge = stretch.end - 1
-            elif edge == stretch.start:
                 continue
-            elif stretch.stride > 1:
+            if edge == stretch.start:
+                continue
+            before = left_of(stretch, cell_at(stretch, edge - 1))
+            ceiling = l1_ceiling(&search.rules, &search.fit, before, left_of(stretch, bin))
+            if ceiling < search.best.gain:
+                continue
+            if stretch.stride > 1:
                 if edge != last_opened + 1:
                     opened[n_opened] = stretch[0]
                     opened[n_opened].first, opened[n_opened].stride = cell_at(stretch, edge - 1), 1
@@ -400,8 +406,8 @@ cdef class Splitter:
                 opened[n_opened - 1].last, last_opened = bin, edge
             elif stretch.column.low[bin] < stretch.column.high[bin]:
                 worker.suspects[slot][worker.n_suspects[slot]] = Suspect(
-                    ceiling_of(&search.screen, scores[edge]), stretch.column,
-                    left_of(stretch, bin - 1), stretch.cells[0].count, bin, stretch.missing_left,
+                    min(ceiling, ceiling_of(&search.screen, scores[edge])), stretch.column,
+                    before, stretch.cells[0].count, bin, stretch.missing_left,
                 )
                 worker.n_suspects[slot] += 1
 
@@ -449,7 +455,7 @@ cdef class Splitter:
         cdef const Suspect* suspect
         cdef double[:, ::1] entries, pairs
         cdef uint32_t[::1] in_order
-        cdef Py_ssize_t index, i, n
+        cdef Py_ssize_t index, i, n, ahead
         cdef Column pooled
         own = []
         for index in range(leaf.n_suspects):
@@ -458,12 +464,19 @@ cdef class Splitter:
             own.append(np.empty((n, 3)))
             entries = own[index]
             for i in range(n):
+                ahead = suspect.column.order[ranks[min(i + 16, n - 1)]]
+                prefetch(self.pairs + ahead)
+                prefetch(suspect.column.values.data + ahead * suspect.column.values.stride)
                 entries[i, 0] = value_at(suspect.column, ranks[i])
                 (<Pair*>&entries[i, 1])[0] = self.pairs[suspect.column.order[ranks[i]]]
-        for index, merged in enumerate(merge_sorted(self.peers, own)):
-            suspect, n = &leaf.suspects[index], len(merged)
+        by_suspect = list(zip(*self.peers.gather(own)))
+        ceilings = [-leaf.suspects[index].ceiling for index in range(leaf.n_suspects)]
+        for index in np.argsort(ceilings, kind="stable"):  # The likeliest may rule out the rest.
+            suspect = &leaf.suspects[index]
             if suspect.ceiling < search.best.gain:
-                continue
+                break
+            merged = merge_sorted(by_suspect[index])
+            n = len(merged)
             entries, pairs, in_order = merged, merged[:, 1:].copy(), np.arange(n, dtype=np.uint32)
             pooled.order, pooled.codes = &in_order[0], NULL
             pooled.values = Strided(<char*>&entries[0, 0], entries.strides[0], True)

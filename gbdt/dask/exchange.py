@@ -3,8 +3,13 @@
 import asyncio
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
+
+import numpy as np
+from distributed.comm import connect
+from distributed.protocol import to_serialize
 
 from gbdt.peers.group import Peers, Value
 
@@ -21,7 +26,7 @@ class Mailbox:
 
     def __init__(self, n_peers: int) -> None:
         senders = range(CLIENT, n_peers)
-        self.inbox: dict[int, SimpleQueue[bytes]] = {sender: SimpleQueue() for sender in senders}
+        self.inbox: dict[int, SimpleQueue[Any]] = {sender: SimpleQueue() for sender in senders}
         self.reports: asyncio.Queue[bytes] = asyncio.Queue()  # For the client.
         self.is_closed = False
 
@@ -35,14 +40,14 @@ def _mailboxes(worker: Any) -> dict[str, Mailbox]:
 
 
 def open_mailbox(attempt: str, n_peers: int, dask_worker: Any) -> None:
-    def handle(attempt: str, sender: int, message: bytes) -> None:
+    def handle(attempt: str, sender: int, message: Any) -> None:
         deliver(attempt, sender, message, dask_worker)
 
     _mailboxes(dask_worker)[attempt] = Mailbox(n_peers)
     dask_worker.handlers["gbdt_deliver"] = handle
 
 
-def deliver(attempt: str, sender: int, message: bytes, dask_worker: Any) -> None:
+def deliver(attempt: str, sender: int, message: Any, dask_worker: Any) -> None:
     if mailbox := _mailboxes(dask_worker).get(attempt):
         mailbox.inbox[sender].put(message)
 
@@ -71,6 +76,7 @@ class Workers(Peers):
         self.mailbox = _mailboxes(worker).get(attempt)
         self.journal, self.n_recalled = list(journal), 0
         self.n_exchanges = self.n_bytes_sent = 0
+        self.lines: dict[int, _Line] = {}
 
     def reduce(self, value: Value, merge: Callable[[Value, Value], Value]) -> Value:
         """Recursive doubling: swap with the peer whose rank differs in each bit in turn."""
@@ -114,7 +120,7 @@ class Workers(Peers):
                 message = self.check().inbox[sender].get(timeout=SECONDS_BETWEEN_CHECKS)
             except Empty:
                 continue
-            return pickle.loads(message)
+            return pickle.loads(message) if isinstance(message, bytes) else message
 
     def check(self) -> Mailbox:
         """Give up if the attempt was called off, or its client or this worker has gone."""
@@ -125,29 +131,51 @@ class Workers(Peers):
             raise Abandoned
         return self.mailbox
 
-    def _send(self, receiver: int, value: Any) -> None:
-        # A connection pool keeps no order, so each message is acknowledged before the next leaves.
-        message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        self.n_bytes_sent += len(message)
-        sending = asyncio.run_coroutine_threadsafe(
-            self._post(receiver, message), self.worker.loop.asyncio_loop
-        )
-        try:
-            while True:
-                try:
-                    if not sending.result(SECONDS_BETWEEN_CHECKS):
-                        raise Abandoned
-                    return
-                except TimeoutError:
-                    self.check()
-        finally:
-            sending.cancel()
+    def hang_up(self) -> None:
+        for line in self.lines.values():
+            line.send(None)
 
-    async def _post(self, receiver: int, message: bytes) -> bool:
+    def _send(self, receiver: int, value: Any) -> None:
+        if receiver not in self.lines:
+            self.lines[receiver] = _Line(self.worker, self.addresses[receiver], self.check())
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 4096:
+            # Dask sends an array's own memory, and does so later: hence the copy.
+            message, size = to_serialize(value.copy()), value.nbytes
+        else:
+            message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+            size = len(message)
+        self.n_bytes_sent += size
+        self.lines[receiver].send({"attempt": self.attempt, "sender": self.rank, "message": message})
+
+
+class _Line:
+    """One connection to another worker, so messages keep their order and need no reply."""
+
+    def __init__(self, worker: Any, address: str, mailbox: Mailbox) -> None:
+        self.loop, self.mailbox = worker.loop.asyncio_loop, mailbox
+        self.outbox: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        self.task = asyncio.run_coroutine_threadsafe(self._serve(worker, address), self.loop)
+
+    def send(self, arguments: dict[str, Any] | None) -> None:
+        """None ends the connection, after what was sent before."""
+        with suppress(RuntimeError):  # The worker's loop has closed, which `check` will notice.
+            self.loop.call_soon_threadsafe(self.outbox.put_nowait, arguments)
+
+    async def _serve(self, worker: Any, address: str) -> None:
         try:
-            await self.worker.rpc(self.addresses[receiver]).gbdt_deliver(
-                attempt=self.attempt, sender=self.rank, message=message
-            )
+            comm = await connect(address, **worker.connection_args)
         except OSError:
-            return False
-        return True
+            self.mailbox.is_closed = True
+            return
+        watching = asyncio.create_task(self._watch(comm))
+        with suppress(OSError):
+            while arguments := await self.outbox.get():
+                await comm.write({"op": "gbdt_deliver", "reply": False, **arguments})
+        watching.cancel()
+        await comm.close()
+
+    async def _watch(self, comm: Any) -> None:
+        """Nothing ever comes back, so reading ends only if the connection breaks."""
+        with suppress(OSError):
+            await comm.read()
+        self.mailbox.is_closed = True

@@ -72,6 +72,8 @@ def train_share(key: str, job: Job, shares: list[Share], partitions: list[list[A
     except Abandoned as interrupt:
         worker.loop.add_callback(close_mailbox, job.attempt, worker)  # The client may be gone.
         return Report(0, peers.journal, getattr(interrupt, "model", None))
+    finally:
+        peers.hang_up()
     model.metadata["dask"] = {
         "workers": peers.size,
         "resumed_rounds": len(job.journal),

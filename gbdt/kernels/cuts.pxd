@@ -7,6 +7,7 @@ from gbdt.kernels.gain cimport (
     Fit,
     Rules,
     Screen,
+    l1_ceiling,
     raise_bar,
     reach_of,
     split_gain,
@@ -82,7 +83,7 @@ cdef inline bint may_hide_best(const Search* search, Cell first, Cell last) noex
     return squared_with_margin(worst) >= search.screen.bar * min(
         (first.hess + l2) * (all_hess - first.hess + l2),
         (last.hess + l2) * (all_hess - last.hess + l2),
-    )
+    ) and l1_ceiling(&search.rules, &search.fit, first, last) >= search.best.gain
 
 
 cdef inline double midpoint(double low, double high) noexcept nogil:

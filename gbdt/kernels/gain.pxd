@@ -1,6 +1,6 @@
 # What a cut gains, and a cheap ceiling on that. Everything is in the units of the gradient grid.
 
-from libc.math cimport copysign, fabs
+from libc.math cimport INFINITY, copysign, fabs
 
 from gbdt.kernels.cells cimport Cell, minus
 
@@ -118,3 +118,27 @@ cdef inline double worst_deviation(
 cdef inline double squared_with_margin(double deviation) noexcept nogil:
     # Sums are below 2^52, so a few operations on them are off by less than 16.
     return (deviation + 16) * (deviation + 16)
+
+
+cdef inline double l1_ceiling(
+    const Rules* rules, const Fit* parent, Cell first, Cell last
+) noexcept nogil:
+    # The screen is blind to what l1 costs the children. This is not, for the cuts from the left
+    # side `first` to `last`: their gain is convex, so it is greatest at a corner of their range.
+    if rules.l1 == 0:
+        return INFINITY
+    cdef Cell total = parent.total
+    cdef double grad, hess, left, right, most = 0, rise = last.rise - first.rise
+    cdef int corner
+    for corner in range(4):
+        grad = first.grad + rise if corner & 1 else last.grad - rise
+        hess = first.hess if corner & 2 else last.hess
+        left = max(fabs(grad) - rules.l1 + 16, 0.0)
+        right = max(fabs(total.grad - grad) - rules.l1 + 16, 0.0)
+        most = max(
+            most,
+            left * left / (hess + rules.l2 + 1e-200)
+            + right * right / (total.hess - hess + rules.l2 + 1e-200),
+        )
+    cdef double own = saving(rules, total, 0, parent.value)
+    return most * (1 + 1e-9) - own + 1e-9 * fabs(own)

@@ -95,8 +95,7 @@ cdef class Gradients:
             total[0] = plus(total[0], self.chunk_sums[chunk])
         if self.peers is not None:
             with gil:
-                numbers = np.asarray(<double[:4]><double*>total)
-                numbers[:] = self.peers.sum(numbers)
+                self.peers.sum_in_place(np.asarray(<double[:4]><double*>total))
         return 0
 
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil:

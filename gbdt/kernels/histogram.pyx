@@ -164,8 +164,9 @@ cdef class Histograms:
             self.merge_parts(0, self.layout.n_cells)
             self.n_parts = 1
             with gil:
-                numbers = np.asarray(<double[:4 * self.layout.n_cells]><double*>histogram)
-                numbers[:] = self.peers.sum(numbers)
+                self.peers.sum_in_place(
+                    np.asarray(<double[:4 * self.layout.n_cells]><double*>histogram)
+                )
         return 0
 
     cdef void fill_strip(self, const Block* strip) noexcept nogil:

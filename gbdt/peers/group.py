@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +33,9 @@ class Peers:
 
     def sum(self, value: Value) -> Value:
         return self.reduce(value, operator.add)
+
+    def sum_in_place(self, values: NDArray[Any]) -> None:
+        values[:] = self.reduce(values, partial(np.add, out=values))
 
     def min(self, value: Any) -> Any:
         return self.reduce(value, np.minimum)

@@ -1,6 +1,7 @@
 """Order statistics of values that are spread over peers, without sending them all."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,7 +83,7 @@ def select(
             selections[group].narrow(pivots[group], int((weight < needed[group]).sum()))
 
 
-def merge_sorted(peers: Peers, lists: list[Doubles]) -> list[Doubles]:
-    """Merge each list of rows, sorted by its first column, with the other peers' same list."""
-    merged = [np.concatenate(same) for same in zip(*peers.gather(lists), strict=True)]
-    return [rows.take(rows[:, 0].argsort(kind="stable"), axis=0) for rows in merged]
+def merge_sorted(lists: Sequence[Doubles]) -> Doubles:
+    """Merge lists of rows that are each sorted by their first column."""
+    rows = np.concatenate(lists)
+    return rows.take(rows[:, 0].argsort(kind="stable"), axis=0)
