@@ -18,6 +18,7 @@ from gbdt.training.plan import TreeLimits
 # In exact search, more bins make histograms dearer and scans rarer. The model is the same.
 BINS_PER_ROOT = 2.2  # For trees of 31 leaves. Larger trees have more histograms to pay for.
 MOST_EXACT_BINS = 1400
+NARROW_COLUMNS = 12  # Fewer leave room in the cache for more bins each.
 VALUES_BETWEEN_SIGNALS = 2**23
 
 
@@ -32,7 +33,8 @@ def presort(
     team = current_team()
     n_threads = team.size if current_peers().size == 1 else 1  # Peers take the columns in step.
     n_leaves = min(limits.max_leaves or 500, 2 ** min(limits.max_depth or 9, 9), 500)
-    bins_per_root = BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3)
+    room = max(1, NARROW_COLUMNS / table.n_columns) ** (1 / 3)
+    bins_per_root = room * BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3)
     idle = [
         Presorter(
             table.n_rows,
@@ -40,7 +42,7 @@ def presort(
             total_rows=spread.total_rows,
             exact=max_bins is None,
             bins_per_root=bins_per_root if max_bins is None else np.inf,
-            max_bins=max_bins or MOST_EXACT_BINS,
+            max_bins=max_bins or int(MOST_EXACT_BINS * room),
             min_rows=limits.min_rows,
             min_level_rows=limits.min_level_rows,
         )
