@@ -128,12 +128,13 @@ cdef class Predictor:
 
     def predict_row(self, X, baseline):
         """``baseline`` plus the trees if ``X`` is a matrix of one row of floats, or else None."""
-        if type(X) is not ndarray or (X.dtype is not float32 and X.dtype is not float64):
+        if type(X) is not ndarray or X.ndim != 2 or len(X) != 1:
             return None
-        if X.ndim != 2 or len(X) != 1:
+        if X.dtype != float32 and X.dtype != float64:
             return None
         cdef Column row = column_of(X), start = column_of(baseline)
-        if row.length != self.row_width or (<uintptr_t>row.data | row.stride) % X.itemsize:
+        cdef uintptr_t item_size = 8 if row.is_double else 4
+        if row.length != self.row_width or (<uintptr_t>row.data | row.stride) % item_size:
             return None
         raw = empty((1, start.length))
         cdef Job job

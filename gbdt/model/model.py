@@ -300,7 +300,10 @@ class Model:
     def _predictions(self, raw: Doubles) -> NDArray[Any]:
         if self.classes is None:
             return _squeeze(LINKS[self.link](raw))
-        even = 0.5 if self.link == "shares" else 0
+        even = 0.5 if self.link == "shares" else 0.0
+        if raw.size == 1:  # Comparing arrays would take as long as predicting the row.
+            label = int(raw.item() > even)
+            return self.classes[label : label + 1].copy()
         return self.classes.take(raw[:, 0] > even if raw.shape[1] == 1 else raw.argmax(axis=1))
 
 
