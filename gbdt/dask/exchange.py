@@ -145,7 +145,9 @@ class Workers(Peers):
             message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
             size = len(message)
         self.n_bytes_sent += size
-        self.lines[receiver].send({"attempt": self.attempt, "sender": self.rank, "message": message})
+        self.lines[receiver].send(
+            {"attempt": self.attempt, "sender": self.rank, "message": message}
+        )
 
 
 class _Line:

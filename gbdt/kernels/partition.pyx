@@ -12,55 +12,58 @@ cdef enum:
 
 cdef struct Sides:
     const uint16_t* codes  # By row.
-    const uint16_t* goes_left  # By code: 0, 1 or BY_VALUE.
+    const uint16_t* stays  # By code: 0, 1 or BY_VALUE.
     Strided values
     double threshold
+    bint left_moves
 
 
-cdef inline uint32_t goes_left(const Sides* sides, uint32_t row) noexcept nogil:
-    cdef uint32_t side = sides.goes_left[sides.codes[row]]
-    return read(sides.values, row) <= sides.threshold if side == BY_VALUE else side
+cdef inline uint32_t stays(const Sides* sides, uint32_t row) noexcept nogil:
+    cdef uint32_t side = sides.stays[sides.codes[row]]
+    if side == BY_VALUE:
+        return (read(sides.values, row) <= sides.threshold) ^ sides.left_moves
+    return side
 
 
 cdef Py_ssize_t divide(
-    uint32_t* rows, Py_ssize_t n, uint32_t* right, Sides sides, const Masks* masks
+    uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides, const Masks* masks
 ) noexcept nogil:
-    # Keeps the left rows in `rows` and counts them. Both sides stay in order.
-    cdef Py_ssize_t lane, i = 0, n_left = 0
+    # Keeps the rows that stay in `rows` and counts them. Both sides remain in order.
+    cdef Py_ssize_t lane, i = 0, n_kept = 0
     cdef uint32_t mask
     while True:
         # Eight rows at a time, until a row needs its value read or fewer are left.
         while i + 8 <= n:
             mask = 0
             for lane in reversed(range(8)):
-                mask = 2 * mask + sides.goes_left[sides.codes[rows[i + lane]]]
+                mask = 2 * mask + sides.stays[sides.codes[rows[i + lane]]]
             if mask >= BY_VALUE:
                 break
-            store_shuffled(right + i - n_left, rows + i, masks.places[255 - mask])
-            store_shuffled(rows + n_left, rows + i, masks.places[mask])
-            n_left += masks.count[mask]
+            store_shuffled(moved + i - n_kept, rows + i, masks.places[255 - mask])
+            store_shuffled(rows + n_kept, rows + i, masks.places[mask])
+            n_kept += masks.count[mask]
             i += 8
         if i == n:
             break
         for lane in range(i, min(i + 8, n)):
-            right[lane - n_left] = rows[n_left] = rows[lane]
-            n_left += goes_left(&sides, rows[lane])
+            moved[lane - n_kept] = rows[n_kept] = rows[lane]
+            n_kept += stays(&sides, rows[lane])
             i += 1
-    return n_left
+    return n_kept
 
 
-cdef void tabulate_sides(const Route* route, uint16_t* goes_left) noexcept nogil:
+cdef void tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) noexcept nogil:
     cdef Py_ssize_t bin, n_bins = route.column.n_bins
     cdef uint16_t last_left = route.bin
     if route.column.is_categorical:
         for bin in range(n_bins + 1):
-            goes_left[bin] = route.bin_goes_left[bin]
+            stays[bin] = route.bin_goes_left[bin] ^ left_moves
         return
     for bin in range(n_bins + 1):
-        goes_left[bin] = <uint16_t>bin <= last_left
-    goes_left[0] = route.missing_left
+        stays[bin] = (<uint16_t>bin <= last_left) ^ left_moves
+    stays[0] = route.missing_left ^ left_moves
     if route.column.high[route.bin] > route.threshold:
-        goes_left[route.bin] = BY_VALUE
+        stays[route.bin] = BY_VALUE
 
 
 cdef void reset_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
@@ -165,25 +168,24 @@ cdef class Partition:
     cdef void split_shard(self, Py_ssize_t shard) noexcept nogil:
         cdef Span span = self.span(self.leaf, shard)
         cdef uint32_t* rows = self.rows + span.start
-        cdef uint32_t* right = self.spare + self.n_rows * shard // self.n_shards
-        cdef Py_ssize_t i, n_left, n = span.end - span.start
+        cdef uint32_t* moved = self.spare + self.n_rows * shard // self.n_shards
+        cdef Py_ssize_t i, n_kept, n = span.end - span.start
         cdef const Column* column = self.route.column
         cdef uint16_t* table = self.tables + (shard << 16)
-        cdef Sides sides = Sides(column.codes, table, column.values, self.route.threshold)
+        cdef bint left_moves = self.new_is_left
+        cdef Sides sides = Sides(
+            column.codes, table, column.values, self.route.threshold, left_moves
+        )
         if column.codes:
-            tabulate_sides(&self.route, table)
+            tabulate_sides(&self.route, left_moves, table)
         elif n:
             self.mark_sparse(span)
-            sides.codes, table[0], table[1] = self.row_goes_left, False, True
-        n_left = divide(rows, n, right, sides, self.masks)
-        memcpy(rows + n_left, right, (n - n_left) * sizeof(uint32_t))
-
-        cdef Span new = Span(span.start, span.start + n_left), kept = Span(new.end, span.end)
-        if not self.new_is_left:
-            new, kept = kept, new
-        self.spans[shard * self.max_leaves + self.leaf] = kept
-        self.spans[shard * self.max_leaves + self.new_leaf] = new
+            sides.codes, table[0], table[1] = self.row_goes_left, left_moves, not left_moves
+        n_kept = divide(rows, n, moved, sides, self.masks)
+        memcpy(rows + n_kept, moved, (n - n_kept) * sizeof(uint32_t))
+        self.spans[shard * self.max_leaves + self.leaf].end = span.start + n_kept
+        self.spans[shard * self.max_leaves + self.new_leaf] = Span(span.start + n_kept, span.end)
         cdef Labels labels = self.labels
         cdef uint32_t new_leaf = self.new_leaf
-        for i in range(new.start - span.start, new.end - span.start):
-            set_leaf(labels, rows[i], new_leaf)
+        for i in range(n - n_kept):
+            set_leaf(labels, moved[i], new_leaf)
