@@ -10,19 +10,10 @@ from gbdt.kernels.histogram cimport Histograms
 from gbdt.kernels.layout cimport Layout
 from gbdt.kernels.partition cimport Labels
 from gbdt.kernels.presort cimport Column
+from gbdt.kernels.scanning cimport Suspect
 from gbdt.kernels.screening cimport Edges, Stretch
 from gbdt.kernels.sorting cimport Keyed
 from gbdt.kernels.team cimport Team
-
-
-# A bin that may hide a better cut than any known, with missing values on the given side.
-cdef struct Suspect:
-    double ceiling
-    const Column* column
-    Cell before  # All that a cut in this bin has on its left, short of the bin itself.
-    double n_missing
-    int bin
-    bint missing_left
 
 
 cdef struct Leaf:

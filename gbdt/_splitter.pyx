@@ -7,19 +7,19 @@ ceiling reaches the best gain is a suspect, which `settle` scans row by row in p
 cimport cython
 from libc.math cimport INFINITY, NAN, sqrt
 
-from gbdt.kernels.cells cimport bin_sum, cell_of, plus, prefetch
-from gbdt.kernels.compress cimport store_places
-from gbdt.kernels.cuts cimport is_better, midpoint, may_hide_best, offer
+from gbdt.kernels.cells cimport bin_sum, prefetch
+from gbdt.kernels.cuts cimport is_better, midpoint, offer
 from gbdt.kernels.few_rows cimport search_by_sorting
 from gbdt.kernels.gain cimport Screen, ceiling_of, l1_ceiling, least_gain, make_screen, raise_bar
 from gbdt.kernels.layout cimport Block
 from gbdt.kernels.levels cimport search_levels, side_of_levels
-from gbdt.kernels.partition cimport leaf_of
 from gbdt.kernels.presort cimport LONG_COLUMN, Strided, is_plain, value_at
+from gbdt.kernels.scanning cimport outermost, pick_ranks, scan_rows
 from gbdt.kernels.screening cimport (
     PADDING,
     cell_at,
     gather,
+    has_gaps,
     left_of,
     next_at_least,
     score_edges,
@@ -33,76 +33,6 @@ from gbdt.peers.ranks import merge_sorted
 cdef enum:
     CELLS_PER_RUN = 4096
     FEWEST_STRIDES = 8
-    ROWS_PER_CEILING = 16  # In a scan.
-
-
-cdef inline bint has_gaps(const Stretch* stretch) noexcept nogil:
-    return stretch.stride > 1 or stretch.column.has_inner_cuts
-
-
-cdef inline Py_ssize_t pick_ranks(
-    const Column* column, int bin, Labels labels, uint32_t leaf, const Masks* masks, uint32_t* ranks
-) noexcept nogil:
-    # Lists where in the column's order the leaf's rows of this bin are.
-    cdef const uint32_t* order = column.order
-    cdef Py_ssize_t lane, n = 0, rank = column.starts[bin], end = column.starts[bin + 1]
-    cdef uint32_t mask
-    while rank < end:  # The order is padded, so that eight can always be read.
-        mask = 0
-        if labels.narrow:
-            for lane in reversed(range(8)):
-                mask = 2 * mask + (labels.narrow[order[rank + lane]] == <uint8_t>leaf)
-        else:
-            for lane in reversed(range(8)):
-                mask = 2 * mask + (labels.wide[order[rank + lane]] == leaf)
-        mask &= 255 >> max(rank + 8 - end, 0)
-        n += store_places(masks, mask, rank, ranks + n)
-        rank += 8
-    return n
-
-
-cdef inline Cell sum_rows(
-    const Pair* pairs, const uint32_t* order, const uint32_t* ranks, Py_ssize_t n
-) noexcept nogil:
-    cdef Cell total = Cell(0, 0, 0, 0)
-    cdef Py_ssize_t i
-    for i in range(n):
-        total = plus(total, cell_of(pairs[order[ranks[i]]]))
-    total.count = n
-    return total
-
-
-cdef inline void scan_rows(
-    Search* search, const Suspect* suspect, const Column* rows, const Pair* pairs,
-    const uint32_t* ranks, Py_ssize_t n,
-) noexcept nogil:
-    # Tries the cuts among a suspect's rows, which have these ranks in the order of `rows`.
-    cdef Py_ssize_t i, start, stop = 0
-    cdef Cell left, end = suspect.before
-    cdef double low, high
-    while stop < n - 1:
-        left, start, stop = end, stop, min(stop + ROWS_PER_CEILING, n - 1)
-        end = plus(left, sum_rows(pairs, rows.order, ranks + start, stop - start))
-        if not may_hide_best(search, left, end):
-            continue
-        for i in range(start, stop):
-            left = plus(left, cell_of(pairs[rows.order[ranks[i]]]))
-            if may_hide_best(search, left, left):
-                low, high = value_at(rows, ranks[i]), value_at(rows, ranks[i + 1])
-                if low < high and offer(search, left, suspect.bin):
-                    search.best.threshold = midpoint(low, high)
-
-
-cdef inline double outermost(
-    const Column* column, int bin, Labels labels, uint32_t leaf, int side
-) noexcept nogil:
-    # The leaf's greatest (side 1) or least (side -1) value in a bin, if any of them are held here.
-    cdef Py_ssize_t i, rank, start = column.starts[bin], end = column.starts[bin + 1]
-    for i in range(end - start):
-        rank = end - 1 - i if side > 0 else start + i
-        if leaf_of(labels, column.order[rank]) == leaf:
-            return value_at(column, rank)
-    return -side * INFINITY
 
 
 cdef void search_task(void* splitter, Py_ssize_t strip, int thread) noexcept nogil:

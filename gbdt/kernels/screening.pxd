@@ -37,6 +37,11 @@ cdef struct Edges:  # Gathered as sums, which `score_edges` turns into these.
     double* score
 
 
+cdef inline bint has_gaps(const Stretch* stretch) noexcept nogil:
+    # Whether there can be cuts between its edges.
+    return stretch.stride > 1 or stretch.column.has_inner_cuts
+
+
 cdef inline int cell_at(const Stretch* stretch, Py_ssize_t edge) noexcept nogil:
     return min(stretch.first + (edge - stretch.start) * stretch.stride, <Py_ssize_t>stretch.last)
 
