@@ -74,6 +74,7 @@ cdef class Splitter:
     cdef int describe_cut(self, int slot) except -1 nogil
     cdef int keep_suspects(self, int slot) except -1 nogil
     cdef void search_strip(self, Py_ssize_t index, Worker* worker) noexcept nogil
+    cdef int clear_among_peers(self, Leaf* leaf) except -1
     cdef int scan_among_peers(self, const Leaf* leaf) except -1
     cdef void search_run(
         self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end

@@ -7,14 +7,15 @@ ceiling reaches the best gain is a suspect, which `settle` scans row by row in p
 cimport cython
 from libc.math cimport INFINITY, NAN, sqrt
 
-from gbdt.kernels.cells cimport bin_sum, prefetch
-from gbdt.kernels.cuts cimport is_better, midpoint, offer
+from gbdt.kernels.buffers cimport doubles
+from gbdt.kernels.cells cimport bin_sum, plus
+from gbdt.kernels.cuts cimport is_better, may_hide_best, midpoint, offer
 from gbdt.kernels.few_rows cimport search_by_sorting
 from gbdt.kernels.gain cimport Screen, ceiling_of, l1_ceiling, least_gain, make_screen, raise_bar
 from gbdt.kernels.layout cimport Block
 from gbdt.kernels.levels cimport search_levels, side_of_levels
 from gbdt.kernels.presort cimport LONG_COLUMN, Strided, is_plain, value_at
-from gbdt.kernels.scanning cimport outermost, pick_ranks, scan_rows
+from gbdt.kernels.scanning cimport N_SLICES, outermost, pick_ranks, scan_rows, sum_slices
 from gbdt.kernels.screening cimport (
     PADDING,
     cell_at,
@@ -361,7 +362,9 @@ cdef class Splitter:
             )
         else:
             with gil:
-                self.scan_among_peers(leaf)
+                self.clear_among_peers(leaf)
+                if leaf.n_suspects:
+                    self.scan_among_peers(leaf)
         self.take_best(0, leaf)
         leaf.n_suspects = 0
         return 0
@@ -378,6 +381,38 @@ cdef class Splitter:
         self.aim(search, column, suspect.n_missing, suspect.missing_left)
         scan_rows(search, suspect, column, self.pairs, ranks, n)
 
+    cdef int clear_among_peers(self, Leaf* leaf) except -1:
+        # Rows are dear to send, so sums over slices of each suspect first rule out most of them.
+        cdef Search search = self.workers[0].searches[0]
+        cdef uint32_t* ranks = <uint32_t*>self.workers[0].items
+        cdef Py_ssize_t index, edge, n, n_kept = 0
+        cdef Suspect* suspect
+        cdef Cell* edges
+        sums = np.zeros((leaf.n_suspects, <int>N_SLICES + 1, 4))
+        cdef Cell* all_edges = <Cell*>doubles(sums, sums.size)
+        for index in range(leaf.n_suspects):
+            suspect, edges = &leaf.suspects[index], all_edges + index * (N_SLICES + 1)
+            n = pick_ranks(suspect.column, suspect.bin, self.labels, leaf.number, self.masks, ranks)
+            sum_slices(suspect, self.pairs, ranks, n, edges + 1)
+        self.peers.sum_in_place(sums.reshape(-1))
+        for index in range(leaf.n_suspects):
+            suspect, edges = &leaf.suspects[index], all_edges + index * (N_SLICES + 1)
+            self.aim(&search, suspect.column, suspect.n_missing, suspect.missing_left)
+            edges[0] = suspect.before
+            for edge in range(1, N_SLICES + 1):
+                edges[edge] = plus(edges[edge - 1], edges[edge])
+                offer(&search, edges[edge], suspect.bin)  # Only raises this copy's bar.
+        for index in range(leaf.n_suspects):
+            suspect, edges = &leaf.suspects[index], all_edges + index * (N_SLICES + 1)
+            self.aim(&search, suspect.column, suspect.n_missing, suspect.missing_left)
+            for edge in range(N_SLICES):
+                if may_hide_best(&search, edges[edge], edges[edge + 1]):
+                    leaf.suspects[n_kept] = suspect[0]
+                    n_kept += 1
+                    break
+        leaf.n_suspects = n_kept
+        return 0
+
     cdef int scan_among_peers(self, const Leaf* leaf) except -1:
         # One exchange pools every suspect's entries: a row's value, gradient and hessian.
         cdef Search* search = &self.workers[0].searches[0]
@@ -385,7 +420,7 @@ cdef class Splitter:
         cdef const Suspect* suspect
         cdef double[:, ::1] entries, pairs
         cdef uint32_t[::1] in_order
-        cdef Py_ssize_t index, i, n, ahead
+        cdef Py_ssize_t index, i, n
         cdef Column pooled
         own = []
         for index in range(leaf.n_suspects):
@@ -394,9 +429,6 @@ cdef class Splitter:
             own.append(np.empty((n, 3)))
             entries = own[index]
             for i in range(n):
-                ahead = suspect.column.order[ranks[min(i + 16, n - 1)]]
-                prefetch(self.pairs + ahead)
-                prefetch(suspect.column.values.data + ahead * suspect.column.values.stride)
                 entries[i, 0] = value_at(suspect.column, ranks[i])
                 (<Pair*>&entries[i, 1])[0] = self.pairs[suspect.column.order[ranks[i]]]
         by_suspect = list(zip(*self.peers.gather(own)))

@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint32_t
 
-from gbdt.kernels.cells cimport Cell, Pair, cell_of, plus
+from gbdt.kernels.cells cimport Cell, Pair, add_to, cell_of, plus, prefetch
 from gbdt.kernels.compress cimport Masks, store_places
 from gbdt.kernels.cuts cimport Search, may_hide_best, midpoint, offer
 from gbdt.kernels.partition cimport Labels, leaf_of
@@ -11,6 +11,7 @@ from gbdt.kernels.presort cimport Column, value_at
 
 cdef enum:
     ROWS_PER_CEILING = 16
+    N_SLICES = 64
 
 
 # A bin that may hide a better cut than any known, with missing values on the given side.
@@ -74,6 +75,23 @@ cdef inline void scan_rows(
                 low, high = value_at(rows, ranks[i]), value_at(rows, ranks[i + 1])
                 if low < high and offer(search, left, suspect.bin):
                     search.best.threshold = midpoint(low, high)
+
+
+cdef inline void sum_slices(
+    const Suspect* suspect, const Pair* pairs, const uint32_t* ranks, Py_ssize_t n, Cell* slices
+) noexcept nogil:
+    # Adds rows to equal slices of their bin's range, which are the same for all peers.
+    cdef const Column* column = suspect.column
+    cdef double place, low = 0.5 * column.low[suspect.bin], high = 0.5 * column.high[suspect.bin]
+    cdef Py_ssize_t i, ahead
+    for i in range(n):
+        ahead = column.order[ranks[min(i + 16, n - 1)]]
+        prefetch(pairs + ahead)
+        if column.codes:
+            prefetch(column.values.data + ahead * column.values.stride)
+        place = (0.5 * value_at(column, ranks[i]) - low) / (high - low) * <int>N_SLICES
+        place = min(place, <int>N_SLICES - 1.0) if place > 0 else 0  # An infinite range gives NaN.
+        add_to(slices + <int>place, cell_of(pairs[column.order[ranks[i]]]))
 
 
 cdef inline double outermost(
