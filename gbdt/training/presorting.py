@@ -17,7 +17,7 @@ from gbdt.training.plan import TreeLimits
 
 # In exact search, more bins make histograms dearer and scans rarer. The model is the same.
 BINS_PER_ROOT = 2.2  # For trees of 31 leaves. Larger trees have more histograms to pay for.
-MOST_EXACT_BINS = 1400
+MOST_EXACT_BINS = 1400  # Up to a million rows. Beyond, scans cost more than leaving the cache does.
 NARROW_COLUMNS = 12  # Fewer leave room in the cache for more bins each.
 VALUES_BETWEEN_SIGNALS = 2**23
 
@@ -35,6 +35,9 @@ def presort(
     n_leaves = min(limits.max_leaves or 500, 2 ** min(limits.max_depth or 9, 9), 500)
     room = max(1, NARROW_COLUMNS / table.n_columns) ** (1 / 3)
     bins_per_root = room * BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3)
+    most_bins = room * MOST_EXACT_BINS
+    if current_peers().size == 1:  # On a cluster every histogram travels, and scans are sliced.
+        most_bins *= max(1, table.n_rows / 1e6) ** 0.5
     idle = [
         Presorter(
             table.n_rows,
@@ -42,7 +45,7 @@ def presort(
             total_rows=spread.total_rows,
             exact=max_bins is None,
             bins_per_root=bins_per_root if max_bins is None else np.inf,
-            max_bins=max_bins or int(MOST_EXACT_BINS * room),
+            max_bins=max_bins or int(most_bins),
             min_rows=limits.min_rows,
             min_level_rows=limits.min_level_rows,
         )
