@@ -125,7 +125,8 @@ def _concatenate(blocks: list[Any]) -> Any:
     if len(blocks) == 1:
         return blocks[0]
     if any(map(np.ma.isMaskedArray, blocks)):
-        return np.ma.concatenate(blocks)
+        masked: Any = np.ma  # Untyped in older NumPy.
+        return masked.concatenate(blocks)
     if isinstance(blocks[0], np.ndarray):
         return np.concatenate(blocks)
     from dask.dataframe.dispatch import concat  # Needs pandas, which arrays do not.
