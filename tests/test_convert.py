@@ -38,6 +38,7 @@ FRAME = pd.DataFrame(
         "shop": pd.Categorical(rng.choice([70, 5, 9, 1], 400)),
     }
 )
+GARBLES_LEVELS = tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 4)  # All but ASCII ones.
 FRAME_Y = Y + 3 * FRAME["city"].isin(["é", "b", np.nan]) + 2 * (FRAME["shop"] == 9)
 
 
@@ -182,7 +183,8 @@ def test_a_booster_with_a_class_objective_is_a_classifier():
 def test_levels_and_columns_match_by_name(other, tmp_path):
     stops = getattr(other, "early_stopping_rounds", None)
     other.fit(FRAME, FRAME_Y, **{"eval_set": [(FRAME, Y)], "verbose": False} if stops else {})
-    gbdt.convert(other).save(tmp_path / "model.json")
+    needs_frame = GARBLES_LEVELS and isinstance(other, xgb.XGBModel)
+    gbdt.convert(other, FRAME if needs_frame else None).save(tmp_path / "model.json")
     model = gbdt.load(tmp_path / "model.json")
     plain = FRAME.astype({"city": object, "shop": int})[["shop", "size", "city"]]
     assert_allclose(model.predict(plain), other.predict(FRAME), atol=1e-5)
@@ -195,7 +197,7 @@ def test_xgboost_levels_in_any_script(dtype):
     levels = pd.Index(["é", "東京", "ab", "z"], dtype=dtype)
     frame = pd.DataFrame({"city": pd.Categorical.from_codes(np.arange(400) % 4, levels)})
     other = extreme(enable_categorical=True).fit(frame, np.arange(400) % 4)
-    if tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 4):  # These garble such levels.
+    if GARBLES_LEVELS:
         with pytest.raises(ValueError, match="did not keep"):
             gbdt.convert(other)
         assert_same(gbdt.convert(other, frame), other, frame)
