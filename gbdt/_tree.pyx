@@ -23,7 +23,6 @@ import numpy as np
 
 cdef enum:
     FREE_LEAVES = 4  # A tree may have these, however little they gain.
-    HISTOGRAM_BYTES = 1 << 28
     WORK_BETWEEN_SIGNALS = 1 << 26
 
 # Guards against categories that fit noise, chosen on the benchmark's tables.
@@ -85,9 +84,8 @@ cdef class Grower:
         self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
         self.branches = <Branch*>self.arena.take(2 * self.max_leaves, sizeof(Branch))
         self.queue = <Leaf**>self.arena.take(self.max_leaves, sizeof(Leaf*))
-        self.n_unallocated = max(
-            4, min(self.max_leaves, HISTOGRAM_BYTES // (layout.histogram_size * sizeof(Cell) + 1))
-        )
+        n_affordable = limits.histogram_bytes // (layout.histogram_size * sizeof(Cell) + 1)
+        self.n_unallocated = max(4, min(self.max_leaves, n_affordable))
         self.spare_histograms = <Cell**>self.arena.take(self.n_unallocated, sizeof(Cell*))
 
     def grow(self, grad, hess, weight, uint64_t seed, bint is_mask=False):

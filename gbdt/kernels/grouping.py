@@ -10,12 +10,15 @@ ROWS_PER_COMBINATION = 200
 MOST_COMBINATIONS = 1024
 TALL_ROWS = 50_000
 BLOCK_CELLS = 2**16  # A block counts its cells in 16 bits.
+WIDEST_BLOCK = 31  # The fill is unrolled up to this many slots.
 CELLS_PER_SLOT = 100  # Filling a slot for a small leaf costs about as much as searching these.
 
 Slot: TypeAlias = list[int]  # Its columns.
 
 
-def group_columns(n_codes: list[int], n_rows: int, n_threads: int) -> list[list[list[Slot]]]:
+def group_columns(
+    n_codes: list[int], n_sparse_cells: int, n_rows: int, n_threads: int
+) -> list[list[list[Slot]]]:
     """Return the blocks, each a list of strips, each a list of slots."""
 
     def searched(slot: Slot) -> int:
@@ -26,18 +29,18 @@ def group_columns(n_codes: list[int], n_rows: int, n_threads: int) -> list[list[
         return searched(slot) + (len(slot) > 1) * math.prod(n_codes[j] for j in slot)
 
     def fitting(block: list[Slot]) -> list[list[Slot]]:
-        if sum(map(size, block)) <= BLOCK_CELLS:
+        if len(block) == 1 or sum(map(size, block)) <= BLOCK_CELLS:
             return [block]
         return [part for half in _deal(block, 2, size) for part in fitting(half)]
 
     slots = _combine(n_codes, min(n_rows // ROWS_PER_COMBINATION, MOST_COMBINATIONS))
     n_cells = sum(map(size, slots))
     # A wide block fetches each row from memory once, but its cells must stay in cache.
-    width = 31 if n_rows > TALL_ROWS and n_cells < 300 * len(slots) else 16
+    width = WIDEST_BLOCK if n_rows > TALL_ROWS and n_cells < 300 * len(slots) else 16
     # Combinations come after all columns' cells, which may be too far for one block to reach both.
     kinds = [[slot for slot in slots if (len(slot) > 1) == shared] for shared in (False, True)]
     blocks: list[list[Slot]] = []
-    for kind in kinds if n_cells > BLOCK_CELLS else [slots]:
+    for kind in kinds if n_cells + n_sparse_cells > BLOCK_CELLS else [slots]:
         n_blocks = math.ceil(len(kind) / width)
         n_blocks += -n_blocks % n_threads * (n_blocks > n_threads)
         for block in _deal(kind, n_blocks, lambda slot: size(slot) + 2**40):  # Equally wide.

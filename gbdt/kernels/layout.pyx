@@ -1,12 +1,13 @@
 """Where each column's cells lie in a histogram, and which of them each row adds to."""
 
 cimport cython
+from libc.stdint cimport UINT16_MAX, UINT32_MAX
 from libc.string cimport memcpy, memset
 
 from gbdt.kernels.presort cimport Column, is_plain
 from gbdt.kernels.team cimport CHUNK_ROWS, Team, chunk_size, count_chunks
 
-from gbdt.kernels.grouping import group_columns
+from gbdt.kernels.grouping import WIDEST_BLOCK, group_columns
 from gbdt.peers.group import current_peers
 
 
@@ -31,7 +32,8 @@ cdef class Layout:
         self.columns, self.arena = columns, Arena()
         n_codes = [count_codes(&given[index]) for index in range(columns.n_dense)]
         n_threads = team.size if current_peers().size == 1 else 1  # Peers must share a layout.
-        blocks = group_columns(n_codes, columns.spread.total_rows, n_threads)
+        n_sparse_cells = sum([given[i].n_bins + 1 for i in range(columns.n_dense, n_columns)])
+        blocks = group_columns(n_codes, n_sparse_cells, columns.spread.total_rows, n_threads)
         order = []
         for block in blocks:
             for strip in block:
@@ -43,6 +45,11 @@ cdef class Layout:
         for block in blocks:
             self.add_dense_block(block)
         self.add_sparse_blocks(team.size)
+        if self.histogram_size > UINT32_MAX:
+            raise ValueError(
+                f"A histogram holds up to {UINT32_MAX:,} bins in all, but these columns need "
+                f"{self.histogram_size:,}. Drop some, or use split_search='histogram'."
+            )
         cdef double work = self.cells_per_row * columns.n_rows
         with nogil:
             team.run(pack_dense_task, <void*>self, count_chunks(columns.n_rows), work)
@@ -92,14 +99,20 @@ cdef class Layout:
         cdef Py_ssize_t index, place = 0, width = sum(map(len, strips))
         cdef Block* block = &self.blocks[self.n_blocks]
         cdef Block* strip
+        cdef Slot* slot
         block.first_column = self.blocks[self.n_blocks - 1].end_column if self.n_blocks else 0
         block.end_column, block.width, block.pitch = block.first_column, width, width
         block.slots = <Slot*>self.arena.take(width, sizeof(Slot))
         block.dense_cells = <uint16_t*>self.arena.take(self.columns.n_rows, 2 * width)
         block.first_cell = self.histogram_size
-        for index, columns in enumerate([slot for slots in strips for slot in slots]):
+        for index, columns in enumerate([each for slots in strips for each in slots]):
             self.make_slot(&block.slots[index], [self.as_given[old] for old in columns])
             block.first_cell = min(block.first_cell, block.slots[index].first_cell)
+        for slot in block.slots[:width]:
+            if slot.first_cell + slot.n_cells - block.first_cell > UINT16_MAX + 1:
+                raise OverflowError("A block's cells must lie within 16 bits of its first.")
+        if width > WIDEST_BLOCK:
+            raise OverflowError(f"A block holds at most {WIDEST_BLOCK} slots.")
         for slots in strips:
             strip = &self.strips[self.n_strips]
             strip[0] = block[0]

@@ -152,18 +152,24 @@ cdef class Partition:
         cdef const Column* column = self.route.column
         cdef uint32_t row, first = self.rows[span.start], last = self.rows[span.end - 1]
         cdef uint16_t* goes_left = self.row_goes_left
-        cdef uint16_t zero_goes_left = 0 <= self.route.threshold
+        cdef const uint8_t* level_goes_left = self.route.bin_goes_left
+        cdef bint is_categorical = column.is_categorical
+        cdef uint16_t rest_go_left = (
+            level_goes_left[0] if is_categorical else 0 <= self.route.threshold
+        )
         cdef const uint32_t* rows = self.rows
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, bin
         for i in range(span.start, span.end):
-            goes_left[rows[i]] = zero_goes_left
-        for i in range(column.starts[column.n_bins + 1]):
-            row = column.order[i]
-            if first <= row <= last:
-                goes_left[row] = (
-                    self.route.missing_left if i < column.starts[1]
-                    else read(column.values, i) <= self.route.threshold
-                )
+            goes_left[rows[i]] = rest_go_left
+        for bin in range(column.n_bins + 1):
+            for i in range(column.starts[bin], column.starts[bin + 1]):
+                row = column.order[i]
+                if first <= row <= last:
+                    goes_left[row] = (
+                        level_goes_left[bin] if is_categorical
+                        else self.route.missing_left if bin == 0
+                        else read(column.values, i) <= self.route.threshold
+                    )
 
     cdef void split_shard(self, Py_ssize_t shard) noexcept nogil:
         cdef Span span = self.span(self.leaf, shard)

@@ -14,6 +14,7 @@ class Presorter:
         exact: bool,
         bins_per_root: float,
         max_bins: int,
+        most_codes: int,
         min_rows: int,
         min_level_rows: int,
     ) -> None: ...

@@ -16,7 +16,6 @@ from gbdt.peers.ranks import outline
 
 cdef enum:
     TILE_VALUES = 1 << 18
-    MOST_BINS = 65000
     SPARSE_BELOW_ONE_IN = 8
 
 
@@ -58,7 +57,7 @@ cdef class Presorter:
     cdef bint is_shared
     cdef Py_ssize_t n_columns, n_rows, total_rows, min_rows, min_level_rows
     cdef double bins_per_root
-    cdef int max_bins, row_bits
+    cdef int max_bins, most_codes, row_bits
     cdef bint exact
     # The column in hand: its entries that are not zero.
     cdef Py_ssize_t n_entries, n_missing
@@ -71,8 +70,8 @@ cdef class Presorter:
     cdef uint32_t[::1] bin_starts
 
     def __init__(
-        self, n_rows, n_columns, *, total_rows, exact, bins_per_root, max_bins, min_rows,
-        min_level_rows,
+        self, n_rows, n_columns, *, total_rows, exact, bins_per_root, max_bins, most_codes,
+        min_rows, min_level_rows,
     ):
         self.peers, self.total_rows = current_peers(), total_rows
         self.is_shared = self.peers.size > 1
@@ -81,7 +80,7 @@ cdef class Presorter:
         self.columns = <Column*>self.arena.take(n_columns, sizeof(Column))
         self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
         self.exact, self.bins_per_root = exact, bins_per_root
-        self.max_bins = min(max_bins, MOST_BINS)
+        self.max_bins, self.most_codes = min(max_bins, most_codes), most_codes
         self.min_rows, self.min_level_rows = min_rows, min_level_rows
         self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
         self.tile = np.empty((min(16, 1 + TILE_VALUES // max(n_rows, 1)), n_rows))
@@ -359,10 +358,7 @@ cdef class Presorter:
                 bin_of_level[<Py_ssize_t>value] += 1
         with gil:
             counts[:] = self.peers.sum(counts)
-            too_rare = self.min_level_rows - 1
-            if n_levels > MOST_BINS:
-                too_rare = max(too_rare, np.sort(counts)[n_levels - MOST_BINS - 1])
-            frequent = counts > too_rare
+            frequent = counts >= self.min_level_rows
             n_binned, column.n_bins = counts[frequent].sum(), frequent.sum()
             counts[:] = frequent.cumsum() * frequent
         column.has_missing = n_binned < self.total_rows
@@ -373,11 +369,34 @@ cdef class Presorter:
         for level in range(n_levels):
             if bin_of_level[level]:
                 column.low[bin_of_level[level]] = column.high[bin_of_level[level]] = level
-        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
         for row in range(self.n_rows):
             value = read(column.values, row)
-            column.codes[row] = bin_of_level[<Py_ssize_t>value] if value == value else 0
+            self.keys[row] = bin_of_level[<Py_ssize_t>value] if value == value else 0
+        if column.n_bins > self.most_codes:
+            self.list_levels(column)
+            return True
+        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
+        for row in range(self.n_rows):
+            column.codes[row] = self.keys[row]
         return True
+
+    cdef int list_levels(self, Column* column) except -1 nogil:
+        # Too many levels for 16-bit codes are stored as a sparse column is, whose unlisted rows
+        # are the missing ones. `keys` holds each row's bin, by which this is a counting sort.
+        cdef uint32_t* starts = <uint32_t*>self.arena.take(column.n_bins + 3, sizeof(uint32_t))
+        cdef Py_ssize_t row, bin
+        memset(starts, 0, (column.n_bins + 3) * sizeof(uint32_t))
+        for row in range(self.n_rows):
+            starts[self.keys[row] + 2] += self.keys[row] > 0
+        for bin in range(column.n_bins + 1):
+            starts[bin + 2] += starts[bin + 1]
+        column.starts = starts
+        column.order = <uint32_t*>self.arena.take(self.n_rows, sizeof(uint32_t))
+        for row in range(self.n_rows):
+            if self.keys[row]:
+                column.order[starts[self.keys[row] + 1]] = row
+                starts[self.keys[row] + 1] += 1
+        return 0
 
 
 @cython.final

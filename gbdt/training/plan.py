@@ -16,6 +16,7 @@ from gbdt.training.problem import Problem
 LEAST_LEVEL_ROWS = 15  # A category with fewer rows in a leaf is pooled with the missing values.
 FEWEST_ROWS_TO_HOLD_OUT = 50
 MOST_ROWS_FOR_FOLDS = 400_000
+HISTOGRAM_BYTES = 2**28  # Beyond this, waiting leaves give up their histograms.
 MOST_SCORED_OUTPUTS = 10  # Target statistics add a column for each output.
 
 
@@ -54,6 +55,7 @@ class TreeLimits:
     max_features: float
     insists: bool  # Draws more columns for a leaf that the first ones cannot split.
     min_level_rows: int
+    histogram_bytes: int
     directions: NDArray[np.int8]
     groups: NDArray[np.uint8]
 
@@ -210,6 +212,7 @@ def tree_limits(plan: Plan, problem: Problem, sources: NDArray[np.int32]) -> Tre
         max_features=plan.max_features,
         insists=plan.ensemble == "forest",
         min_level_rows=min(LEAST_LEVEL_ROWS, plan.min_samples_leaf),
+        histogram_bytes=HISTOGRAM_BYTES,
         directions=read_directions(
             plan.monotonic_cst,
             problem.schema,

@@ -19,6 +19,7 @@ from gbdt.training.plan import TreeLimits
 BINS_PER_ROOT = 2.2  # For trees of 31 leaves. Larger trees have more histograms to pay for.
 MOST_EXACT_BINS = 1400  # Up to a million rows. Beyond, scans cost more than leaving the cache does.
 NARROW_COLUMNS = 12  # Fewer leave room in the cache for more bins each.
+MOST_BINS = 65_000  # What 16-bit codes can tell apart, with room for zeros and missing values.
 VALUES_BETWEEN_SIGNALS = 2**23
 
 
@@ -46,6 +47,7 @@ def presort(
             exact=max_bins is None,
             bins_per_root=bins_per_root if max_bins is None else np.inf,
             max_bins=max_bins or int(most_bins),
+            most_codes=MOST_BINS,
             min_rows=limits.min_rows,
             min_level_rows=limits.min_level_rows,
         )
