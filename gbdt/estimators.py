@@ -20,9 +20,10 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import d2_pinball_score, r2_score
 
 from gbdt.data.levels import canonical
+from gbdt.data.roles import split_roles
 from gbdt.data.sources import open_table
 from gbdt.data.table import DenseTable, Doubles
-from gbdt.data.targets import encode_labels, read_labels, read_weights, same_labels
+from gbdt.data.targets import encode_labels, read_labels, read_numbers, read_weights, same_labels
 from gbdt.losses import BY_NAME, LogLoss, Loss
 from gbdt.model.file import load
 from gbdt.model.links import class_count
@@ -58,6 +59,12 @@ def _model_method(
 
     offered.__name__ = name or method.__name__  # scikit-learn tells scores apart by this name.
     return offered
+
+
+def _decision_function(self: Model, X: Any, *, offset: Any = None) -> Doubles:
+    """Each class's score; for two classes, one score that is positive for the second."""
+    raw = self.predict_raw(X, offset=offset)
+    return raw - 0.5 if self.link == "shares" and raw.ndim == 1 else raw
 
 
 def _model_attribute(name: str) -> Any:
@@ -256,7 +263,10 @@ class GBDTRegressor(RegressorMixin, _Estimator):
 
         For several quantiles it is D², the share of the pinball loss explained, averaged over them.
         """
+        X, y, sample_weight, offset = _split(X, y=y, sample_weight=sample_weight, offset=offset)
         predicted, levels = self.predict(X, offset=offset), self.parameters.get("quantile")
+        y = read_numbers(y, "y", len(predicted))
+        sample_weight = _weights_or_ones(sample_weight, len(y), "sample_weight")
         if not isinstance(levels, list) or len(levels) == 1:
             return float(r2_score(y, predicted, sample_weight=sample_weight))
         scores = [
@@ -290,7 +300,7 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
 
     predict_proba = _model_method(Model.predict_proba)
     staged_predict_proba = _model_method(Model.staged_predict_proba)
-    decision_function = _model_method(Model.predict_raw, "decision_function")
+    decision_function = _model_method(_decision_function, "decision_function")
     classes = classes_ = _model_attribute("classes")
 
     def fit(
@@ -309,6 +319,9 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
             message = "A column-vector y was passed when a 1d array was expected. Flatten y."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
         if self.class_weight is not None:
+            X, y, sample_weight, offset = _split(
+                X, has_classes=True, y=y, sample_weight=sample_weight, offset=offset
+            )
             sample_weight, eval_set = _weigh(self.class_weight, X, y, sample_weight, eval_set)
         return self._train(
             X, y, sample_weight=sample_weight, offset=offset, eval_set=eval_set, callbacks=callbacks
@@ -316,6 +329,9 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
+        X, y, sample_weight, offset = _split(
+            X, has_classes=True, y=y, sample_weight=sample_weight, offset=offset
+        )
         is_right = same_labels(y, self.predict(X, offset=offset), self.classes_)
         weights = _weights_or_ones(sample_weight, len(is_right), "sample_weight")
         return float(np.average(is_right, weights=weights))
@@ -361,10 +377,19 @@ class GBDTRanker(_Estimator):
         """The mean NDCG@10 of the queries."""
         if group is None:
             raise ValueError("A ranker's score needs group, one query id per row.")
+        X, y, sample_weight, group, offset = _split(
+            X, y=y, sample_weight=sample_weight, group=group, offset=offset
+        )
         scores = DenseTable([self.predict(X, offset=offset)], open_table(X).n_rows)
         sample = tidy(read_sample(scores, None, None, y, sample_weight, group=group))
         assert isinstance(sample.table, DenseTable)
         return ndcg(sample, np.array(sample.table.columns), top=10)
+
+
+def _split(X: Any, has_classes: bool = False, **per_row: Any) -> tuple[Any, ...]:
+    """The input columns, and then the values of each of ``per_row``."""
+    X, per_row = split_roles(X, per_row, has_classes=has_classes)
+    return X, *per_row.values()
 
 
 def _is_column_vector(y: Any) -> bool:
@@ -382,7 +407,9 @@ def _weigh(
     factors = _class_factors(class_weight, classes, np.bincount(codes, weights))
     if eval_set is not None:
         eval_set = unpack_eval_set(eval_set)
-        n_rows = open_table(eval_set["X"]).n_rows
+        inputs = eval_set.pop("X")
+        inputs, eval_set = split_roles(inputs, eval_set, has_classes=True, where="eval_set's ")
+        eval_set["X"], n_rows = inputs, open_table(inputs).n_rows
         eval_codes = encode_labels(eval_set["y"], classes, "eval_set's y", n_rows)
         given = _weights_or_ones(eval_set.get("sample_weight"), n_rows, "eval_set's sample_weight")
         eval_set["sample_weight"] = given * factors[eval_codes]

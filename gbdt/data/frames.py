@@ -5,7 +5,7 @@ conversion itself on a wide table. narwhals brings every other frame here by way
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,13 @@ from gbdt.data.vectors import (
 _SAMPLE_ROWS = 2048
 
 
-def open_frame(X: Any) -> tuple[list[Any], Callable[[int], Vector]] | None:
-    """Return the column names and a reader of one column, or None if ``X`` is no frame."""
+def open_frame(
+    X: Any, keep: Container[str] = ()
+) -> tuple[list[Any], Callable[[int], Vector]] | None:
+    """Return the column names and a reader of one column, or None if ``X`` is no frame.
+
+    Arrow stores a pandas index as columns. They are left out, unless ``keep`` has their names.
+    """
     if _is_a(X, "pandas", "DataFrame"):
         # pandas' own accessor is private, but several times quicker than making a Series.
         column = getattr(X, "_get_column_array", lambda position: X.iloc[:, position].array)
@@ -33,7 +38,9 @@ def open_frame(X: Any) -> tuple[list[Any], Callable[[int], Vector]] | None:
     if _is_a(X, "polars", "DataFrame"):
         return X.columns, lambda position: _read_polars(X.to_series(position))
     if _is_a(X, "pyarrow", "Table", "RecordBatch"):
-        return X.schema.names, lambda position: _read_arrow(X.column(position))
+        names, index = X.schema.names, (X.schema.pandas_metadata or {}).get("index_columns", ())
+        kept = [j for j, name in enumerate(names) if name not in index or name in keep]
+        return [names[j] for j in kept], lambda position: _read_arrow(X.column(kept[position]))
 
     import narwhals
 
@@ -42,7 +49,16 @@ def open_frame(X: Any) -> tuple[list[Any], Callable[[int], Vector]] | None:
         raise TypeError("A lazy frame holds no rows yet. Collect it first.")
     if not isinstance(frame, narwhals.DataFrame):
         return None
-    return open_frame(frame.to_native() if frame is X else frame.to_arrow())
+    return open_frame(
+        frame.to_native() if isinstance(X, narwhals.DataFrame) else frame.to_arrow(), keep
+    )
+
+
+def row_labels(values: Any) -> Any:
+    """The index of a pandas frame or series, or None for anything else."""
+    if _is_a(values, "narwhals", "DataFrame", "Series"):
+        values = values.to_native()
+    return values.index if _is_a(values, "pandas", "DataFrame", "Series") else None
 
 
 def read_series(values: Any) -> Vector | None:
@@ -141,6 +157,8 @@ def _read_polars_text(series: Any) -> Vector:
 def _read_arrow(array: Any) -> Vector:
     pa, dtype = sys.modules["pyarrow"], array.type
     is_a = pa.types
+    if getattr(dtype, "extension_name", None) in ("pandas.period", "pandas.interval"):
+        return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
     if is_a.is_floating(dtype) or is_a.is_timestamp(dtype) or is_a.is_duration(dtype):
         return Plain(np.asarray(array))
     if is_a.is_integer(dtype) or is_a.is_boolean(dtype):

@@ -1,9 +1,7 @@
 """What a model remembers about its input columns."""
 
-import difflib
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise, repeat
@@ -23,6 +21,7 @@ from gbdt.data.levels import (
     sort_key,
     sort_levels,
 )
+from gbdt.data.names import check_distinct, suggest
 from gbdt.data.sources import Source, open_table
 from gbdt.data.sparse import sparse_table
 from gbdt.data.table import DenseTable, Floats, Table
@@ -68,7 +67,7 @@ class Schema:
         """Return the schema of a training table, and that table encoded."""
         source = open_table(X)
         _check_not_empty(source)
-        _check_distinct(source.names or ())
+        check_distinct(source.names or ())
         header = cls(source.n_columns, source.names, {})
         wanted = () if categorical_features is None else categorical_features
         declared = set(header.positions(wanted, "categorical_features"))
@@ -105,8 +104,8 @@ class Schema:
 
     def survey(self, X: Any, declared: Sequence[int]) -> "Schema":
         """What a table that `encode` accepts holds in the category and empty columns."""
-        source = open_table(X)
-        found_at = self._match(source, by_name=isinstance(X, Mapping))
+        source = open_table(X, keep=self.names or ())
+        found_at = self._match(source)
         levels, other_kinds = {}, {}
         for position, known in enumerate(self.kinds):
             if known in ("category", "empty"):
@@ -149,13 +148,13 @@ class Schema:
         if is_whole_row and (row := self._encode_row(X)) is not None:
             return DenseTable(np.array(row, np.float64)[:, None], 1)
 
-        source = open_table(X)
+        source = open_table(X, keep=self.names or ())
         if source.sparse is not None and not self.takes_sparse:
             raise ValueError(
                 "A model converted from XGBoost takes no sparse input: an absent entry is missing "
                 "to XGBoost, but 0 to gbdt. Pass dense rows with NaN in those places."
             )
-        found_at = self._match(source, by_name=isinstance(X, Mapping))
+        found_at = self._match(source)
         encoded = {}
         for position in self._recoded(source, range(self.n_columns)):
             try:
@@ -253,7 +252,7 @@ class Schema:
                 return self._position_of[column]
             remedy = "X has no column names, so use positions."
             if self.names is not None:
-                remedy = _suggest(column, self.names) or "Check it against the columns of X."
+                remedy = suggest(column, self.names) or "Check it against the columns of X."
             raise ValueError(f"{parameter} names the unknown column {column!r}. {remedy}")
         if isinstance(column, bool) or not isinstance(column, int | np.integer):
             raise TypeError(f"{parameter} takes column names or positions, but got {column!r}.")
@@ -271,23 +270,23 @@ class Schema:
             )
         return int(column)
 
-    def _match(self, source: Source, by_name: bool) -> Sequence[int]:
+    def _match(self, source: Source) -> Sequence[int]:
         """Find where ``source`` keeps each of the schema's columns."""
         # Making up names for more columns than X has could take far more memory than X does.
         is_narrow = source.n_columns < self.n_columns
-        if source.names is None or (self.names is None and (is_narrow or not by_name)):
+        if source.names is None or (self.names is None and (is_narrow or not source.is_dict)):
             if source.n_columns != self.n_columns:
                 raise ValueError(
                     f"X has {source.n_columns} features, but the model is expecting "
                     f"{self.n_columns} features as input. Pass the columns that it was fitted on."
                 )
             return range(self.n_columns)
-        _check_distinct(source.names)
+        check_distinct(source.names)
         found_at = {name: position for position, name in enumerate(source.names)}
         if absent := [name for name in self._position_of if name not in found_at]:
             extra = [name for name in found_at if name not in self._position_of]
             listed = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
-            remedy = _suggest(absent[0], extra) or "Add them, with nulls where values are unknown."
+            remedy = suggest(absent[0], extra) or "Add them, with nulls where values are unknown."
             if absent[0] in (name.replace(" ", "_") for name in extra):
                 remedy += (
                     " LightGBM replaces the spaces in names: if this model came from there, "
@@ -424,20 +423,6 @@ def _check_not_empty(source: Source) -> None:
     if 0 in shape:
         what = "feature" if source.n_columns == 0 else "sample"
         raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
-
-
-def _check_distinct(names: Sequence[str]) -> None:
-    if len(set(names)) < len(names):
-        [(name, count)] = Counter(names).most_common(1)
-        raise ValueError(
-            f"Columns are matched by name, but {name!r} is duplicated: X has {count} such "
-            "columns. Rename or drop all but one."
-        )
-
-
-def _suggest(name: str, candidates: Sequence[str]) -> str:
-    close = difflib.get_close_matches(name, candidates, n=1)
-    return f"Did you mean the column {close[0]!r}?" if close else ""
 
 
 def _read_header(data: Any) -> tuple[int, tuple[str, ...] | None, list[Any]]:

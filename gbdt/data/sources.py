@@ -1,7 +1,7 @@
 """Any container of rows, opened as columns that are read only on demand."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from operator import methodcaller
 from typing import Any
@@ -24,19 +24,33 @@ class Source:
     names: tuple[str, ...] | None = None
     matrix: NDArray[Any] | None = None
     sparse: Any = None
+    is_dict: bool = False
+
+    def select(self, positions: list[int]) -> "Source":
+        """Some columns of a source with names."""
+        assert self.names is not None
+        return replace(
+            self,
+            n_columns=len(positions),
+            read=lambda position: self.read(positions[position]),
+            names=tuple(self.names[position] for position in positions),
+        )
 
 
-def open_table(X: Any, name: str = "X") -> Source:
+def open_table(X: Any, name: str = "X", keep: Container[str] = ()) -> Source:
+    """Columns that hold a pandas index are left out, unless ``keep`` has their names."""
+    if isinstance(X, Source):
+        return X
     if is_sparse(X):
         _check_two_dimensions(X.shape, name)
         rows = tidy_rows(X)
         return Source(X.shape[0], X.shape[1], lambda j: Plain(dense_column(rows, j)), sparse=rows)
     if isinstance(X, Mapping):
-        return _open_dict(X)
+        return replace(_open_dict(X), is_dict=True)
     if isinstance(X, list | tuple):
         if X and all(issubclass(row_type, Mapping) for row_type in set(map(type, X))):
             return _open_records(X)
-    elif not isinstance(X, np.ndarray) and (frame := open_frame(X)):
+    elif not isinstance(X, np.ndarray) and (frame := open_frame(X, keep)):
         names, read = frame
         return Source(len(X), len(names), read, tuple(map(str, names)))
     return _open_array(_as_array(X, name), name)
@@ -48,7 +62,8 @@ def read_columns(values: Any, name: str) -> list[Vector]:
         return [series]
     if is_sparse(values):
         raise TypeError(f"{name} must not be sparse. Pass {name}.toarray().")
-    if isinstance(values, np.ndarray | Sequence) or not open_frame(values):
+    is_table = isinstance(values, Source)
+    if not is_table and (isinstance(values, np.ndarray | Sequence) or not open_frame(values)):
         values = _as_array(values, name)
         if values.ndim == 1:
             return [read_array(values)]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -144,6 +145,9 @@ def read_objects(values: list[Any]) -> Vector:
     for value_type in types - {type(np.ma.masked)}:
         if value_type.__hash__ is None:
             raise unsupported(value_type.__name__)
+    if any(issubclass(value_type, datetime) for value_type in types):
+        # Python calls the two readings of a repeated hour equal, though they are an hour apart.
+        values = [value.astimezone(UTC) if _is_repeated(value) else value for value in values]
     code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
     codes = np.fromiter(map(code_of.__getitem__, values), np.intp, len(values))
     return read_codes(object_array(code_of), codes, all_used=True)
@@ -202,6 +206,10 @@ def _narrow(doubles: Floats) -> Floats:
 def _scalars(values: NDArray[Any]) -> list[Any]:
     # `tolist` would turn nanosecond times into bare integers.
     return list(values if values.dtype.kind in "mM" else values.tolist())
+
+
+def _is_repeated(value: Any) -> bool:
+    return isinstance(value, datetime) and value.tzinfo is not None and value.fold == 1
 
 
 def _are_text(objects: list[Any]) -> bool:

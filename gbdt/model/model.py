@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
@@ -247,6 +248,9 @@ class Model:
 
     def _start(self, X: Any, offset: Any) -> tuple[Table, Doubles]:
         """The encoded rows, and their raw predictions before any tree."""
+        if offset is not None:
+            X, per_row = split_roles(X, {"offset": offset})
+            offset = per_row["offset"]
         table = self.schema.encode(X)
         raw = np.empty((table.n_rows, len(self.baseline)))
         raw[...] = self.baseline

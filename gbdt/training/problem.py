@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
 from gbdt.data.table import Table
 from gbdt.data.targets import read_labels
@@ -32,13 +33,16 @@ class Problem:
 def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: Any) -> Problem:
     loss = given.loss if isinstance(given.loss, Loss) else BY_NAME[given.loss]()
     earlier = given.init if isinstance(given.init, Model) else None
+    has_classes = class_count(loss.link, 1) is not None
     X, spread = _unpack(X)
+    X, per_row = split_roles(X, {"y": y, **per_row}, has_classes=has_classes)
+    y = per_row.pop("y")
     if earlier is not None:
         schema, table = _extend_schema(earlier.schema, X, given)
         classes, sample = earlier.classes, read_sample(table, spread, earlier.classes, y, **per_row)
     else:
         schema, table = _learn_schema(X, given)
-        classes, codes = read_labels(y, table.n_rows) if class_count(loss.link, 1) else (None, y)
+        classes, codes = read_labels(y, table.n_rows) if has_classes else (None, y)
         sample = read_sample(table, spread, None, codes, **per_row)
     n_given, sample = sample.total_rows, _checked(sample, loss)
     if classes is not None and earlier is None and sample.total_rows < n_given:
@@ -55,6 +59,7 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
     if eval_set is not None:
         parts = unpack_eval_set(eval_set)
         X, spread = _unpack(parts.pop("X"))
+        X, parts = split_roles(X, parts, has_classes=has_classes, where="eval_set's ")
         validation = read_sample(schema.encode(X), spread, classes, **parts, where="eval_set's ")
         validation = _checked(validation, loss)
         _check_alike(sample, validation)
