@@ -133,11 +133,11 @@ class _Estimator(Parameters, BaseEstimator):
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        """The column names at fit. Absent if ``X`` had none."""
-        names = self._fitted_model().schema.names
-        if names is None:
-            raise AttributeError("There is no feature_names_in_, since X had no column names.")
-        return np.array(names, object)
+        """The column names at fit. Absent if ``X`` had none, or they were not text."""
+        schema = self._fitted_model().schema
+        if schema.names is None or not schema.has_text_names:
+            raise AttributeError("There is no feature_names_in_, since X had no text for names.")
+        return np.array(schema.names, object)
 
     @property
     def feature_importances_(self) -> Doubles:

@@ -43,7 +43,20 @@ def path(tmp_path):
     return tmp_path / "model.json"
 
 
-@parametrize_with_checks([GBDTRegressor(n_jobs=1), GBDTClassifier(n_jobs=1)])
+def bootstrap_failures(estimator):
+    forms = ("dense", "sparse") if estimator.ensemble == "forest" else ()
+    reason = "A bootstrap draws each repeated row by itself, as in scikit-learn's forests."
+    return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in forms}
+
+
+@parametrize_with_checks(
+    [
+        cls(n_jobs=1, **settings)
+        for cls in (GBDTRegressor, GBDTClassifier)
+        for settings in ({}, {"ensemble": "forest", "n_estimators": 20, "min_samples_leaf": 5})
+    ],
+    expected_failed_checks=bootstrap_failures,
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -289,11 +302,29 @@ def test_any_labels_are_scored(labels):
     y, codes = pd.Series(labels), pd.factorize(labels, sort=True)[0]
     clf, plain = (GBDTClassifier(**QUICK).fit(X, each) for each in (y, codes))
     expected = np.average(plain.predict(X) == codes[::-1], weights=WEIGHTS)
-    assert clf.score(X, y[::-1], WEIGHTS) == pytest.approx(expected)
+    assert clf.score(X, y[::-1].reset_index(drop=True), WEIGHTS) == pytest.approx(expected)
     assert cross_val_score(clf, X, y, cv=2, error_score="raise").min() > 0.8
     assert plain.score(X, codes + 2) == 0
     with pytest.raises(ValueError, match="same kind of labels"):
         plain.score(X, LABELS)
+
+
+def test_a_forest_decides_by_the_sign_of_its_decision_function():
+    clf = GBDTClassifier(ensemble="forest", n_estimators=10, n_jobs=1).fit(X, LABELS)
+    assert_array_equal(clf.decision_function(X) > 0, clf.predict(X) == clf.classes_[1])
+
+
+def test_prices_are_no_classes():
+    with pytest.raises(ValueError, match=r"200 different numbers in 200 rows.*Fit a regressor"):
+        GBDTClassifier().fit(X, np.round(1e7 + 1e6 * Y))
+
+
+def test_only_text_labels_are_feature_names():
+    numbers = np.c_[Y, WEIGHTS]
+    regressor = GBDTRegressor(**QUICK)
+    assert not hasattr(regressor.fit(pd.DataFrame(numbers), Y), "feature_names_in_")
+    regressor.fit(pd.DataFrame(numbers, columns=["0", "1"]), Y)
+    assert regressor.feature_names_in_.tolist() == ["0", "1"]
 
 
 def test_several_quantiles_are_scored_by_their_pinball_loss():

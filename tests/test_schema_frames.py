@@ -4,6 +4,7 @@ import json
 import pickle
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import narwhals
 import numpy as np
@@ -220,3 +221,18 @@ def test_long_object_columns_that_repeat_their_objects(pool):
     expected_schema, expected = Schema.learn({"c": list(values)})
     assert schema.to_json() == expected_schema.to_json()
     assert_array_equal(table.columns, expected.columns)
+
+
+def test_the_repeated_hour_is_two_instants():
+    times = [
+        datetime(2023, 11, 5, 1, 30, tzinfo=ZoneInfo("America/New_York"), fold=k) for k in (0, 1)
+    ]
+    _, table = Schema.learn([{"time": value} for value in times])
+    assert table.column(0).tolist() == [value.timestamp() for value in times]
+
+
+def test_periods_and_intervals_come_through_arrow():
+    frame = pd.DataFrame({"month": pd.period_range("2020-01", periods=4, freq="M")})
+    frame["span"] = pd.interval_range(0, 4)
+    schema, table = Schema.learn(frame)
+    assert_array_equal(schema.encode(pa.table(frame)).columns, table.columns)

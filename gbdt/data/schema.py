@@ -54,6 +54,7 @@ class Schema:
     levels: dict[int, NDArray[Any]]
     other_kinds: dict[int, str] = field(default_factory=dict)
     takes_sparse: bool = True
+    has_text_names: bool = True
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -82,7 +83,9 @@ class Schema:
                 levels[position] = found
             elif kind != "number":
                 other_kinds[position] = kind
-        schema = cls(source.n_columns, source.names, levels, other_kinds)
+        schema = cls(
+            source.n_columns, source.names, levels, other_kinds, True, source.has_text_names
+        )
         return schema, _assemble(source, {j: encoded[j] for j in schema._recoded(source, encoded)})
 
     def merge(self, other: "Schema") -> "Schema":
@@ -100,7 +103,7 @@ class Schema:
                 levels[position] = sort_levels(found)
             elif kind != "number":
                 other_kinds[position] = kind
-        return Schema(self.n_columns, self.names, levels, other_kinds)
+        return replace(self, levels=levels, other_kinds=other_kinds)
 
     def survey(self, X: Any, declared: Sequence[int]) -> "Schema":
         """What a table that `encode` accepts holds in the category and empty columns."""
@@ -118,7 +121,7 @@ class Schema:
                     levels[position] = found
                 elif kind != "number":
                     other_kinds[position] = kind
-        return Schema(self.n_columns, self.names, levels, other_kinds)
+        return replace(self, levels=levels, other_kinds=other_kinds)
 
     def extended(self, survey: "Schema") -> "Schema":
         """Add a survey's new levels after the known ones, and give empty columns its kinds.

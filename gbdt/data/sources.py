@@ -25,6 +25,7 @@ class Source:
     matrix: NDArray[Any] | None = None
     sparse: Any = None
     is_dict: bool = False
+    has_text_names: bool = True
 
     def select(self, positions: list[int]) -> "Source":
         """Some columns of a source with names."""
@@ -52,7 +53,8 @@ def open_table(X: Any, name: str = "X", keep: Container[str] = ()) -> Source:
             return _open_records(X)
     elif not isinstance(X, np.ndarray) and (frame := open_frame(X, keep)):
         names, read = frame
-        return Source(len(X), len(names), read, tuple(map(str, names)))
+        has_text = any(isinstance(label, str) for label in names)
+        return Source(len(X), len(names), read, tuple(map(str, names)), has_text_names=has_text)
     return _open_array(_as_array(X, name), name)
 
 

@@ -44,6 +44,7 @@ def read_problem(given: Parameters, X: Any, y: Any, eval_set: Any, **per_row: An
         schema, table = _learn_schema(X, given)
         classes, codes = read_labels(y, table.n_rows) if has_classes else (None, y)
         sample = read_sample(table, spread, None, codes, **per_row)
+        _check_not_a_quantity(classes, sample.total_rows)
     n_given, sample = sample.total_rows, _checked(sample, loss)
     if classes is not None and earlier is None and sample.total_rows < n_given:
         classes, sample = _keep_present_classes(classes, sample)
@@ -90,6 +91,14 @@ def _extend_schema(known: Schema, X: Any, given: Parameters) -> tuple[Schema, Ta
         return known, table
     schema = known.extended(current_peers().reduce(known.survey(X, declared), Schema.merge))
     return schema, schema.encode(X)
+
+
+def _check_not_a_quantity(classes: NDArray[Any] | None, n_rows: int) -> None:
+    if classes is not None and classes.dtype.kind in "iuf" and len(classes) > max(40, n_rows / 2):
+        raise ValueError(
+            f"y holds {len(classes):,} different numbers in {n_rows:,} rows, so most classes would "
+            "have a single row. Fit a regressor if y is a quantity, or convert the labels to text."
+        )
 
 
 def _checked(sample: Sample, loss: Loss) -> Sample:
