@@ -27,7 +27,7 @@ def train_gbdt(split: Split, settings: Settings, train: Any = None, **parameters
     if split.categorical:
         parameters["categorical_features"] = list(split.categorical)
     model = (train or gbdt.train)(split.X, split.y, **{**parameters, **settings.overrides})
-    return Fitted(model.predict_proba if split.n_classes else model.predict, model.timings)
+    return Fitted(model.predict_proba if split.n_classes else model.predict, model.timings, model)
 
 
 def fit_gbdt(split: Split, settings: Settings, **extra: Any) -> Fitted:

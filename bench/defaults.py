@@ -64,13 +64,11 @@ def _fit_on_categories(model: Any, split: Split) -> Fitted:
 
 def _fitted(model: Any, split: Split, prepare: Callable[[pd.DataFrame], Any]) -> Fitted:
     predict = model.predict_proba if split.n_classes else model.predict
-    return Fitted(lambda rows: predict(prepare(rows)))
+    return Fitted(lambda rows: predict(prepare(rows)), model=model)
 
 
 OURS = Contender("gbdt defaults", "gbdt", train_gbdt)
-PEERS = (
-    Contender("catboost", "catboost", fit_catboost),
-    Contender("chimeraboost", "chimeraboost", fit_chimeraboost),
-    Contender("lightgbm", "lightgbm", fit_lightgbm),
-    Contender("xgboost", "xgboost", fit_xgboost),
-)
+CATBOOST = Contender("catboost", "catboost", fit_catboost)
+CHIMERABOOST = Contender("chimeraboost", "chimeraboost", fit_chimeraboost)
+LIGHTGBM = Contender("lightgbm", "lightgbm", fit_lightgbm)
+PEERS = (CATBOOST, CHIMERABOOST, LIGHTGBM, Contender("xgboost", "xgboost", fit_xgboost))

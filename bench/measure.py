@@ -15,7 +15,7 @@ import pandas as pd
 
 from generated import continuous
 from protocol import Case, Contender, Sample, Settings, Split
-from suites import CASES
+from suites import all_cases
 
 # Says when it has started, and stops by itself if the benchmark is killed.
 BUSY_LOOP = """
@@ -41,6 +41,8 @@ class Result:
     loss: float
     phases: dict[str, float]
     peak_mb: float | None
+    predict_seconds: float | None = None  # For the test rows.
+    model_mb: float | None = None
 
     @property
     def suite(self) -> str:
@@ -80,6 +82,8 @@ def summarise(
         loss=mean.loss,
         phases=dict(mean.phases),
         peak_mb=peak_memory(case, contender) if case.memory else None,
+        predict_seconds=mean.predict_seconds,
+        model_mb=mean.model_mb,
     )
 
 
@@ -89,7 +93,13 @@ def average(samples: list[Sample]) -> Sample:
         seconds=fmean(sample.seconds for sample in samples),
         loss=fmean(sample.loss for sample in samples),
         phases={name: fmean(sample.phases.get(name, 0) for sample in samples) for name in names},
+        predict_seconds=_mean_if_measured([sample.predict_seconds for sample in samples]),
+        model_mb=_mean_if_measured([sample.model_mb for sample in samples]),
     )
+
+
+def _mean_if_measured(values: list[float | None]) -> float | None:
+    return None if None in values else fmean(values)
 
 
 _warm: set[str] = set()
@@ -123,11 +133,14 @@ def peak_memory(case: Case, contender: Contender) -> float | None:
     if sys.platform != "linux":
         return None
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_fit_and_watch_memory, case.name, contender.name, case.settings).result()
+        job = (case.folder, case.name, contender.name, case.settings)
+        return pool.submit(_fit_and_watch_memory, *job).result()
 
 
-def _fit_and_watch_memory(case_name: str, contender_name: str, settings: Settings) -> float:
-    case = CASES[case_name]
+def _fit_and_watch_memory(
+    folder: Path | None, case_name: str, contender_name: str, settings: Settings
+) -> float:
+    case = all_cases(folder)[case_name]
     (contender,) = (each for each in case.ours + case.peers if each.name == contender_name)
     split = case.load()[0]
     warm_up(contender, split, settings)

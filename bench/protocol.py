@@ -5,6 +5,7 @@ import importlib.util
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,6 +66,7 @@ class Fitted:
 
     predict: Callable[[Any], Any]
     phases: Mapping[str, float] = field(default_factory=dict)
+    model: Any = None  # What a user would pickle.
 
 
 @dataclass(frozen=True)
@@ -88,15 +90,21 @@ class Sample:
     seconds: float
     loss: float
     phases: Mapping[str, float]
+    predict_seconds: float | None = None
+    model_mb: float | None = None
 
 
 def time_fit(contender: Contender, split: Split, settings: Settings) -> Sample:
+    return fit_and_score(contender, split, settings)[1]
+
+
+def fit_and_score(contender: Contender, split: Split, settings: Settings) -> tuple[Fitted, Sample]:
     """Time the whole fit, preparation included; score it off the clock."""
     settle()
     start = time.perf_counter()
     fitted = contender.fit(split, settings)
     seconds = time.perf_counter() - start
-    return Sample(seconds, split.loss(fitted.predict(split.X_test)), fitted.phases)
+    return fitted, Sample(seconds, split.loss(fitted.predict(split.X_test)), fitted.phases)
 
 
 def settle(step: float = 0.02, limit: float = 2.0) -> None:
@@ -125,6 +133,7 @@ class Case:
     measure: Callable[[Contender, Split, Settings], Sample] = time_fit
     memory: bool = False  # Also measure peak memory.
     phases: bool = False  # Also print where our time goes.
+    folder: Path | None = None  # Of the user's tables, if the case is one of them.
 
     @property
     def suite(self) -> str:

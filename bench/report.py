@@ -1,4 +1,4 @@
-"""Results as text. Speed is a peer's time over ours; loss and memory are ours over a peer's."""
+"""Results as text. Speed is a peer's time over ours; loss and sizes are ours over a peer's."""
 
 import os
 import platform
@@ -25,12 +25,13 @@ def describe_machine(modules: Iterable[str], threads: int) -> dict[str, Any]:
         "threads": threads,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
-        **{name: metadata.version(name) for name in names},
+        **{name: metadata.version(name) for name in names if name != "gbdt"},
     }
-    if "gbdt" in machine:
+    if "gbdt" in names:  # A build in place has no metadata.
+        from gbdt import __version__
         from gbdt._dispatch import CPU_LEVEL
 
-        machine["gbdt level"] = CPU_LEVEL
+        machine |= {"gbdt": __version__, "gbdt level": CPU_LEVEL}
     return machine
 
 
@@ -56,17 +57,27 @@ def fastest_peer(results: list[Result]) -> Result | None:
 def print_case(results: list[Result]) -> None:
     first, fastest = results[0], fastest_peer(results)
     print(f"\n{first.case}: {first.rows:,} x {first.columns:,}")
-    memory = "" if first.peak_mb is None else f"{'peak MB':>10}"
-    print(f"  {'':26}{'seconds':>10}{'spread':>8}{'speed':>8}{'test loss':>12}{memory}")
+    extras = "".join(f"{title:>12}" for title in _extras(first))
+    print(f"  {'':26}{'seconds':>10}{'spread':>8}{'speed':>8}{'test loss':>12}{extras}")
     for result in results:
         spread = (max(result.repeats) - min(result.repeats)) / result.seconds
         speed = f"{fastest.seconds / result.seconds:.2f}x" if fastest else ""
-        memory = "" if result.peak_mb is None else f"{result.peak_mb:10.1f}"
+        extras = "".join(f"{value:12.4g}" for value in _extras(result).values())
         print(
             f"  {result.contender:26}{result.seconds:10.4f}{spread:8.0%}{speed:>8}"
-            f"{result.loss:12.6g}{memory}",
+            f"{result.loss:12.6g}{extras}",
             flush=True,
         )
+
+
+def _extras(result: Result) -> dict[str, float]:
+    """What only some cases measure."""
+    measures = {
+        "peak MB": result.peak_mb,
+        "model MB": result.model_mb,
+        "predict s": result.predict_seconds,
+    }
+    return {title: value for title, value in measures.items() if value is not None}
 
 
 def print_phases(result: Result) -> None:
@@ -92,7 +103,9 @@ def pair_up(results: list[Result]) -> dict[tuple[str, str], Pairs]:
 
 
 def print_summary(results: list[Result]) -> None:
-    for suite, members in group(results, lambda r: r.suite).items():
+    """Summarise each suite, and each kind of table within one."""
+    kinds = group(results, lambda r: r.case.rpartition("/")[0])
+    for suite, members in (kinds | group(results, lambda r: r.suite)).items():
         if pairs := pair_up(members):
             print(f"\n{suite}: geometric means, and the worst case")
         for (ours, peer), matches in pairs.items():
@@ -108,6 +121,10 @@ def _ratios(matches: Pairs) -> str:
     text = f"speed {geometric_mean(speed.values()):5.2f}x  loss {geometric_mean(loss.values()):.4f}"
     if memory:
         text += f"  memory {geometric_mean(memory):.2f}"
+    if matches[0][0].model_mb:
+        size = geometric_mean(a.model_mb / b.model_mb for a, b in matches)
+        predict = geometric_mean(b.predict_seconds / a.predict_seconds for a, b in matches)
+        text += f"  size {size:.2f}  predict {predict:.2f}x"
     if len(matches) > 1:
         slowest, worst = min(speed, key=speed.__getitem__), max(loss, key=loss.__getitem__)
         text += f"  ({speed[slowest]:.2f}x {slowest}; {loss[worst]:.3f} {worst})"

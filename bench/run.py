@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parent))  # PYTHONSAFEPATH leaves this fol
 import report
 from measure import Result, run_case
 from protocol import Case, Contender
-from suites import CASES
+from suites import all_cases
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -23,6 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("patterns", nargs="*", metavar="CASE_OR_SUITE", help="names or glob patterns")
     add("--list", action="store_true", help="show the cases and their contenders; run nothing")
+    add("--raw", type=Path, metavar="FOLDER", help="the tables of the raw suite, with an index.csv")
     add("--repeats", type=positive, default=3, help="turns per contender (default 3)")
     add("--only", metavar="NAMES", help="contenders, by first word or glob: gbdt,'*col-wise'")
     add("--threads", type=positive, default=2, help="for every contender (default 2)")
@@ -56,13 +57,17 @@ def assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def find_cases(patterns: list[str]) -> list[Case]:
+def find_cases(patterns: list[str], raw_folder: Path | None) -> list[Case]:
+    cases = all_cases(raw_folder)
     found: dict[str, Case] = {}
     for pattern in patterns:
+        if pattern.partition("/")[0] == "raw" and raw_folder is None:
+            print(f"No --raw FOLDER, so skipped: {pattern}")
+            continue
         matches = {
             name: case
-            for name, case in CASES.items()
-            if fnmatchcase(name, pattern) or fnmatchcase(case.suite, pattern)
+            for name, case in cases.items()
+            if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
         }
         if not matches:
             sys.exit(f"No case or suite matches {pattern!r}; --list shows them.")
@@ -114,13 +119,15 @@ def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
     if args.list:
-        for case in find_cases(args.patterns or ["*"]):
-            print(f"{case.name:28}{', '.join(each.name for each in case.ours + case.peers)}")
+        for case in find_cases(args.patterns or ["*"], args.raw):
+            print(f"{case.name:32}{', '.join(each.name for each in case.ours + case.peers)}")
         return
     if not args.patterns:
         parser.error("name a case or a suite; --list shows them")
     os.environ["OMP_NUM_THREADS"] = str(args.threads)  # Before any contender is imported.
-    cases = find_cases(args.patterns)
+    cases = find_cases(args.patterns, args.raw)
+    if not cases:
+        return
     wanted = [each for case in cases for each in case.ours + case.peers]
     if absent := {c.module for c in wanted if is_wanted(c, args.only) and not c.installed}:
         print(f"Not installed, so skipped: {', '.join(sorted(absent))}")

@@ -1,10 +1,12 @@
-"""Every named case. To add a suite, write a function that yields cases and list it in `CASES`."""
+"""Every named case. To add a suite, write a function that yields cases and add it to `SUITES`."""
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import cluster
 import defaults
+import raw
 import serving
 from contenders import (
     EXACT,
@@ -79,19 +81,20 @@ def default_settings() -> Iterator[Case]:
             yield Case(f"{suite}/{table.name}", table.as_frames, (defaults.OURS,), defaults.PEERS)
 
 
-CASES = {
-    case.name: case
-    for cases in (
-        real_tables,
-        continuous_data,
-        hard_to_prune,
-        shapes,
-        resources,
-        default_settings,
-        toolkit,
-        serving.predictions,
-        serving.explanations,
-        cluster.cases,
-    )
-    for case in cases()
-}
+SUITES = (
+    real_tables,
+    continuous_data,
+    hard_to_prune,
+    shapes,
+    resources,
+    default_settings,
+    toolkit,
+    serving.predictions,
+    serving.explanations,
+    cluster.cases,
+)
+
+
+def all_cases(raw_folder: Path | None) -> dict[str, Case]:
+    suites = [*SUITES, partial(raw.cases, raw_folder)] if raw_folder else SUITES
+    return {case.name: case for suite in suites for case in suite()}
