@@ -37,6 +37,19 @@ def test_a_saved_estimator_keeps_its_settings():
     assert classifier.predict(make_table(6)).tolist() == EXPECTED["estimator"]["labels"]
 
 
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")  # From another scikit-learn.
+def test_pickles_of_the_first_release_load_whole():
+    loaded = pickle.loads((FOLDER / "models.pickle").read_bytes())
+    assert loaded["estimator"].get_params()["max_leaf_nodes"] == 4
+    loaded["estimator"] = loaded["estimator"].model_
+    for name, model in loaded.items():
+        expected = gbdt.load(FOLDER / f"{name}.json")
+        for each in (model, pickle.loads(pickle.dumps(model))):
+            assert results(each) == results(expected)
+            assert (each.history, each.parameters) == (expected.history, expected.parameters)
+            assert each.n_averaged_rounds == (each.n_rounds if name == "forest" else 0)
+
+
 def damage(text, rng):
     """Change one character, or one member at any depth."""
     if rng.random() < 0.1:

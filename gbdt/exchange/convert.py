@@ -56,6 +56,7 @@ def convert(other: Any, X: Any = None) -> Model:
             baseline=baseline,
             link=foreign.link,
             trees_per_round=max(1, len(trees) // max(1, foreign.n_rounds)),
+            n_averaged_rounds=min(foreign.n_rounds, len(trees)) * foreign.is_forest,
             classes=None if foreign.classes is None else np.array(foreign.classes),
             parameters={"ensemble": "forest"} if foreign.is_forest else {},
             history={},

@@ -1,5 +1,8 @@
 """What kernels take for granted about trees. Every model passes through here once."""
 
+import reprlib
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +28,16 @@ def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
     _require(trees, (nodes["missing_left"] >> 1) == 0, "has a missing_left other than 0 or 1")
     _check_children(trees)
     _check_levels(trees, schema)
+
+
+def round_ends(n_trees: int, trees_per_round: int | Sequence[int]) -> NDArray[np.int64]:
+    """Where each round ends, given one size for all rounds or a size for each."""
+    sizes = np.array(trees_per_round, np.int64)
+    if sizes.ndim == 0:
+        sizes = np.full(max(n_trees // (sizes or 1), 0), sizes)
+    if np.any(np.less(trees_per_round, 1)) or sizes.sum() != n_trees:
+        raise ValueError(f"{n_trees} trees do not make rounds of {reprlib.repr(trees_per_round)}.")
+    return sizes.cumsum()
 
 
 def _check_children(trees: Trees) -> None:

@@ -15,11 +15,12 @@ from numpy.typing import ArrayLike, NDArray
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles
 from gbdt.data.targets import labels_from_json, labels_to_json
+from gbdt.model.migrations import from_version_1
 from gbdt.model.model import Model
 from gbdt.model.trees import NODE, Trees
 
 FORMAT = "gbdt"
-VERSION = 1
+VERSION = 2
 MOST_NESTING = 100  # Well within what copying and pickling can recurse through.
 
 _MEMBERS: dict[str, tuple[type, ...]] = {
@@ -27,7 +28,8 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "version": (int,),
     "link": (str,),
     "baseline": (list,),
-    "trees_per_round": (int,),
+    "trees_per_round": (list,),
+    "n_averaged_rounds": (int,),
     "needs_offset": (bool,),
     "classes": (dict, type(None)),
     "schema": (dict,),
@@ -54,24 +56,43 @@ _NODE_FIELDS = {
 _NOT_FINITE = ("inf", "-inf", "nan")
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write ``model`` to ``path``, all at once or not at all."""
-    _check_nesting("parameters", model.parameters)
-    _check_nesting("metadata", model.metadata)
-    document = {
+def to_document(model: Model) -> dict[str, Any]:
+    """The members of the format. Those that pickle keeps better than JSON are left as objects."""
+    return {
         "format": FORMAT,
         "version": VERSION,
         "link": model.link,
         "baseline": model.baseline.tolist(),
-        "trees_per_round": model.trees_per_round,
+        "trees_per_round": np.diff(model.round_ends, prepend=0).tolist(),
+        "n_averaged_rounds": model.n_averaged_rounds,
         "needs_offset": model.needs_offset,
-        "classes": None if model.classes is None else labels_to_json(model.classes),
+        "classes": model.classes,
         "schema": model.schema.to_json(),
         "parameters": model.parameters,
         "metadata": model.metadata,
         "history": {name: _floats_to_json(values) for name, values in model.history.items()},
         "margins": model.margins,
-        "trees": _trees_to_json(model.trees),
+        "trees": _trees_to_arrays(model.trees),
+    }
+
+
+def unpickle(document: dict[str, Any], n_jobs: int | None, timings: dict[str, float]) -> Model:
+    """Pickles name this function, so it must keep its name and place."""
+    document = _upgrade(document)
+    model = _from_document(document, document["classes"])
+    model.n_jobs, model.timings = n_jobs, timings
+    return model
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write ``model`` to ``path``, all at once or not at all."""
+    _check_nesting("parameters", model.parameters)
+    _check_nesting("metadata", model.metadata)
+    document = to_document(model)
+    document["classes"] = None if model.classes is None else labels_to_json(model.classes)
+    document["trees"] = {
+        field: _floats_to_json(values) if values.dtype.kind == "f" else values.tolist()
+        for field, values in document["trees"].items()
     }
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
     write_atomically(Path(path), ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii"))
@@ -148,13 +169,12 @@ def _holders(column: NDArray[np.int32]) -> dict[str, NDArray[np.bool_]]:
     return {"node": np.ones(len(column), bool), "split": column >= 0, "leaf": column < 0}
 
 
-def _trees_to_json(trees: Trees) -> dict[str, Any]:
-    data = {"sizes": np.diff(trees.starts).tolist(), "outputs": trees.outputs.tolist()}
+def _trees_to_arrays(trees: Trees) -> dict[str, NDArray[Any]]:
+    arrays = {"sizes": np.diff(trees.starts).astype(np.int32), "outputs": trees.outputs}
     holders, (n_levels, levels) = _holders(trees.nodes["column"]), _pack_lists(trees)
     for field, holder in _NODE_FIELDS.items():
-        values = (n_levels if field == "n_levels" else trees.nodes[field])[holders[holder]]
-        data[field] = _floats_to_json(values) if values.dtype.kind == "f" else values.tolist()
-    return data | {"levels": levels.tolist()}
+        arrays[field] = (n_levels if field == "n_levels" else trees.nodes[field])[holders[holder]]
+    return arrays | {"levels": levels}
 
 
 def _pack_lists(trees: Trees) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
@@ -194,24 +214,40 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _model_from_json(document: Any) -> Model:
+def _upgrade(document: Any) -> dict[str, Any]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError("It is not a gbdt model file.")
-    if document.get("version") != VERSION:
+    if document.get("version") not in (1, VERSION):
         raise ValueError(
-            f"It has format version {document.get('version')!r}, and this gbdt reads version "
+            f"It has format version {document.get('version')!r}, and this gbdt reads up to version "
             f"{VERSION}. Upgrade gbdt to load a file from a newer release."
         )
+    return from_version_1(document) if document["version"] == 1 else document
+
+
+def _model_from_json(document: Any) -> Model:
+    document = _upgrade(document)
     _check_members(document, _MEMBERS)
     _check_nesting("parameters", document["parameters"])
     _check_nesting("metadata", document["metadata"])
+    lists, classes = document["trees"], document["classes"]
+    _check_members(lists, dict.fromkeys(["sizes", "outputs", *_NODE_FIELDS, "levels"], (list,)))
+    floats = [field for field in _NODE_FIELDS if NODE[field].kind == "f"]
+    document["trees"] = {
+        name: (_floats if name in floats else _integers)(lists, name) for name in lists
+    }
+    return _from_document(document, None if classes is None else labels_from_json(classes))
+
+
+def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Model:
     return Model(
         schema=Schema.from_json(document["schema"]),
-        trees=_trees_from_json(document["trees"]),
+        trees=_trees_from_arrays(document["trees"]),
         baseline=_floats(document, "baseline"),
         link=document["link"],
-        trees_per_round=document["trees_per_round"],
-        classes=None if document["classes"] is None else labels_from_json(document["classes"]),
+        trees_per_round=_integers(document, "trees_per_round").tolist(),
+        n_averaged_rounds=document["n_averaged_rounds"],
+        classes=classes,
         needs_offset=document["needs_offset"],
         parameters=document["parameters"],
         history={name: _floats(document["history"], name).tolist() for name in document["history"]},
@@ -231,19 +267,15 @@ def _check_members(data: dict[str, Any], members: dict[str, tuple[type, ...]]) -
         raise ValueError(f"{unknown[0]!r} is not part of the format.")
 
 
-def _trees_from_json(data: dict[str, Any]) -> Trees:
-    _check_members(data, dict.fromkeys(["sizes", "outputs", *_NODE_FIELDS, "levels"], (list,)))
-    holders = _holders(_integers(data, "column"))
-    nodes = np.zeros(len(data["column"]), NODE)
+def _trees_from_arrays(arrays: dict[str, NDArray[Any]]) -> Trees:
+    holders, nodes = _holders(arrays["column"]), np.zeros(len(arrays["column"]), NODE)
     for field, holder in _NODE_FIELDS.items():
-        values = _floats(data, field) if NODE[field].kind == "f" else _integers(data, field)
-        if len(values) != holders[holder].sum():
+        if len(arrays[field]) != holders[holder].sum():
             raise ValueError(f"{field!r} must have one item for each {holder}.")
-        nodes[field][holders[holder]] = values
-    levels = _integers(data, "levels")
-    _unpack_lists(nodes, len(levels))
-    starts = np.concatenate([[0], np.cumsum(_integers(data, "sizes"), dtype=np.int64)])
-    return Trees(nodes, levels, starts, _integers(data, "outputs"))
+        nodes[field][holders[holder]] = arrays[field]
+    _unpack_lists(nodes, len(arrays["levels"]))
+    starts = np.concatenate([[0], np.cumsum(arrays["sizes"], dtype=np.int64)])
+    return Trees(nodes, arrays["levels"], starts, arrays["outputs"])
 
 
 def _integers(data: dict[str, Any], name: str) -> NDArray[np.int32]:

@@ -1,8 +1,9 @@
 """The fitted model: a schema, trees and a link."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -12,13 +13,12 @@ from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
-from gbdt.kernels.predictor import Predictor
 from gbdt.kernels.shap import Explainer
-from gbdt.model.checks import check_trees
+from gbdt.model.checks import check_trees, round_ends
 from gbdt.model.explain import explain, make_explainer
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
-from gbdt.model.predict import prepare, run_in_chunks
+from gbdt.model.predict import add_trees, prepare, run_in_chunks
 from gbdt.model.trees import Trees
 
 
@@ -32,7 +32,9 @@ class Model:
     Attributes
     ----------
     schema : the input columns' names, kinds and levels.
-    trees : the trees as plain arrays, ``trees_per_round`` for each round. Do not edit them.
+    trees : the trees as plain arrays. Do not edit them.
+    round_ends : for each round, how many trees there are up to its end.
+    n_averaged_rounds : how many of the first rounds form a forest, whose stages are averages.
     baseline : ``(n_outputs,)``, the raw prediction before any tree.
     link : the name of the function from raw predictions to the target's scale.
     classes : the labels in the order of `predict_proba`, or None if this is no classifier.
@@ -52,7 +54,8 @@ class Model:
         trees: Trees,
         baseline: Doubles,
         link: str,
-        trees_per_round: int,
+        trees_per_round: int | Sequence[int],
+        n_averaged_rounds: int = 0,
         classes: NDArray[Any] | None = None,
         needs_offset: bool = False,
         parameters: dict[str, Any],
@@ -65,7 +68,8 @@ class Model:
         self._trees = trees
         self.baseline = np.array(baseline, np.float64)
         self.link = link
-        self.trees_per_round = int(trees_per_round)
+        self.round_ends = round_ends(len(trees), trees_per_round)
+        self.n_averaged_rounds = int(n_averaged_rounds)
         self.classes = classes
         self.needs_offset = bool(needs_offset)
         self.parameters = parameters
@@ -84,7 +88,12 @@ class Model:
 
     @property
     def n_rounds(self) -> int:
-        return len(self._trees) // self.trees_per_round
+        return len(self.round_ends)
+
+    @property
+    def trees_per_round(self) -> int:
+        """The trees in the last round. Only a continued model can have rounds of other sizes."""
+        return int(np.diff(self.round_ends, prepend=0)[-1]) if self.n_rounds else self.n_outputs
 
     @property
     def n_outputs(self) -> int:
@@ -206,23 +215,23 @@ class Model:
         shown = (f"{name}={fact!r}" for name, fact in facts.items() if fact is not None)
         return f"<gbdt.Model {' '.join(shown)}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        prepared = ("_predictor", "_explainer")
-        return {name: value for name, value in vars(self).items() if name not in prepared}
+    def __reduce__(self) -> tuple[Any, ...]:
+        from gbdt.model.file import to_document, unpickle
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._predictor = prepare(self._trees, self.schema)
+        return unpickle, (to_document(self), self.n_jobs, self.timings)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        from gbdt.model.migrations import from_version_1_pickle
+
+        vars(self).update(vars(from_version_1_pickle(attributes)))
 
     def _check(self) -> None:
         if self.link not in LINKS:
             raise ValueError(f"link must be one of {list(LINKS)}, but it is {self.link!r}.")
         if self.baseline.ndim != 1 or not self.n_outputs or not np.isfinite(self.baseline).all():
             raise ValueError("baseline must hold one finite number for each output.")
-        if self.trees_per_round < 1 or len(self._trees) % self.trees_per_round:
-            raise ValueError(
-                f"{len(self._trees)} trees do not make rounds of {self.trees_per_round}."
-            )
+        if not 0 <= self.n_averaged_rounds <= self.n_rounds:
+            raise ValueError(f"n_averaged_rounds must be from 0 to {self.n_rounds}.")
         n_classes = class_count(self.link, self.n_outputs)
         if self.classes is not None and self.classes.shape != (n_classes,):
             raise ValueError(
@@ -291,15 +300,13 @@ class Model:
         return raw
 
     def _stages(self, table: Table, raw: Doubles) -> Iterator[Doubles]:
-        start = raw.copy() if self.parameters.get("ensemble") == "forest" else None
-        for first in range(0, len(self._trees), self.trees_per_round):
-            trees = self._trees.between(first, first + self.trees_per_round)
-            run_in_chunks(Predictor(trees).add, table, raw, len(trees), self.n_jobs)
-            n_done = first + self.trees_per_round
-            if start is None or n_done == len(self._trees):
+        start = raw.copy()
+        for n_done, (first, end) in enumerate(pairwise([0, *self.round_ends]), 1):
+            add_trees(self._trees.between(first, end), table, raw, self.n_jobs)
+            if n_done < self.n_averaged_rounds:
+                yield start + (raw - start) * (self.n_averaged_rounds / n_done)
+            else:
                 yield raw.copy()
-            else:  # A forest's stage is the average of its trees so far.
-                yield start + (raw - start) * (len(self._trees) / n_done)
 
     def _predictions(self, raw: Doubles) -> NDArray[Any]:
         if self.classes is None:

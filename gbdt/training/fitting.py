@@ -165,6 +165,7 @@ class Fit:
             baseline=self.baseline,
             link=problem.objective.link,
             trees_per_round=n_outputs * (1 if self.earlier else n_members),
+            n_averaged_rounds=self.n_kept_rounds * (self.plan.ensemble == "forest"),
             classes=problem.classes,
             needs_offset=problem.sample.offset is not None,
             parameters=describe(self.plan),

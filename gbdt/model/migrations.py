@@ -1,0 +1,35 @@
+"""Bring what earlier releases saved up to the present format."""
+
+import inspect
+from typing import Any
+
+from gbdt.model.checks import round_ends
+from gbdt.model.model import Model
+
+
+def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 gave all rounds one size, and told a forest by its ``parameters``."""
+    match document:
+        case {"trees_per_round": size, "trees": {"sizes": list(trees)}, "parameters": dict(given)}:
+            if type(size) is int and "n_averaged_rounds" not in document:
+                n_rounds = len(round_ends(len(trees), size))
+                return document | {
+                    "trees_per_round": [size] * n_rounds,
+                    "n_averaged_rounds": _count_averaged(given, n_rounds),
+                }
+    raise ValueError("Its trees, trees_per_round or parameters are not those of version 1.")
+
+
+def from_version_1_pickle(attributes: dict[str, Any]) -> Model:
+    """Release 0.1.0 pickled a model's attributes as they were."""
+    members = {name.removeprefix("_"): value for name, value in attributes.items()}
+    n_rounds = len(members["trees"]) // members["trees_per_round"]
+    members["n_averaged_rounds"] = _count_averaged(members["parameters"], n_rounds)
+    arguments = members.keys() & inspect.signature(Model).parameters.keys()
+    model = Model(**{name: members.pop(name) for name in arguments})
+    vars(model).update(members)  # Its timings, and whatever its owner had attached.
+    return model
+
+
+def _count_averaged(parameters: dict[str, Any], n_rounds: int) -> int:
+    return n_rounds if parameters.get("ensemble") == "forest" else 0
