@@ -1,4 +1,7 @@
-project('gbdt', 'c', 'cython', meson_version: '>=1.3', default_options: ['buildtype=release'])
+project(
+  'gbdt', 'c', 'cython',
+  version: files('gbdt/VERSION'), meson_version: '>=1.3', default_options: ['buildtype=release'],
+)
 
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')

@@ -18,16 +18,17 @@ Pairs = list[tuple[Result, Result]]
 
 def describe_machine(modules: Iterable[str], threads: int) -> dict[str, Any]:
     distributions = metadata.packages_distributions()
-    names = sorted({distributions.get(module, [module])[0] for module in {"numpy", *modules}})
+    used = {"numpy", *modules}
+    names = sorted({distributions.get(module, [module])[0] for module in used - {"gbdt"}})
     machine = {
         "cpu": _cpu_name(),
         "cpus": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
         "threads": threads,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
-        **{name: metadata.version(name) for name in names if name != "gbdt"},
+        **{name: metadata.version(name) for name in names},
     }
-    if "gbdt" in names:  # A build in place has no metadata.
+    if "gbdt" in used:  # A build in place has no metadata.
         from gbdt import __version__
         from gbdt._dispatch import CPU_LEVEL
 

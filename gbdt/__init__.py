@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gbdt import _dispatch  # noqa: F401  (must run before anything imports a kernel)
@@ -13,7 +14,7 @@ from gbdt.model.file import load
 from gbdt.model.model import Model
 from gbdt.training.train import train
 
-__version__ = "0.1.0"
+__version__ = Path(__file__).with_name("VERSION").read_text().strip()
 
 # The estimators stay out of `__all__`, so that `from gbdt import *` needs no scikit-learn.
 __all__ = ["Model", "convert", "load", "losses", "plot", "train"]

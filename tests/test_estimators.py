@@ -4,11 +4,10 @@ import json
 import pickle
 import subprocess
 import sys
-import tomllib
 from dataclasses import fields
 from datetime import date
 from decimal import Decimal
-from pathlib import Path
+from importlib import metadata
 
 import numpy as np
 import pandas as pd
@@ -291,8 +290,10 @@ gbdt.GBDTRegressor
 
 
 def test_version_is_the_projects():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
-    assert gbdt.__version__ == project["project"]["version"]
+    installed = next(iter(metadata.distributions(name="gbdt-exact")), None)
+    if installed is None:
+        pytest.skip("The package was built in place")
+    assert gbdt.__version__ == installed.version
 
 
 @pytest.mark.parametrize(
