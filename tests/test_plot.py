@@ -91,6 +91,16 @@ def test_partial_dependence_is_the_mean_prediction():
     gbdt.plot.shap(model, FRAME)  # SHAP values do not depend on the offset.
 
 
+@pytest.mark.parametrize("levels", [[10, 20, 30], [1, 2, 3]])
+def test_one_row_with_integer_levels_is_encoded_once(levels):
+    X = np.c_[np.resize(levels, 300), np.arange(300) % 2]
+    model = gbdt.train(X, X[:, 0] ** 2 + X[:, 1], categorical_features=[0], **SETTINGS)
+    for row in X[:3, None]:
+        for column in (0, 1):
+            x, y = gbdt.plot.partial_dependence(model, row, column).lines[0].get_data()
+            assert_allclose(y if column else x, model.predict(row))
+
+
 def test_shap_has_a_dot_for_each_value(model):
     ax = gbdt.plot.shap(model, FRAME)
     dots = np.concatenate([np.asarray(dots.get_offsets()) for dots in ax.collections])

@@ -134,7 +134,7 @@ def _taking_codes(model: Model) -> Model:
     codes = {j: object_array(range(len(levels))) for j, levels in model.schema.levels.items()}
     twin = copy.copy(model)
     twin.schema = Schema(model.schema.n_columns, None, codes)
-    return twin
+    return copy.copy(twin)  # A copy prepares its predictor anew, and so forgets the old levels.
 
 
 def _grid(present: Doubles, are_levels: bool) -> Doubles:
