@@ -38,7 +38,8 @@ FRAME = pd.DataFrame(
         "shop": pd.Categorical(rng.choice([70, 5, 9, 1], 400)),
     }
 )
-GARBLES_LEVELS = tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 4)  # All but ASCII ones.
+XGBOOST = tuple(map(int, xgb.__version__.split(".")[:2]))
+GARBLES_LEVELS = XGBOOST < (3, 4)  # All but ASCII ones.
 FRAME_Y = Y + 3 * FRAME["city"].isin(["é", "b", np.nan]) + 2 * (FRAME["shop"] == 9)
 
 
@@ -112,6 +113,10 @@ CASES = [
     (extreme(), "pair"),
     (extreme(multi_strategy="multi_output_tree"), "pair"),
     (extreme("Classifier"), "two"),
+    (extreme("Classifier", base_score=1e-7), "two"),
+    (extreme("Classifier", base_score=1 - 1e-7), "two"),
+    (extreme("Classifier", booster="dart", rate_drop=0.5, one_drop=True), "three"),
+    (extreme(n_estimators=0, base_score=2), "real"),
     (extreme("Classifier", num_parallel_tree=2, subsample=0.5), "three"),
     (extreme("Classifier", objective="multi:softmax"), "three"),
     (extreme("Classifier", multi_strategy="multi_output_tree"), "three"),
@@ -240,6 +245,97 @@ def test_categories_given_as_codes():
     assert_same(gbdt.convert(other, rows), other, rows)
 
 
+def batch(codes, are_levels=True):
+    """Rows whose second column holds ``codes``, of which 1 and 5 matter."""
+    rows = np.c_[FULL[:, 0], np.resize(codes, 400)]
+    y = rows[:, 0] + 10 * (rows[:, 1] == 5) + 3 * (rows[:, 1] == 1)
+    return {"data": rows, "label": y, "categorical_feature": [1] if are_levels else []}
+
+
+def continued(*batches):
+    settings, booster = {"verbose": -1, "num_threads": 1, "min_data_per_group": 5}, None
+    for each in batches:
+        booster = lgb.train(settings, lgb.Dataset(**each), 5, init_model=booster)
+    return booster
+
+
+EVERY_CODE = np.c_[FULL[:, 0], np.resize([*range(-1, 12), np.nan], 400)]
+
+
+@pytest.mark.parametrize("later", [range(5), [0], [7, 8, 9]])
+def test_lightgbm_keeps_the_codes_of_earlier_data(later):
+    first, second = batch(range(6)), batch(later)
+    for booster in (continued(first, second), continued(first).refit(**second)):
+        assert_same(gbdt.convert(booster), booster, EVERY_CODE)
+
+
+def test_lightgbm_columns_have_the_kind_that_their_splits_give_them():
+    numbers = batch(range(6), are_levels=False)
+    booster = continued(numbers).refit(**batch(range(4)))
+    assert_same(gbdt.convert(booster), booster, EVERY_CODE + 0.25)
+    with pytest.raises(ValueError, match="column 1 as both"):
+        gbdt.convert(continued(numbers, batch(range(6))))
+
+
+@pytest.mark.parametrize("max_cat_to_onehot", [1, 9])
+def test_xgboost_keeps_codes_that_a_sample_lacks(max_cat_to_onehot):
+    rows, y, _ = batch(range(6)).values()
+    other = extreme(enable_categorical=True, feature_types=["q", "c"], max_depth=2)
+    other.set_params(max_cat_to_onehot=max_cat_to_onehot).fit(rows, -y)
+    with pytest.warns(UserWarning, match="Codes above 5"):
+        assert_same(gbdt.convert(other, rows[:2]), other, rows)
+    with pytest.raises(ValueError, match="category dtypes of training"):
+        gbdt.convert(other, pd.DataFrame(rows[:2]).astype({1: "category"}))
+    other.get_booster().feature_types = None  # The trees still say which columns hold codes.
+    assert_same(gbdt.convert(other.get_booster(), rows), other, rows.astype(np.float32))
+
+
+def test_xgboost_refuses_a_column_that_changed_kind():
+    rows, y, _ = batch(range(6)).values()
+    first = extreme().fit(rows, y).get_booster()
+    other = extreme(enable_categorical=True, feature_types=["q", "c"])
+    with pytest.raises(ValueError, match="column 1 as both"):
+        gbdt.convert(other.fit(rows, -y, xgb_model=first), rows)
+
+
+def test_pred_early_stop_is_no_obstacle_where_lightgbm_ignores_it():
+    settings = {"pred_early_stop": True, "pred_early_stop_margin": 0.1, "pred_early_stop_freq": 1}
+    other = light(**settings).fit(X, Y)
+    assert_same(gbdt.convert(other), other, X)
+    other = light("Classifier", **settings).fit(X, TARGETS["two"])
+    assert_allclose(gbdt.convert(other.booster_).predict_proba(X)[:, 1], other.booster_.predict(X))
+    assert_same(gbdt.convert(other.set_params(pred_early_stop=False)), other, X)
+
+
+@pytest.mark.parametrize(("n_rounds", "rate"), [(1, 0.01), (10, 0.001)])
+def test_xgboost_margins_near_zero(n_rounds, rate):
+    for cut in np.sort(Y)[194:206]:
+        other = extreme("Classifier", n_estimators=n_rounds, learning_rate=rate).fit(X, cut < Y)
+        margins = other.predict(X, output_margin=True)
+        assert_allclose(gbdt.convert(other).predict_raw(X), margins, rtol=0, atol=2e-8)
+
+
+@pytest.mark.skipif(XGBOOST < (3, 4), reason="Older releases cannot fit these")
+def test_xgboost_vector_dropout_and_expectiles():
+    other = extreme(rate_drop=0.5, one_drop=True, multi_strategy="multi_output_tree")
+    assert_same(gbdt.convert(other.fit(X, TARGETS["pair"])), other, X)
+    other = extreme(objective="reg:expectileerror", expectile_alpha=0.3).fit(X, Y)
+    assert_same(gbdt.convert(other), other, X)
+    with pytest.raises(ValueError, match="several expectile_alpha"):
+        gbdt.convert(extreme(objective="reg:expectileerror", expectile_alpha=[0.3, 0.6]).fit(X, Y))
+
+
+def test_the_training_frame_restores_a_multiindex():
+    frame = pd.DataFrame(X, columns=pd.MultiIndex.from_product([["a", "b c"], ["x", 1]]))
+    other = extreme().fit(frame, Y)
+    with pytest.raises(ValueError, match=r"MultiIndex.*gbdt.convert\(other, X\)"):
+        gbdt.convert(other).predict(frame)
+    model = gbdt.convert(other, frame)
+    assert_allclose(model.predict(frame.iloc[:, ::-1]), other.predict(frame), atol=1e-5)
+    with pytest.raises(ValueError, match="order of training"):
+        gbdt.convert(other, frame.iloc[:, ::-1])
+
+
 def test_shap_values_match_the_originals():
     other = light().fit(X, Y, sample_weight=np.exp(FULL[:, 0]))
     theirs = other.predict(X, pred_contrib=True)[:, :-1]
@@ -260,6 +356,8 @@ class Doubled(ensemble.RandomForestRegressor):
         (light(zero_as_missing=True), "real", "zero_as_missing"),
         (light(linear_tree=True), "real", "linear_tree"),
         (light(reg_sqrt=True), "real", "reg_sqrt"),
+        (light("Classifier", pred_early_stop=True), "two", "pred_early_stop"),
+        (light("Classifier", pred_early_stop="true"), "three", "pred_early_stop"),
         (light("Classifier", objective="multiclassova"), "three", "multiclassova"),
         (extreme(booster="gblinear"), "real", "gblinear"),
         (extreme(missing=0), "real", "missing=0"),

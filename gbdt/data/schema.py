@@ -295,6 +295,11 @@ class Schema:
                     " LightGBM replaces the spaces in names: if this model came from there, "
                     "gbdt.convert(other, X) restores them."
                 )
+            elif " " in absent[0] and any(name.startswith("(") for name in extra):
+                remedy += (
+                    " XGBoost joins the parts of a MultiIndex's names: if this model came from "
+                    "there, gbdt.convert(other, X) restores them."
+                )
             raise ValueError(f"X is missing columns that were present at fit: {listed}. {remedy}")
         return [found_at[name] for name in self._position_of]
 

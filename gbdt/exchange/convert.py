@@ -38,7 +38,8 @@ def convert(other: Any, X: Any = None) -> Model:
     raises a ``ValueError`` that names it.
 
     ``X`` is the training table. It supplies what some models do not record: column names with
-    spaces, and which levels belong to which column. An error says when it is needed.
+    spaces or several parts, and which levels belong to which column. An error says when it
+    is needed.
     """
     read = _reader(other)
     treelite = require("treelite", "gbdt.convert")
@@ -99,8 +100,11 @@ def _names(foreign: Foreign, X: Any) -> tuple[str, ...] | None:
     table, n_columns = open_table(X), foreign.ensemble.num_feature
     if table.n_columns != n_columns:
         raise ValueError(f"X has {table.n_columns} columns, but the model has {n_columns}.")
-    for given, known in zip(table.names or (), names or (), strict=False):
-        if known not in (given, given.replace(" ", "_")):  # LightGBM replaces spaces.
+    labels = X.columns if hasattr(X, "iloc") else table.names or ()
+    for given, label, known in zip(table.names or (), labels, names or (), strict=False):
+        # LightGBM replaces spaces, and XGBoost joins the parts of a MultiIndex's labels.
+        joined = " ".join(map(str, label)) if isinstance(label, tuple) else given
+        if known not in (given, given.replace(" ", "_"), joined):
             raise ValueError(
                 f"X has the column {given!r} where the model has {known!r}. "
                 "Pass the columns in the order of training."

@@ -30,13 +30,22 @@ class Foreign:
     takes_nan: bool = True
     takes_sparse: bool = True  # Whether the library reads an absent entry as 0, as gbdt does.
     cover: str = "data_count"  # The treelite field that the library's SHAP values weigh by.
-    leaf_scale: float = 1.0
+    leaf_scale: float | list[float] = 1.0  # One factor for all trees, or one for each.
+    baseline: Doubles | None = None  # Where treelite's differs from the library's own.
     is_forest: bool = False  # Whether the rounds are averaged, by way of `leaf_scale`.
     columns: NDArray[np.intp] | None = None  # The input column of each feature, if they differ.
 
 
 def refusal(what: str, reason: str) -> ValueError:
     return ValueError(f"Cannot convert a model with {what}: {reason}")
+
+
+def check_one_kind(categories: set[int], numbers: set[int]) -> None:
+    if mixed := categories & numbers:
+        raise refusal(
+            f"column {min(mixed)} as both a number and a category",
+            "a column has one kind in gbdt. Declare the same category columns when continuing.",
+        )
 
 
 def pandas_levels(X: Any) -> dict[int, list[Any]]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gbdt.data.table import Doubles
-from gbdt.exchange.foreign import Foreign, pandas_levels, refusal
+from gbdt.exchange.foreign import Foreign, check_one_kind, pandas_levels, refusal
+from gbdt.exchange.from_treelite import features_with_thresholds, listed_codes
 
 _ZERO = float(np.float32(1e-35))  # LightGBM reads any value up to this size as 0.
 _LINKS = {
@@ -27,6 +28,8 @@ def read_lightgbm(other: Any, X: Any) -> Foreign:
     text = booster.model_to_string()  # Like `predict`, this stops at the best iteration.
     objective, *settings = (_lines(text, "objective") or ["custom"])[0].split()
     _check_supported(text, objective, settings)
+    if other is not booster:
+        _check_uses_all_trees(other, objective)
 
     n_outputs = booster.num_model_per_iteration()
     n_rounds = len(_lines(text, "Tree")) // n_outputs
@@ -40,14 +43,15 @@ def read_lightgbm(other: Any, X: Any) -> Foreign:
     scale = float(settings[0].removeprefix("sigmoid:")) if objective == "binary" else 1.0
     if is_forest := "\naverage_output\n" in text:
         scale /= n_rounds
-    names = booster.feature_name()
+    names, ensemble = booster.feature_name(), _read_ensemble(text)
+    from_pandas = _saved_levels(text, booster.pandas_categorical or [], X)
     return Foreign(
-        ensemble=_read_ensemble(text),
+        ensemble=ensemble,
         n_rounds=n_rounds,
         link=_LINKS[objective],
         classes=classes,
         names=None if names == [f"Column_{j}" for j in range(len(names))] else names,
-        levels=_levels(text, booster.pandas_categorical or [], X),
+        levels=from_pandas | _bare_codes(text, ensemble, set(from_pandas)),
         thresholds=_around_zero,
         predict_raw=lambda rows: scale * booster.predict(rows, raw_score=True),
         leaf_scale=scale,
@@ -92,40 +96,64 @@ def _check_supported(text: str, objective: str, settings: list[str]) -> None:
         )
 
 
+def _check_uses_all_trees(estimator: Any, objective: str) -> None:
+    """An estimator hands its parameters to every prediction. A Booster does not."""
+    is_on = str(estimator.get_params().get("pred_early_stop")).lower() in ("true", "+")
+    if is_on and objective in ("binary", "multiclass", "lambdarank", "rank_xendcg"):
+        raise refusal(
+            "pred_early_stop=True",
+            "it skips the later trees for some rows, and gbdt adds up all. Call "
+            "model.set_params(pred_early_stop=False) first.",
+        )
+
+
 def _around_zero(thresholds: Doubles) -> Doubles:
     """Keep together the values that LightGBM reads as 0."""
     edge = np.where(thresholds < 0, np.nextafter(-_ZERO, -np.inf), _ZERO)
     return np.where(np.abs(thresholds) <= _ZERO, edge, thresholds)
 
 
-def _levels(text: str, saved: list[list[Any]], X: Any) -> dict[int, dict[int, Any]]:
+def _bare_codes(text: str, ensemble: Any, known: set[int]) -> dict[int, dict[int, Any]]:
+    """The category columns that were given as codes, other than the ``known`` ones.
+
+    LightGBM sends every code that a split does not list with missing values, as gbdt does. So
+    the listed codes are all that predictions need; the described ones complete the schema.
+    """
+    codes, as_numbers = listed_codes(ensemble), features_with_thresholds(ensemble)
+    check_one_kind(codes.keys() - known, as_numbers)
     # A column is described as "[low:high]", as its codes "-1:2:0", or as "none" if it is unused.
-    infos = _lines(text, "feature_infos")[0].split()
-    levels = {
-        j: {code: code for code in sorted(map(int, info.split(":"))) if code >= 0}
-        for j, info in enumerate(infos)
-        if info != "none" and not info.startswith("[")
+    # That describes only the last data set of a model that was continued or refitted.
+    for j, info in enumerate(_lines(text, "feature_infos")[0].split()):
+        if info != "none" and not info.startswith("[") and j not in as_numbers:
+            codes.setdefault(j, set()).update(map(int, info.split(":")))
+    return {
+        j: {code: code for code in sorted(codes[j]) if code >= 0}
+        for j in sorted(codes.keys() - known)
     }
+
+
+def _saved_levels(text: str, saved: list[list[Any]], X: Any) -> dict[int, dict[int, Any]]:
+    """The category columns that were given as pandas categories."""
     if not saved:
-        return levels
-    columns = _guess_columns(text, infos, saved) if X is None else list(pandas_levels(X))
+        return {}
+    columns = _guess_columns(text, saved) if X is None else list(pandas_levels(X))
     if len(columns) != len(saved):
         raise refusal(
             "these pandas category columns",
             f"LightGBM kept the levels of {len(saved)} column(s), but not which columns they are. "
             "Pass rows of the training frame, with its dtypes: gbdt.convert(model, X).",
         )
-    return levels | {j: dict(enumerate(found)) for j, found in zip(columns, saved, strict=True)}
+    return {j: dict(enumerate(found)) for j, found in zip(columns, saved, strict=True)}
 
 
-def _guess_columns(text: str, infos: list[str], saved: list[list[Any]]) -> list[int]:
+def _guess_columns(text: str, saved: list[list[Any]]) -> list[int]:
     """The columns that pandas' levels belong to, or none if a wrong guess could go unnoticed."""
     declared = re.findall(r"^\[categorical_feature: ([\d,]+)\]$", text, re.MULTILINE)
     columns = sorted(map(int, declared[0].split(","))) if declared else []
     # After a wrong guess, text reaches a column of numbers, which prediction refuses.
     if all(isinstance(level, str) for levels in saved for level in levels):
         return columns
-    for j, info in enumerate(infos):
+    for j, info in enumerate(_lines(text, "feature_infos")[0].split()):
         span = re.fullmatch(r"\[\d+:(\d+)\]", info)
         could_be_codes = info == "none" or (span and int(span[1]) < max(map(len, saved)))
         if could_be_codes and j not in columns:

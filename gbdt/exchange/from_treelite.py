@@ -10,29 +10,53 @@ from gbdt.data.table import Doubles
 from gbdt.exchange.foreign import Foreign
 from gbdt.model.trees import NODE, Tree, Trees
 
-_CATEGORY_TEST = 2  # In treelite's `node_type`.
+_NUMBER_TEST, _CATEGORY_TEST = 1, 2  # In treelite's `node_type`.
 
 
 def read_trees(foreign: Foreign) -> tuple[Trees, Doubles]:
     """The trees and the baseline. Levels count in the order of ``foreign.levels``."""
     header = foreign.ensemble.get_header_accessor().get_field
     n_outputs = int(header("num_target")[0] * header("num_class")[0])
-    baseline = header("base_scores")[:n_outputs].astype(np.float64)
+    baseline = header("base_scores") if foreign.baseline is None else foreign.baseline
+    baseline = baseline[:n_outputs].astype(np.float64)
     # A model has several targets or several classes, never both. -1 stands for all of them.
     outputs = header("target_id" if header("num_target")[0] > 1 else "class_id").tolist()
     codes = {column: np.array(list(levels), int) for column, levels in foreign.levels.items()}
+    scales = np.broadcast_to(foreign.leaf_scale, len(outputs))
     trees = [
         tree
         for position, output in enumerate(outputs)
-        for tree in _read_tree(foreign, position, output, codes)
+        for tree in _read_tree(foreign, position, output, scales[position], codes)
     ]
     if foreign.link == "shares" and n_outputs == 2:  # The second share says it all.
         return Trees.join([tree._replace(output=0) for tree in trees[1::2]]), baseline[1:]
     return Trees.join(trees), baseline
 
 
+def listed_codes(ensemble: Any) -> dict[int, set[int]]:
+    """For each feature that has category splits, the codes that they list."""
+    listed: dict[int, set[int]] = {}
+    for field in _tree_fields(ensemble):
+        for node in np.flatnonzero(field("node_type") == _CATEGORY_TEST).tolist():
+            codes = listed.setdefault(int(field("split_index")[node]), set())
+            codes.update(_category_list(field, node).tolist())
+    return listed
+
+
+def features_with_thresholds(ensemble: Any) -> set[int]:
+    return {
+        feature
+        for field in _tree_fields(ensemble)
+        for feature in field("split_index")[field("node_type") == _NUMBER_TEST].tolist()
+    }
+
+
+def _tree_fields(ensemble: Any) -> Iterator[Any]:
+    return (ensemble.get_tree_accessor(k).get_field for k in range(ensemble.num_tree))
+
+
 def _read_tree(
-    foreign: Foreign, position: int, output: int, codes: dict[int, NDArray[Any]]
+    foreign: Foreign, position: int, output: int, scale: float, codes: dict[int, NDArray[Any]]
 ) -> Iterator[Tree]:
     """One tree, or one for each output if its leaves hold vectors."""
     field = foreign.ensemble.get_tree_accessor(position).get_field
@@ -66,7 +90,7 @@ def _read_tree(
         starts, stops = field("leaf_vector_begin")[leaves], field("leaf_vector_end")[leaves]
         values = vectors[starts.astype(int)[:, None] + np.arange(int(stops[0] - starts[0]))]
     for k, column in enumerate(values.astype(np.float64).T, start=max(output, 0)):
-        nodes["value"][~is_split] = foreign.leaf_scale * column
+        nodes["value"][~is_split] = scale * column
         yield Tree(nodes.copy(), np.array(levels, np.int32), k)
 
 
@@ -82,6 +106,10 @@ def _breadth_first(left: list[int], right: list[int]) -> NDArray[np.intp]:
 def _levels_going_left(field: Any, node: int, codes: NDArray[Any], threshold: float) -> Any:
     if field("node_type")[node] != _CATEGORY_TEST:  # LightGBM cuts ordered categories by code.
         return codes <= threshold
-    start, stop = field("category_list_begin")[node], field("category_list_end")[node]
-    is_listed = np.isin(codes, field("category_list")[start:stop])
+    is_listed = np.isin(codes, _category_list(field, node))
     return is_listed != bool(field("category_list_right_child")[node])
+
+
+def _category_list(field: Any, node: int) -> Any:
+    start, stop = field("category_list_begin")[node], field("category_list_end")[node]
+    return field("category_list")[start:stop]

@@ -1,6 +1,7 @@
 """What an XGBoost model means, beyond its trees."""
 
 import json
+import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 from gbdt.data.sources import open_table
 from gbdt.data.sparse import is_sparse
 from gbdt.data.table import Doubles
-from gbdt.exchange.foreign import Foreign, float32_below, pandas_levels, refusal
+from gbdt.exchange.foreign import Foreign, check_one_kind, float32_below, pandas_levels, refusal
+from gbdt.exchange.from_treelite import features_with_thresholds, listed_codes
 
 _CLASSIFIERS = {
     "binary:logistic": "logistic",
@@ -24,11 +26,11 @@ _LINKS = {
     **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], "exp"),
     **dict.fromkeys(["survival:cox", "survival:aft"], "exp"),
     "reg:logistic": "logistic",
+    "reg:expectileerror": "identity",
 }
 
 
 def read_xgboost(other: Any, X: Any) -> Foreign:
-    import treelite
     import xgboost
 
     booster: Any = other if isinstance(other, xgboost.Booster) else other.get_booster()
@@ -40,9 +42,7 @@ def read_xgboost(other: Any, X: Any) -> Foreign:
         trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
         document["learner"]["gradient_booster"] = trees
     learner = document["learner"]
-    dart_or_plain = learner["gradient_booster"]
-    # treelite refuses a model that keeps its levels, so they are taken out first.
-    saved = dart_or_plain.get("gbtree", dart_or_plain)["model"].pop("cats", {}).get("enc")
+    ensemble, weights, saved = _read_ensemble(document)
 
     def predict_raw(rows: Doubles) -> Any:
         return booster.inplace_predict(rows, predict_type="margin", validate_features=False)
@@ -51,21 +51,48 @@ def read_xgboost(other: Any, X: Any) -> Foreign:
     if learner["objective"]["name"] == "reg:quantileerror" and _sorts_outputs(booster, learner):
         link = "sorted"
     return Foreign(
-        ensemble=treelite.frontend.from_xgboost_json(json.dumps(document)),
+        ensemble=ensemble,
         n_rounds=booster.num_boosted_rounds(),
         link=link,
         classes=classes,
         names=booster.feature_names,
-        levels={
-            j: dict(enumerate((saved and _saved_levels(saved[j])) or _levels_in(X, j)))
-            for j, kind in enumerate(booster.feature_types or ())
-            if kind == "c"
-        },
+        levels=_levels(booster, ensemble, saved, X),
         thresholds=float32_below,
         predict_raw=predict_raw,
         takes_sparse=False,
         cover="sum_hess",
+        leaf_scale=weights or 1.0,
+        baseline=_baseline(booster),
     )
+
+
+def _read_ensemble(document: dict[str, Any]) -> tuple[Any, list[float] | None, Any]:
+    """The bare trees; and dropout's weights and the saved levels, if there are any.
+
+    treelite gets the trees alone. It refuses saved levels and newer objectives, and leaves the
+    weights out of vector leaves.
+    """
+    import treelite
+
+    outer = document["learner"]["gradient_booster"]
+    plain = outer.get("gbtree", outer)  # Before XGBoost 3.4, dart wraps a plain booster.
+    weights = plain["model"].pop("weight_drop", outer.get("weight_drop"))
+    saved = plain["model"].pop("cats", {}).get("enc")
+    bare = {"gradient_booster": plain, "objective": {"name": "reg:squarederror"}}
+    text = json.dumps(document | {"learner": document["learner"] | bare})
+    return treelite.frontend.from_xgboost_json(text), weights, saved
+
+
+def _baseline(booster: Any) -> Doubles:
+    """The margin of no trees. XGBoost clips ``base_score``, and takes its link in float32."""
+    import xgboost
+
+    row = xgboost.DMatrix(np.full((1, booster.num_features()), np.nan))
+    end = booster.num_boosted_rounds()
+    margin = booster.predict(
+        row, output_margin=True, iteration_range=(end, end), validate_features=False
+    )
+    return np.ravel(margin).astype(np.float64)
 
 
 def _check_supported(other: Any, learner: dict[str, Any], X: Any) -> None:
@@ -79,6 +106,8 @@ def _check_supported(other: Any, learner: dict[str, Any], X: Any) -> None:
         raise refusal("booster='gblinear'", "it has no trees.")
     if (objective := learner["objective"]["name"]) not in _LINKS:
         raise refusal(f"objective={objective!r}", "gbdt has no link for its predictions.")
+    if objective == "reg:expectileerror" and int(learner["learner_model_param"]["num_target"]) > 1:
+        raise refusal("several expectile_alpha", "gbdt has no link that keeps them in order.")
     missing = getattr(other, "missing", None)
     if missing is not None and not np.isnan(missing):
         raise refusal(
@@ -113,6 +142,17 @@ def _sorts_outputs(booster: Any, learner: dict[str, Any]) -> bool:
     return bool(found.flat[0] < found.flat[-1])
 
 
+def _levels(booster: Any, ensemble: Any, saved: Any, X: Any) -> dict[int, dict[int, Any]]:
+    listed = listed_codes(ensemble)
+    declared = {j for j, kind in enumerate(booster.feature_types or ()) if kind == "c"}
+    columns = declared | listed.keys()
+    check_one_kind(columns, features_with_thresholds(ensemble))
+    return {
+        j: dict(enumerate((saved and _saved_levels(saved[j])) or _levels_in(X, j, listed)))
+        for j in sorted(columns)
+    }
+
+
 def _saved_levels(column: dict[str, Any]) -> list[Any] | None:
     import xgboost
 
@@ -125,12 +165,27 @@ def _saved_levels(column: dict[str, Any]) -> list[Any] | None:
     return [text[start:stop].decode() for start, stop in pairwise(column["offsets"])]
 
 
-def _levels_in(X: Any, column: int) -> list[Any]:
+def _levels_in(X: Any, column: int, listed: dict[int, set[int]]) -> list[Any]:
     if X is None:
         raise refusal(
             "categories whose levels XGBoost did not keep",
             "pass the training table too, as in gbdt.convert(model, X).",
         )
+    n_listed = max(listed.get(column, ()), default=-1) + 1
     if (levels := pandas_levels(X).get(column)) is not None:
+        if len(levels) < n_listed:
+            raise ValueError(
+                f"Column {column} of X has {len(levels)} categories, but the model's trees use at "
+                f"least {n_listed}. Pass X with the category dtypes of training."
+            )
         return levels
-    return list(range(int(np.nanmax(open_table(X).read(column).floats(), initial=0)) + 1))
+    n_given = int(np.nanmax(open_table(X).read(column).floats(), initial=0)) + 1
+    if n_given < n_listed:
+        # XGBoost tells a code that no split lists from a missing value, but keeps no count.
+        warnings.warn(
+            f"X lacks codes that the model's trees use in column {column}. Codes above "
+            f"{n_listed - 1} will be read as missing. If training had any, pass an X that "
+            "holds the largest.",
+            stacklevel=2,
+        )
+    return list(range(max(n_given, n_listed)))
