@@ -77,6 +77,11 @@ def presort(
 def _by_column(table: SparseTable) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[Any]]:
     # NumPy sorts packed integers several times faster than it finds a stable order.
     entry_bits = len(table.values).bit_length()
+    if entry_bits + table.n_columns.bit_length() > 63:
+        raise ValueError(
+            f"A sparse X of {table.n_columns:,} columns can store fewer than "
+            f"2**{63 - table.n_columns.bit_length()} values. Drop its empty columns."
+        )
     keys = table.columns.astype(np.int64) << entry_bits | np.arange(len(table.values))
     keys.sort()
     order = keys & ((1 << entry_bits) - 1)
