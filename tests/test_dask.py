@@ -67,11 +67,17 @@ def make_frame():
     return frame, pd.Series(y + 3 * np.sin(town) + (frame["kind"] == "x"))
 
 
+def listed_levels(trees):
+    """Pickling may move each node's list within `trees.levels`."""
+    spans = trees.nodes[["first_level", "n_levels"]].tolist()
+    return [trees.levels[first : first + count].tolist() for first, count in spans]
+
+
 def assert_same(ours, expected):
     assert ours.schema.to_json() == expected.schema.to_json()
-    for field in expected.trees.nodes.dtype.names:
+    for field in set(expected.trees.nodes.dtype.names) - {"first_level"}:
         np.testing.assert_array_equal(ours.trees.nodes[field], expected.trees.nodes[field], field)
-    np.testing.assert_array_equal(ours.trees.levels, expected.trees.levels)
+    assert listed_levels(ours.trees) == listed_levels(expected.trees)
     np.testing.assert_array_equal(ours.baseline, expected.baseline)
     np.testing.assert_array_equal(ours.classes, expected.classes, strict=True)
     assert (ours.history, ours.margins) == (expected.history, expected.margins)

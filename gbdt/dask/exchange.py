@@ -69,10 +69,16 @@ class Workers(Peers):
     """The peers of the task ``key``, which runs on ``worker``."""
 
     def __init__(
-        self, worker: Any, key: str, attempt: str, addresses: list[str], journal: list[Any]
+        self,
+        worker: Any,
+        key: str,
+        rank: int,
+        attempt: str,
+        addresses: list[str],
+        journal: list[Any],
     ) -> None:
         self.worker, self.key, self.attempt, self.addresses = worker, key, attempt, addresses
-        self.rank, self.size = addresses.index(worker.address), len(addresses)
+        self.rank, self.size = rank, len(addresses)
         self.mailbox = _mailboxes(worker).get(attempt)
         self.journal, self.n_recalled = list(journal), 0
         self.n_exchanges = self.n_bytes_sent = 0

@@ -11,7 +11,8 @@ from typing import Any
 import distributed
 
 from gbdt.dask import exchange
-from gbdt.dask.partitions import Share, Summary, align, assign, check_summaries, summarise
+from gbdt.dask.pairing import pair
+from gbdt.dask.partitions import Share, Summary, assign, check_summaries, summarise
 from gbdt.dask.worker import Job, Report, train_share
 from gbdt.model.model import Model
 from gbdt.peers.spread import Spread
@@ -47,8 +48,9 @@ def train(
 ) -> Model:
     """Fit on Dask arrays or DataFrames, and return the model that `gbdt.train` would.
 
-    The arguments are those of `gbdt.train`. All that have rows are Dask collections, partitioned
-    as their ``X`` is. ``n_jobs`` counts each worker's threads, and ``callbacks`` run here.
+    The arguments are those of `gbdt.train`. ``y``, ``sample_weight``, ``offset`` and ``group``
+    name columns of ``X``, or are Dask collections partitioned as it is. ``n_jobs`` counts each
+    worker's threads, and ``callbacks`` run here.
 
     If a worker is lost, training resumes from the last finished round. If its rows cannot be
     recomputed, `WorkersLostError` carries the rounds done as its ``model``, as Ctrl-C does.
@@ -59,7 +61,7 @@ def train(
     check_callbacks(callbacks)
     tables = [{"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "group": group}]
     tables += [] if eval_set is None else [unpack_eval_set(eval_set)]
-    delayed = list(map(align, tables, _WHERE))
+    delayed = list(map(pair, tables, _WHERE))
     parameters["random_state"] = draw_seed(given.random_state)  # One for all workers and attempts.
     fit = _ClusterFit(client, parameters, callbacks or ())
     try:
@@ -104,7 +106,10 @@ class _ClusterFit:
         """Wait for the partitions, which Dask recomputes if they were lost."""
         futures: list[Any] = []
         try:
-            futures += [self.client.map(summarise, table, pure=False) for table in self.tables]
+            futures += [
+                self.client.map(summarise, table, where=where, pure=False)
+                for table, where in zip(self.tables, _WHERE, strict=False)
+            ]
             last_seen = time.monotonic()
             while not all(future.done() for table in futures for future in table):
                 if self.client.nthreads():
@@ -145,7 +150,7 @@ class _ClusterFit:
             key = f"{attempt}-{rank}"
             parts = [[t[p] for p in s.spread.held] for t, s in zip(self.tables, own, strict=True)]
             self.tasks[worker] = self.client.submit(
-                train_share, key, job, own, parts, key=key, workers=[worker]
+                train_share, key, rank, job, own, parts, key=key, workers=[worker]
             )
         return True
 
@@ -213,7 +218,7 @@ class _ClusterFit:
         try:
             alive = self._run_on(list(self.tasks), exchange.close_mailbox, attempt)
             tasks = [self.tasks[worker] for worker in alive if self.tasks[worker] is not None]
-            with suppress(TimeoutError, CancelledError):
+            with suppress(TimeoutError, CancelledError), self.client.as_current():
                 distributed.wait(tasks, timeout=SECONDS_TO_WIND_DOWN)
             for report in filter(None, map(self._result, tasks)):
                 if not report.is_final:

@@ -53,12 +53,14 @@ class Reporter:
         return self.has_callbacks and bool(peers.max(peers.rank == 0 and peers.receive(CLIENT)))
 
 
-def train_share(key: str, job: Job, shares: list[Share], partitions: list[list[Any]]) -> Report:
+def train_share(
+    key: str, rank: int, job: Job, shares: list[Share], partitions: list[list[Any]]
+) -> Report:
     """``shares`` and ``partitions`` are for the training rows, then for any ``eval_set``."""
     worker = distributed.get_worker()
     # Two fits that each held one worker's only thread would wait for each other for ever.
     distributed.secede()
-    peers = Workers(worker, key, job.attempt, job.addresses, job.journal)
+    peers = Workers(worker, key, rank, job.attempt, job.addresses, job.journal)
     n_jobs = job.parameters.get("n_jobs") or worker.state.nthreads
     try:
         rows, *eval_sets = map(Share.join, shares, partitions)

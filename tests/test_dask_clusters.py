@@ -1,0 +1,49 @@
+"""Clients and workers that are set up in other ways than Dask's default."""
+
+import socket
+
+import numpy as np
+import pytest
+
+import gbdt
+
+distributed = pytest.importorskip("distributed")
+import dask.array as da  # noqa: E402
+
+LOCAL = {"host": "127.0.0.1", "dashboard_address": None}
+X = np.random.default_rng(0).normal(size=(400, 2))
+Y = X[:, 0] * X[:, 1]
+
+
+def assert_fits(client):
+    def deal(rows):
+        halves = zip(np.split(rows, 2), sorted(client.nthreads()), strict=True)
+        futures = [(client.scatter(half, [worker], hash=False), half) for half, worker in halves]
+        return da.concatenate([da.from_delayed(f, half.shape, half.dtype) for f, half in futures])
+
+    model = gbdt.dask.train(client, deal(X), deal(Y), n_estimators=2)
+    assert model.metadata["dask"]["workers"] == 2
+    np.testing.assert_array_equal(model.predict(X), gbdt.train(X, Y, n_estimators=2).predict(X))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def test_a_client_that_is_not_the_default():
+    options = LOCAL | {"n_workers": 2, "threads_per_worker": 1, "scheduler_port": 0}
+    with distributed.Client(set_as_default=False, **options) as client:
+        assert_fits(client)
+
+
+def test_workers_with_a_host_name_as_contact_address():
+    workers = {}
+    for name in ("first", "second"):
+        port = free_port()
+        options = {"port": port, "contact_address": f"tcp://localhost:{port}", "nthreads": 1}
+        workers[name] = {"cls": distributed.Worker, "options": LOCAL | options}
+    scheduler = {"cls": distributed.Scheduler, "options": LOCAL | {"port": 0}}
+    with distributed.SpecCluster(workers, scheduler) as cluster, cluster.get_client() as client:
+        client.wait_for_workers(2)
+        assert_fits(client)
