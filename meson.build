@@ -23,31 +23,34 @@ add_project_arguments(
 
 plain_kernels = [
   '_tree',
-  'kernels/arena',
-  'kernels/cpu',
-  'kernels/branches',
-  'kernels/layout',
-  'kernels/leaves',
-  'kernels/links',
-  'kernels/listings',
-  'kernels/presort',
-  'kernels/routing',
-  'kernels/team',
+  'binning/layout',
+  'binning/presort',
+  'distributed/suspects',
+  'inference/bitsets',
+  'inference/probabilities',
+  'inference/router',
+  'learner/grown_tree',
+  'learner/leaves',
+  'runtime/arena',
+  'runtime/context',
+  'runtime/cpu',
+  'runtime/thread_pool',
 ]
 
-# Compiled once for each CPU level. `_dispatch.py` lists them too, and picks one level at import.
+# Compiled once for each CPU level. `runtime/dispatch.py` picks one level at import.
 vector_kernels = [
   '_splitter',
-  'kernels/derivatives',
-  'kernels/gradients',
-  'kernels/histogram',
-  'kernels/partition',
-  'kernels/predictor',
-  'kernels/ranking',
-  'kernels/sampling',
-  'kernels/shap',
-  'kernels/sums',
-  'kernels/sweep',
+  'inference/predictor',
+  'inference/shap',
+  'inference/sweep',
+  'learner/gradients',
+  'learner/histogram',
+  'learner/partition',
+  'learner/split/scanner',
+  'losses/derivatives',
+  'losses/lambdas',
+  'runtime/draws',
+  'runtime/sums',
 ]
 
 levels = {}

@@ -30,7 +30,7 @@ def describe_machine(modules: Iterable[str], threads: int) -> dict[str, Any]:
     }
     if "gbdt" in used:  # A build in place has no metadata.
         from gbdt import __version__
-        from gbdt._dispatch import CPU_LEVEL
+        from gbdt.runtime.dispatch import CPU_LEVEL
 
         machine |= {"gbdt": __version__, "gbdt level": CPU_LEVEL}
     return machine

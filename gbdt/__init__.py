@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gbdt import _dispatch  # noqa: F401  (must run before anything imports a kernel)
+from gbdt.runtime import dispatch as _dispatch  # noqa: F401  (must run before anything imports a kernel)
 
 # isort: split
 from gbdt import losses, plot

@@ -1,23 +1,21 @@
 cimport cython
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint32_t
 
-from gbdt.kernels.arena cimport Arena
-from gbdt.kernels.cells cimport Cell, Pair
-from gbdt.kernels.compress cimport Masks
-from gbdt.kernels.cuts cimport Cut, Search
-from gbdt.kernels.gain cimport Fit, Rules
-from gbdt.kernels.histogram cimport Histograms
-from gbdt.kernels.layout cimport Layout
-from gbdt.kernels.partition cimport Labels
-from gbdt.kernels.presort cimport Column
-from gbdt.kernels.scanning cimport Suspect
-from gbdt.kernels.screening cimport Edges, Stretch
-from gbdt.kernels.sorting cimport Keyed
-from gbdt.kernels.team cimport Team
+from gbdt.runtime.arena cimport Arena
+from gbdt.learner.cells cimport Cell
+from gbdt.learner.split.cuts cimport Cut, Search
+from gbdt.learner.split.gain cimport LeafFit, Rules
+from gbdt.learner.histogram cimport Histograms
+from gbdt.binning.layout cimport Layout
+from gbdt.learner.split.scanner cimport Scanner
+from gbdt.learner.split.scanning cimport Suspect
+from gbdt.learner.split.screening cimport Edges, Stretch
+from gbdt.runtime.sorting cimport Keyed
+from gbdt.runtime.thread_pool cimport ThreadPool
 
 
 cdef struct Leaf:
-    Fit fit
+    LeafFit fit
     int32_t number  # As in the partition.
     int32_t node
     int32_t depth
@@ -29,7 +27,7 @@ cdef struct Leaf:
     Py_ssize_t n_suspects
 
 
-cdef struct Worker:  # One thread's state. It searches two siblings at a time.
+cdef struct Scratch:  # One thread's state. It searches two siblings at a time.
     Search searches[2]
     Suspect* suspects[2]
     Py_ssize_t n_suspects[2]
@@ -47,15 +45,12 @@ cdef class Splitter:
     cdef Arena tree_arena  # What leaves keep. Cleared for each tree.
 
     cdef Arena arena
-    cdef Team team
-    cdef object peers  # None on one machine.
+    cdef ThreadPool threads
     cdef Layout layout
     cdef Histograms histograms
-    cdef const Pair* pairs
-    cdef Labels labels
-    cdef const Masks* masks
+    cdef Scanner scanner
     cdef Py_ssize_t* run_ends  # By the first column of each run.
-    cdef Worker* workers
+    cdef Scratch* scratches
     cdef uint32_t* few_rows
     cdef Leaf* leaves[2]
     cdef bint is_wanted[2]
@@ -63,29 +58,25 @@ cdef class Splitter:
     cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil
     cdef int search_few_rows(self, Leaf* leaf) except -1 nogil
     cdef int settle(self, Leaf* leaf) except -1 nogil
-    cdef double place_threshold(self, const Leaf* leaf) except? -1 nogil
 
     cdef int plan_runs(self) except -1
-    cdef int equip_workers(self) except -1
+    cdef int allocate_scratch(self) except -1
     cdef void forget_cut(self, Leaf* leaf) noexcept nogil
-    cdef int conclude(self, int slot) except -1 nogil
-    cdef void begin(self, int slot, const Leaf* leaf) noexcept nogil
-    cdef void take_best(self, int slot, Leaf* leaf) noexcept nogil
-    cdef int describe_cut(self, int slot) except -1 nogil
-    cdef int keep_suspects(self, int slot) except -1 nogil
-    cdef void search_strip(self, Py_ssize_t index, Worker* worker) noexcept nogil
-    cdef int clear_among_peers(self, Leaf* leaf) except -1
-    cdef int scan_among_peers(self, const Leaf* leaf) except -1
+    cdef int conclude(self, int child) except -1 nogil
+    cdef void begin(self, int child, const Leaf* leaf) noexcept nogil
+    cdef void take_best(self, int child, Leaf* leaf) noexcept nogil
+    cdef int describe_cut(self, int child) except -1 nogil
+    cdef int keep_suspects(self, int child) except -1 nogil
+    cdef void search_slice(self, Py_ssize_t index, Scratch* scratch) noexcept nogil
     cdef void search_run(
-        self, Worker* worker, int slot, Py_ssize_t start, Py_ssize_t end
+        self, Scratch* scratch, int child, Py_ssize_t start, Py_ssize_t end
     ) noexcept nogil
     cdef void try_edges(
         self, Search* search, Stretch* stretches, Py_ssize_t n_stretches, Edges edges
     ) noexcept nogil
     cdef Py_ssize_t open_gaps(
-        self, Worker* worker, int slot, Stretch* stretches, Py_ssize_t n_stretches
+        self, Scratch* scratch, int child, Stretch* stretches, Py_ssize_t n_stretches
     ) noexcept nogil
-    cdef void aim(
-        self, Search* search, const Column* column, double n_missing, bint missing_left
+    cdef void note_suspect(
+        self, Scratch* scratch, int child, const Stretch* stretch, Py_ssize_t edge, double ceiling
     ) noexcept nogil
-    cdef void scan(self, const Suspect* suspect, Worker* worker) noexcept nogil

@@ -1,16 +1,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.binning.layout import Layout
 from gbdt.data.table import Doubles
-from gbdt.kernels.layout import Layout
-from gbdt.kernels.leaves import Leaves
-from gbdt.training.plan import TreeLimits
+from gbdt.learner.leaves import Leaves
+from gbdt.runtime.context import Context
+from gbdt.training.tree_limits import TreeLimits
 
 class Grower:
     leaves: Leaves
     values: Doubles
     significance: float
-    def __init__(self, layout: Layout, limits: TreeLimits) -> None: ...
+    def __init__(self, layout: Layout, limits: TreeLimits, context: Context) -> None: ...
     def grow(
         self,
         grad: Doubles,
@@ -19,5 +20,6 @@ class Grower:
         seed: int,
         is_mask: bool = False,
     ) -> None: ...
+    def newton_steps(self, grad: Doubles, hess: Doubles) -> Doubles: ...
     def set_values(self, values: Doubles) -> None: ...
     def export(self, weight_scale: float) -> tuple[NDArray[np.void], NDArray[np.int32]]: ...

@@ -1,29 +1,30 @@
 """Grow one regression tree on gradients, best leaf first."""
 
 cimport cython
-from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
 from libc.stdint cimport int8_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from gbdt._splitter cimport Leaf, Splitter
-from gbdt.kernels.arena cimport Arena
-from gbdt.kernels.branches cimport Branch, export_nodes, order_values
-from gbdt.kernels.buffers cimport doubles, writable_doubles
-from gbdt.kernels.cells cimport Cell, Pair, minus
-from gbdt.kernels.cuts cimport Cut
-from gbdt.kernels.gain cimport Fit, Rules, fit_leaf, split_gain
-from gbdt.kernels.histogram cimport Histograms
-from gbdt.kernels.layout cimport Layout
-from gbdt.kernels.leaves cimport Leaves
-from gbdt.kernels.partition cimport Route
-from gbdt.kernels.presort cimport Column
-from gbdt.kernels.sorting cimport scramble
+from gbdt.runtime.arena cimport Arena
+from gbdt.learner.grown_tree cimport GrownNode, export_nodes, order_values
+from gbdt.runtime.buffers cimport doubles, writable_doubles
+from gbdt.learner.cells cimport Cell, Pair, minus
+from gbdt.learner.split.cuts cimport Cut
+from gbdt.learner.split.gain cimport LeafFit, Rules, fit_leaf, split_gain
+from gbdt.learner.histogram cimport Histograms
+from gbdt.binning.layout cimport Layout
+from gbdt.learner.leaves cimport Leaves
+from gbdt.learner.partition cimport Route
+from gbdt.binning.presort cimport Column
+from gbdt.runtime.context cimport Context
+from gbdt.runtime.sorting cimport scramble
 
 import numpy as np
 
 cdef enum:
     FREE_LEAVES = 4  # A tree may have these, however little they gain.
-    WORK_BETWEEN_SIGNALS = 1 << 26
+    WORK_BETWEEN_SIGNALS = 1 << 24
 
 # Guards against categories that fit noise, chosen on the benchmark's tables.
 cdef double LEVEL_PRIOR_ROWS = 10, LUCK_PER_LEVEL = 1.5
@@ -41,11 +42,12 @@ cdef class Grower:
     cdef Layout layout
     cdef Splitter splitter
     cdef Pair scale
-    cdef Py_ssize_t max_leaves, max_depth, n_columns, n_rows  # Rows of all peers.
-    cdef bint depth_first, is_monotone, insists, has_categories
-    cdef bint is_alone  # Shortcuts that depend on the rows held here would put peers out of step.
+    cdef Py_ssize_t max_leaves, max_depth, n_columns, n_rows  # All rows, wherever held.
+    cdef bint depth_first, is_monotone, steps_by_newton, has_categories
+    cdef bint insists  # Draws more columns for a leaf that the first ones cannot split.
+    cdef Context context  # Unless it is alone, no shortcut may depend on the rows held here.
     cdef Leaf* open_leaves  # By number.
-    cdef Branch* branches
+    cdef GrownNode* grown
     cdef Py_ssize_t n_leaves
     cdef Leaf** queue  # A binary heap of the leaves that may be split.
     cdef Py_ssize_t n_queued
@@ -57,32 +59,33 @@ cdef class Grower:
     cdef uint64_t seed
     cdef uint8_t* allowed
 
-    def __init__(self, Layout layout, limits):
-        cdef Py_ssize_t n_rows = layout.columns.spread.total_rows
-        self.layout, self.arena, self.max_step = layout, Arena(), limits.max_step
+    def __init__(self, Layout layout, limits, Context context):
+        plan, unit = limits.plan, limits.weight_scale
+        cdef Py_ssize_t n_rows = layout.rows.total
+        self.layout, self.context, self.arena = layout, context, Arena()
         self.given_rules = Rules(
-            limits.l1, limits.l2, limits.min_rows, limits.min_hess, limits.min_gain,
-            limits.min_level_rows, LEVEL_PRIOR_ROWS, LUCK_PER_LEVEL,
+            plan.l1_regularization / unit, plan.l2_regularization / unit, limits.min_rows,
+            plan.min_child_weight / unit, plan.min_split_gain / unit, limits.min_level_rows,
+            LEVEL_PRIOR_ROWS, LUCK_PER_LEVEL,
         )
-        self.n_rows, self.n_columns = n_rows, layout.columns.n_columns
-        self.max_depth = min(limits.max_depth or n_rows, n_rows)
-        most_leaves = max(1, min(n_rows // limits.min_rows, 2 ** min(limits.max_depth or 32, 32)))
-        self.max_leaves = min(limits.max_leaves or most_leaves, most_leaves)
+        self.n_rows, self.n_columns = n_rows, layout.n_columns
+        self.max_depth = min(plan.max_depth or n_rows, n_rows)
+        most_leaves = max(1, min(n_rows // limits.min_rows, 2 ** min(plan.max_depth or 32, 32)))
+        self.max_leaves = min(plan.max_leaf_nodes or most_leaves, most_leaves)
+        self.max_features, self.significance = plan.max_features, plan.min_split_significance
+        self.max_step, self.insists = limits.max_step, plan.ensemble == "forest"
+        self.steps_by_newton = plan.criterion == "newton"
         # With room for every leaf, order cannot matter, and this one needs the fewest histograms.
-        self.depth_first = self.max_leaves == most_leaves and not limits.significance
-        self.leaves = Leaves(layout.columns.n_rows, None, self.max_leaves)
-        self.is_alone = self.leaves.peers.size == 1
-        self.has_categories = False
-        for index in range(self.n_columns):
-            self.has_categories |= layout.columns.columns[index].is_categorical
+        self.depth_first = self.max_leaves == most_leaves and not self.significance
+        self.leaves = Leaves(layout.n_rows, None, context, self.max_leaves)
+        self.has_categories = any([layout.columns[j].is_categorical for j in range(self.n_columns)])
         histograms = Histograms(layout, self.leaves.partition, self.leaves.gradients)
         self.splitter = Splitter(histograms, limits.directions)
         self.directions, self.groups = limits.directions, limits.groups
-        self.is_monotone, self.insists = limits.directions.any(), limits.insists
-        self.max_features, self.significance = limits.max_features, limits.significance
+        self.is_monotone = limits.directions.any()
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
         self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
-        self.branches = <Branch*>self.arena.take(2 * self.max_leaves, sizeof(Branch))
+        self.grown = <GrownNode*>self.arena.take(2 * self.max_leaves, sizeof(GrownNode))
         self.queue = <Leaf**>self.arena.take(self.max_leaves, sizeof(Leaf*))
         n_affordable = limits.histogram_bytes // (layout.histogram_size * sizeof(Cell) + 1)
         self.n_unallocated = max(4, min(self.max_leaves, n_affordable))
@@ -94,8 +97,8 @@ cdef class Grower:
         Rows of weight 0 take no part. `is_mask` promises that all others have weight 1.
         `leaves` describes this tree until the next one.
         """
-        cdef const double* grad_data = doubles(grad, self.layout.columns.n_rows)
-        cdef const double* hess_data = doubles(hess, self.layout.columns.n_rows)
+        cdef const double* grad_data = doubles(grad, self.layout.n_rows)
+        cdef const double* hess_data = doubles(hess, self.layout.n_rows)
         self.leaves.set_weight(weight, is_mask)
         self.seed = scramble(seed)
         self.splitter.tree_arena.clear()
@@ -110,26 +113,32 @@ cdef class Grower:
         for leaf in range(self.n_leaves):
             out[leaf] = self.open_leaves[leaf].fit.value * self.scale.hess / self.scale.grad
 
+    def newton_steps(self, const double[::1] grad, const double[::1] hess):
+        """Each leaf's step, given its sums."""
+        cdef double limit = self.max_step
+        return np.array([
+            fit_leaf(&self.given_rules, Cell(grad[leaf], hess[leaf], 0, 0), -limit, limit).value
+            for leaf in range(self.n_leaves)
+        ])
+
     def set_values(self, values):
         """Replace the leaves' values, pulled together where a monotone constraint needs it."""
         self.values = np.array(values, np.float64).reshape(self.n_leaves)
         if self.is_monotone:
             order_values(
-                self.branches, 2 * self.n_leaves - 1, self.directions, self.leaves.total_weight(),
+                self.grown, 2 * self.n_leaves - 1, self.directions, self.leaves.total_weight(),
                 self.values,
             )
 
-    cdef int fit_root(self, Fit* fit) except -1 nogil:
+    cdef int fit_root(self, LeafFit* fit) except -1 nogil:
         # Also restates the rules in the units of this tree's grid.
         cdef double grad = self.scale.grad, hess = self.scale.hess, chance_gain = 0
         cdef Cell total = self.leaves.gradients.total
         cdef Rules given = self.given_rules
         total.count = self.leaves.partition.count(0)
-        if not self.is_alone:
-            with gil:
-                total.count = self.leaves.peers.sum(total.count)
+        self.context.add_up(&total.count, 1)
         if self.has_categories or self.significance:
-            chance_gain = self.leaves.gradients.chance_gain(self.layout.columns.spread, self.n_rows)
+            chance_gain = self.leaves.gradients.chance_gain(self.layout.rows, self.n_rows)
         self.significant_gain = self.significance * chance_gain
         self.splitter.rules = Rules(
             min(given.l1 * grad, 1e100), min(given.l2 * hess, 1e100), given.min_rows,
@@ -137,14 +146,14 @@ cdef class Grower:
             given.level_smoothing * total.hess / max(total.count, 1),
             given.luck_per_level * chance_gain,
         )
-        cdef double max_step = self.max_step * grad / hess
+        cdef double max_step = self.max_step * grad / hess if self.steps_by_newton else INFINITY
         fit[0] = fit_leaf(&self.splitter.rules, total, -max_step, max_step)
         return 0
 
     cdef int grow_tree(self) except -1 nogil:
         cdef Leaf* leaf = &self.open_leaves[0]
         cdef double work = 0
-        cdef Fit fit
+        cdef LeafFit fit
         self.fit_root(&fit)
         self.n_leaves, self.n_queued = 1, 0
         self.splitter.floor = 0
@@ -162,19 +171,19 @@ cdef class Grower:
                 self.push(leaf)
             else:
                 work += leaf.fit.total.count * self.layout.cells_per_row + self.layout.n_cells
+                work += self.layout.n_sparse_entries
                 self.split(leaf)
             if work > WORK_BETWEEN_SIGNALS:
                 work = 0
-                with gil:
-                    PyErr_CheckSignals()
+                self.context.threads.check_interrupt()
         return 0
 
-    cdef Leaf* open(self, int number, int node, int parent, int depth, Fit fit) noexcept nogil:
+    cdef Leaf* open(self, int number, int node, int parent, int depth, LeafFit fit) noexcept nogil:
         cdef Leaf* leaf = &self.open_leaves[number]
         leaf.number, leaf.node, leaf.depth, leaf.fit = number, node, depth, fit
         leaf.histogram = NULL
-        self.branches[node].parent, self.branches[node].leaf = parent, number
-        self.branches[node].left = 0
+        self.grown[node].parent, self.grown[node].leaf = parent, number
+        self.grown[node].left = 0
         return leaf
 
     cdef inline bint can_split(self, const Leaf* leaf) noexcept nogil:
@@ -182,29 +191,31 @@ cdef class Grower:
             self.n_leaves < self.max_leaves and leaf.depth < self.max_depth and self.n_columns
             and leaf.fit.total.count >= 2 * self.splitter.rules.min_rows
             and leaf.fit.total.hess + self.splitter.rules.l2 > 0
-            and not (self.depth_first and self.is_alone and self.leaves.is_uniform(leaf.number))
+            and not (
+                self.depth_first and self.context.is_alone and self.leaves.is_uniform(leaf.number)
+            )
         )
 
     cdef inline bint has_few_rows(self, const Leaf* leaf) noexcept nogil:
         # Then sorting them for each column is quicker than passing over a whole histogram.
-        return self.is_alone and (
+        return self.context.is_alone and (
             3 * leaf.fit.total.count * max(1.0, self.n_columns * self.max_features)
-            * self.splitter.team.size < self.layout.n_cells
+            * self.splitter.threads.size < self.layout.n_cells
         )
 
     cdef int split(self, Leaf* leaf) except -1 nogil:
         # The larger child takes over the leaf's number, and its histogram by subtraction.
         cdef Leaf parent = leaf[0]
         cdef Cut* cut = &parent.cut
-        cdef Fit[2] fits
+        cdef LeafFit[2] fits
         cdef int left_node = 2 * self.n_leaves - 1
         cdef int small_side = 2 * cut.left.count > parent.fit.total.count
         if cut.column.is_categorical:
             cut.threshold = cut.bin = 0
             cut.gain = split_gain(&self.splitter.rules, &parent.fit, cut.left, 0)  # Undiscounted.
         else:
-            cut.threshold = self.splitter.place_threshold(leaf)
-        self.branches[parent.node].cut, self.branches[parent.node].left = cut[0], left_node
+            cut.threshold = self.splitter.scanner.place_threshold(cut, parent.number)
+        self.grown[parent.node].cut, self.grown[parent.node].left = cut[0], left_node
         self.leaves.partition.split(
             parent.number, parent.fit.total.count,
             Route(cut.column, cut.missing_left, cut.bin, cut.threshold, cut.bin_goes_left),
@@ -232,8 +243,8 @@ cdef class Grower:
             self.search(large, True, NULL)
         return 0
 
-    cdef void fit_children(self, const Leaf* parent, Fit* fits) noexcept nogil:
-        cdef const Fit* fit = &parent.fit
+    cdef void fit_children(self, const Leaf* parent, LeafFit* fits) noexcept nogil:
+        cdef const LeafFit* fit = &parent.fit
         cdef const Rules* rules = &self.splitter.rules
         fits[0] = fit_leaf(rules, parent.cut.left, fit.lower, fit.upper)
         fits[1] = fit_leaf(rules, minus(fit.total, parent.cut.left), fit.lower, fit.upper)
@@ -274,7 +285,7 @@ cdef class Grower:
                 break
             share *= 4
             self.search_alone(leaf, share)
-        if self.has_few_rows(leaf) or self.is_alone and (
+        if self.has_few_rows(leaf) or self.context.is_alone and (
             leaf.fit.total.count * self.layout.cells_per_row < 2 * self.layout.histogram_size
         ):
             self.release_histogram(leaf)  # Filling both children beats fetching this from memory.
@@ -284,7 +295,7 @@ cdef class Grower:
     cdef const uint8_t* choose_columns(
         self, const Leaf* leaf, uint8_t* allowed, double share
     ) noexcept nogil:
-        cdef const Column* columns = self.layout.columns.columns
+        cdef const Column* columns = self.layout.columns
         cdef Py_ssize_t index, place, group, n_allowed = 0, n_groups = self.groups.shape[0]
         if n_groups == 0 and share >= 1:
             return NULL
@@ -309,8 +320,8 @@ cdef class Grower:
 
     cdef bint group_holds_path(self, Py_ssize_t group, int node) noexcept nogil:
         while node:
-            node = self.branches[node].parent
-            if not self.groups[group, self.branches[node].cut.column.position]:
+            node = self.grown[node].parent
+            if not self.groups[group, self.grown[node].cut.column.position]:
                 return False
         return True
 
@@ -369,6 +380,6 @@ cdef class Grower:
         """Return the last tree's nodes and levels. Weights and gains are times `weight_scale`."""
         weights = self.leaves.total_weight()
         return export_nodes(
-            self.branches, 2 * self.n_leaves - 1, doubles(self.values, self.n_leaves),
+            self.grown, 2 * self.n_leaves - 1, doubles(self.values, self.n_leaves),
             doubles(weights, self.n_leaves), self.scale, weight_scale,
         )

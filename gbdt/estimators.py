@@ -19,20 +19,22 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import d2_pinball_score, r2_score
 
+from gbdt.data.dataset import read_dataset, tidy, unpack_eval_set
 from gbdt.data.levels import canonical
 from gbdt.data.roles import split_roles
 from gbdt.data.sources import open_table
 from gbdt.data.table import DenseTable, Doubles
 from gbdt.data.targets import encode_labels, read_labels, read_numbers, read_weights, same_labels
 from gbdt.losses import BY_NAME, LogLoss, Loss
+from gbdt.losses.metrics import ndcg
 from gbdt.model.file import load
 from gbdt.model.links import class_count
 from gbdt.model.model import Model
 from gbdt.model.settings import Unsaved, setting_from_json, setting_to_json
-from gbdt.training.metrics import ndcg
+from gbdt.runtime.rows import Rows
+from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.training.monitor import Callback
 from gbdt.training.parameters import Parameters, read_parameters
-from gbdt.training.samples import read_sample, tidy, unpack_eval_set
 from gbdt.training.train import train
 
 Arguments = ParamSpec("Arguments")
@@ -112,10 +114,12 @@ class _Estimator(Parameters, BaseEstimator):
     link = _model_attribute("link")
     margins = _model_attribute("margins")
     metadata = _model_attribute("metadata")
+    n_averaged_rounds = _model_attribute("n_averaged_rounds")
     n_outputs = _model_attribute("n_outputs")
     n_rounds = _model_attribute("n_rounds")
     needs_offset = _model_attribute("needs_offset")
     parameters = _model_attribute("parameters")
+    round_ends = _model_attribute("round_ends")
     schema = _model_attribute("schema")
     timings = _model_attribute("timings")
     trees = _model_attribute("trees")
@@ -212,7 +216,7 @@ class _Estimator(Parameters, BaseEstimator):
                 )
         if (loss := self._chosen_loss()) is not None:
             kind = "GBDTClassifier" if class_count(loss.link, 1) else "GBDTRegressor"
-            if loss.name == "lambdarank":
+            if loss.needs_queries:
                 kind = "GBDTRanker"
             if kind != self._kind:
                 raise ValueError(
@@ -225,8 +229,8 @@ class _Estimator(Parameters, BaseEstimator):
         try:
             self.model_ = train(X, y, **arguments, **parameters)
         except KeyboardInterrupt as interrupt:
-            if hasattr(interrupt, "model"):
-                self.model_ = interrupt.model
+            if (model := getattr(interrupt, "model", None)) and model.n_rounds:
+                self.model_ = model
                 interrupt.add_note("The estimator is fitted with them.")
             raise
         return self
@@ -381,9 +385,9 @@ class GBDTRanker(_Estimator):
             X, y=y, sample_weight=sample_weight, group=group, offset=offset
         )
         scores = DenseTable([self.predict(X, offset=offset)], open_table(X).n_rows)
-        sample = tidy(read_sample(scores, None, None, y, sample_weight, group=group))
-        assert isinstance(sample.table, DenseTable)
-        return ndcg(sample, np.array(sample.table.columns), top=10)
+        rows, grades = Rows(scores.n_rows), read_numbers(y, "y", scores.n_rows)
+        dataset = tidy(read_dataset(scores, rows, grades, sample_weight, group=group))
+        return ndcg(dataset, dataset.table.column(0)[None].astype(float), 10, ThreadPool(1))
 
 
 def _split(X: Any, has_classes: bool = False, **per_row: Any) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gbdt
+from gbdt.runtime.thread_count import usable_cpus
 
 distributed = pytest.importorskip("distributed")
 import dask.array as da  # noqa: E402
@@ -47,3 +48,20 @@ def test_workers_with_a_host_name_as_contact_address():
     with distributed.SpecCluster(workers, scheduler) as cluster, cluster.get_client() as client:
         client.wait_for_workers(2)
         assert_fits(client)
+
+
+def test_a_worker_uses_all_of_its_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    if usable_cpus() < 2:
+        pytest.skip("One CPU never gets so many threads.")
+
+    class Probe(gbdt.losses.SquaredError):
+        def derivatives(self, *arguments, **keywords):
+            distributed.get_worker().threads_in_use = self._threads.size
+            return super().derivatives(*arguments, **keywords)
+
+    # Dask sets OMP_NUM_THREADS=1 in the worker's process.
+    options = LOCAL | {"n_workers": 1, "threads_per_worker": 12, "scheduler_port": 0}
+    with distributed.Client(**options) as client:
+        gbdt.dask.train(client, da.from_array(X), da.from_array(Y), loss=Probe(), n_estimators=1)
+        assert list(client.run(lambda dask_worker: dask_worker.threads_in_use).values()) == [12]

@@ -7,13 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gbdt
-from gbdt.data.table import DenseTable
-from gbdt.kernels.sampling import bernoulli
-from gbdt.model.predict import add_trees
-from gbdt.training.fitting import Fit, Stopwatch
-from gbdt.training.holdout import hold_out
+from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.draws import bernoulli
+from gbdt.runtime.thread_pool import ThreadPool
+from gbdt.training.folds import hold_out
 from gbdt.training.parameters import Parameters
-from gbdt.training.plan import resolve
 from gbdt.training.problem import read_problem
 
 
@@ -34,7 +32,7 @@ def rmse(model, X, y):
 def test_the_model_reports_what_each_auto_became():
     model = gbdt.train(*shops(500, 20))
     left = {name for name, value in model.parameters.items() if value == "auto"}
-    assert left == {"init", "verbose"}
+    assert left == {"init", "verbose", "max_bins"}
     assert model.n_rounds == np.argmin(model.history["validation_loss"]) + 1
 
 
@@ -88,26 +86,21 @@ def test_target_statistics_are_the_same_for_sparse_input(n_levels):
 
 
 def test_splits_on_scores_become_the_same_splits_on_levels():
-    given = Parameters()
-    problem = read_problem(given, *shops(3000, 400), None)
-    plan = resolve(given, problem)
-    fit = Fit(problem, hold_out(problem, 3, 1 / 3, 0), plan, Stopwatch())
-    for _ in range(20):
-        fit._grow_round()
-    member, table = fit.members[0], fit.parts[0].validation.table
-    assert isinstance(table, DenseTable)
-    raw = np.full((table.n_rows, 1), fit.baseline[0])
-    add_trees(member.trees(20), table, raw, 1)
-    assert member.recoding.scores
-    assert_array_equal(raw.T, member.watched_raw)
+    # The history comes from splits on scores, and the prediction from splits on levels.
+    train, (X, y) = shops(3000, 400), shops(1000, 500, seed=1)
+    model = gbdt.train(*train, eval_set=(X, y), n_estimators=20, target_statistics=True)
+    assert (model.trees.nodes["column"] == 0).any()
+    losses = [np.mean((stage - y) ** 2) / 2 for stage in model.staged_predict(X)]
+    assert_allclose(model.history["validation_loss"], losses, rtol=1e-12)
 
 
 def test_folds_validate_each_row_once_and_spread_the_classes():
     y = np.repeat([0, 1, 2], [160, 39, 1])
-    problem = read_problem(Parameters(loss="log_loss"), np.arange(200.0)[:, None], y, None)
+    data = {"X": np.arange(200.0)[:, None], "y": y}
+    problem = read_problem(Parameters(loss="log_loss"), data, None, Communicator())
     folds = hold_out(problem, 4, 0.25, seed=3)
-    assert_array_equal(np.sort(np.concatenate([fold.held_rows for fold in folds])), range(199))
-    assert all(np.sum(y[fold.held_rows] == 1) in (9, 10) for fold in folds)
+    assert_array_equal(folds.held, range(199))
+    assert set(np.bincount(folds.of_row[y == 1])) == {9, 10}
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss"])
@@ -172,8 +165,8 @@ def test_a_forests_stages_are_smaller_forests():
 
 
 def test_row_draws_are_fair_independent_and_keyed_by_row():
-    draws = np.array([bernoulli(seed, 0.8, 20_000) for seed in range(50)])
+    draws = np.array([bernoulli(seed, 0.8, 20_000, 0, ThreadPool(1)) for seed in range(50)])
     assert_allclose(draws.mean(axis=1), 0.8, atol=0.012)
     neighbours = np.vstack([draws[:, 1:], draws[:1, :-1]])
     assert np.abs(np.corrcoef(neighbours) - np.eye(51)).max() < 0.035
-    assert_array_equal(bernoulli(0, 0.8, 5000, 7001), draws[0, 7001:12001])
+    assert_array_equal(bernoulli(0, 0.8, 5000, 7001, ThreadPool(1)), draws[0, 7001:12001])

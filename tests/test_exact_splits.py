@@ -12,8 +12,8 @@ from oracle import TEXTBOOK, assert_same_trees, check_model, gains, tree_nodes
 from scipy import sparse
 
 import gbdt
-from gbdt.kernels.cpu import supported_levels
-from gbdt.training import presorting
+from gbdt.binning import binning
+from gbdt.runtime.cpu import supported_levels
 
 COLUMNS = {
     "smooth": lambda rng, n: rng.normal(size=n),
@@ -65,7 +65,7 @@ def assert_matches_brute_force(X, y, weight, loss="squared_error", n_estimators=
 
 @pytest.fixture(params=[0.25, 1.5], ids=["wide bins", "narrow bins"])
 def _few_bins(request, monkeypatch):
-    monkeypatch.setattr(presorting, "BINS_PER_ROOT", request.param)
+    monkeypatch.setattr(binning, "BINS_PER_ROOT", request.param)
 
 
 @pytest.mark.usefixtures("_few_bins")
@@ -115,7 +115,7 @@ def large_fit(request):
 @pytest.mark.parametrize("bins_per_root", [0.02, 0.3, 12])
 def test_bin_count_never_changes_the_model(large_fit, bins_per_root, monkeypatch):
     fit, expected = large_fit
-    monkeypatch.setattr(presorting, "BINS_PER_ROOT", bins_per_root)
+    monkeypatch.setattr(binning, "BINS_PER_ROOT", bins_per_root)
     assert_same_trees(fit(), expected)
 
 

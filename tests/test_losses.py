@@ -8,7 +8,6 @@ from scipy.optimize import minimize_scalar
 from scipy.special import expit, log_softmax, softmax
 
 import gbdt
-from gbdt.kernels.derivatives import softmax_loss
 from gbdt.losses import (
     AbsoluteError,
     Exponential,
@@ -19,6 +18,8 @@ from gbdt.losses import (
     Quantile,
     SquaredError,
 )
+from gbdt.losses.derivatives import softmax_loss
+from gbdt.runtime.thread_pool import ThreadPool
 
 LOSSES = [SquaredError(), AbsoluteError(), Quantile(0.2), Huber(0.7), LogLoss(), Exponential()]
 STUMPS = TEXTBOOK | {"n_estimators": 1, "learning_rate": 1.0, "max_leaf_nodes": 4}
@@ -175,4 +176,4 @@ def test_softmax_loss_matches_scipy(n_classes):
     raw = rng.normal(size=(n_classes, 5000)) * rng.choice([0, 0.01, 1, 500], 5000)
     y = rng.integers(n_classes, size=5000)
     expected = -log_softmax(raw, axis=0)[y, np.arange(5000)]
-    assert_allclose(softmax_loss(y * 1.0, raw)[0], expected, rtol=1e-12, atol=1e-15)
+    assert_allclose(softmax_loss(y * 1.0, raw, ThreadPool(1))[0], expected, rtol=1e-12, atol=1e-15)

@@ -12,7 +12,7 @@ from sklearn.metrics import ndcg_score
 
 import gbdt
 from gbdt.losses import LambdaRank
-from gbdt.losses.ranking import Queries
+from gbdt.losses.queries import Queries
 
 
 def make_data(n=900, seed=0):

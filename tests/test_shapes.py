@@ -16,8 +16,8 @@ from scipy import sparse
 from scipy.special import softmax
 
 import gbdt
-from gbdt.kernels import grouping
-from gbdt.training import plan, presorting
+from gbdt.binning import binning, bundles
+from gbdt.training import tree_limits
 
 
 def with_gaps(rng, x):
@@ -76,9 +76,9 @@ def noisy_target(rng, X, categories=()):
 
 
 def shrink_limits(monkeypatch, rng):
-    monkeypatch.setattr(grouping, "BLOCK_CELLS", int(rng.choice([1, 300, 5000])))
-    monkeypatch.setattr(presorting, "MOST_BINS", int(rng.choice([2, 7, 50])))
-    monkeypatch.setattr(plan, "HISTOGRAM_BYTES", 0)
+    monkeypatch.setattr(bundles, "BLOCK_CELLS", int(rng.choice([1, 300, 5000])))
+    monkeypatch.setattr(binning, "MOST_BINS", int(rng.choice([2, 7, 50])))
+    monkeypatch.setattr(tree_limits, "HISTOGRAM_BYTES", 0)
 
 
 def fit_and_check(X, y, weight=None, categories=None, **settings):
@@ -167,17 +167,17 @@ def test_limits_and_threads_never_change_the_model(seed, name, monkeypatch):
     def fit(n_jobs):
         return gbdt.train(X, y, categorical_features=categories, n_jobs=n_jobs, **settings)
 
-    expected, most_bins = fit(1), presorting.MOST_BINS
+    expected, most_bins = fit(1), binning.MOST_BINS
     shrink_limits(monkeypatch, rng)
     assert_same_trees(fit(3), fit(1))
     # Columns are drawn in the order of storage, in which a category beyond this limit comes later.
-    monkeypatch.setattr(presorting, "MOST_BINS", most_bins)
+    monkeypatch.setattr(binning, "MOST_BINS", most_bins)
     assert_same_trees(fit(2), expected)
 
 
 @pytest.mark.parametrize("n_bytes", [0, 100_000])
 def test_leaves_that_lose_their_histograms(n_bytes, monkeypatch):
-    monkeypatch.setattr(plan, "HISTOGRAM_BYTES", n_bytes)
+    monkeypatch.setattr(tree_limits, "HISTOGRAM_BYTES", n_bytes)
     rng = np.random.default_rng(0)
     X = np.column_stack([make(rng, 12_000) for make in KINDS.values()]).round(1)
     y = np.nan_to_num(X[:, :7] / np.nanstd(X[:, :7], axis=0)).sum(axis=1)

@@ -1,10 +1,10 @@
 import os
-import threading
 
 import pytest
+from threadpoolctl import threadpool_limits
 
-from gbdt import _threads
-from gbdt._threads import run_in_threads, thread_count
+from gbdt.runtime import thread_count as _threads
+from gbdt.runtime.thread_count import thread_count
 
 
 @pytest.fixture
@@ -52,34 +52,18 @@ def test_container_quotas_are_found(tmp_path, membership, files, quotas):
     assert sorted(_threads._cgroup_quotas(tmp_path, tmp_path / "membership")) == quotas
 
 
-@pytest.mark.parametrize("n_threads", [1, 3])
-@pytest.mark.parametrize("n_items", [0, 1, 50])
-def test_results_keep_their_order(n_threads, n_items):
-    assert run_in_threads(str, iter(range(n_items)), n_threads) == list(map(str, range(n_items)))
+@pytest.mark.usefixtures("eight_cpus")
+def test_threadpool_limits_lowers_the_default_while_it_lasts():
+    with threadpool_limits(3):
+        assert (thread_count(None), thread_count(5)) == (3, 5)
+        with threadpool_limits(1, user_api="openmp"):
+            assert thread_count(None) == 1
+        assert thread_count(None) == 3
+    with threadpool_limits(1, user_api="blas"):
+        assert thread_count(None) == 8
 
 
-def test_items_run_at_the_same_time():
-    barrier = threading.Barrier(3, timeout=30)
-    assert sorted(run_in_threads(lambda _: barrier.wait(), range(3), 3)) == [0, 1, 2]
-
-
-@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
-def test_an_error_stops_the_work_and_leaves_no_thread(error):
-    started = []
-
-    def fail(item):
-        started.append(item)
-        raise error
-
-    with pytest.raises(error):
-        run_in_threads(fail, range(100), 3)
-    assert len(started) <= 3
-    assert "gbdt" not in [thread.name for thread in threading.enumerate()]
-
-
-def test_the_caller_does_the_work_if_no_thread_can_start(monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert run_in_threads(abs, [-1, -2, -3], 3) == [1, 2, 3]
+@pytest.mark.usefixtures("eight_cpus")
+def test_only_the_cpus_cap_a_count_that_was_asked_for(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert (thread_count(40), thread_count(10**6)) == (40, 64)

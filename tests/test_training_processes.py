@@ -76,6 +76,45 @@ print(model.n_rounds >= 2, (model.predict(X) == fit(model.n_rounds).predict(X)).
 
 
 @on_linux
+def test_ctrl_c_carries_a_model_at_any_moment_and_leaves_no_thread():
+    script = """
+signal.signal(signal.SIGPROF, signal.default_int_handler)
+first, kinds = fit(), set()
+for delay in np.geomspace(0.001, 0.2, 30):
+    try:
+        signal.setitimer(signal.ITIMER_PROF, delay)
+        fit(10**6, init=first)
+    except KeyboardInterrupt as interrupt:
+        if hasattr(interrupt, "__notes__"):  # Otherwise the fit had not begun.
+            kinds.add(min(interrupt.model.n_rounds, 4))
+for thread in threading.enumerate()[1:]:
+    thread.join(10)
+print(max(kinds), min(kinds) >= 3, threading.active_count())
+"""
+    assert run(script) == "4 True 1"
+
+
+@on_linux
+def test_ctrl_c_abandons_the_trees_that_other_threads_are_growing():
+    script = """
+from gbdt.training.forest import Forest
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+X = np.arange(200_000.0)[:, None]
+y = X[:, 0] % 2  # Each cut peels off few rows, so a tree takes very long.
+draw, grow, finished = Forest._draw, Forest._grow_tree, []
+Forest._draw = lambda self, seed: np.ones(len(y))
+Forest._grow_tree = lambda *arguments: finished.append(grow(*arguments))
+threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+try:
+    fit(ensemble="forest")
+except KeyboardInterrupt as interrupt:
+    print(interrupt.model.n_rounds, len(finished))
+"""
+    assert run(script) == "0 0"
+
+
+@on_linux
 def test_huge_limits_need_little_memory_and_running_out_is_an_error():
     script = """
 wide = np.random.default_rng(0).random((200_000, 200), np.float32)

@@ -11,7 +11,8 @@ import numpy as np
 from distributed.comm import connect
 from distributed.protocol import to_serialize
 
-from gbdt.peers.group import Peers, Value
+from gbdt.distributed.cluster import Cluster
+from gbdt.runtime.communicator import Value
 
 CLIENT = -1  # As the sender of a message.
 SECONDS_BETWEEN_CHECKS = 0.1
@@ -24,8 +25,8 @@ class Abandoned(KeyboardInterrupt):
 class Mailbox:
     """One attempt's messages on one worker. It lives from `open_mailbox` to `close_mailbox`."""
 
-    def __init__(self, n_peers: int) -> None:
-        senders = range(CLIENT, n_peers)
+    def __init__(self, n_workers: int) -> None:
+        senders = range(CLIENT, n_workers)
         self.inbox: dict[int, SimpleQueue[Any]] = {sender: SimpleQueue() for sender in senders}
         self.reports: asyncio.Queue[bytes] = asyncio.Queue()  # For the client.
         self.is_closed = False
@@ -39,11 +40,11 @@ def _mailboxes(worker: Any) -> dict[str, Mailbox]:
 # Functions with a `dask_worker` are for `Client.run`, and so run in the worker's event loop.
 
 
-def open_mailbox(attempt: str, n_peers: int, dask_worker: Any) -> None:
+def open_mailbox(attempt: str, n_workers: int, dask_worker: Any) -> None:
     def handle(attempt: str, sender: int, message: Any) -> None:
         deliver(attempt, sender, message, dask_worker)
 
-    _mailboxes(dask_worker)[attempt] = Mailbox(n_peers)
+    _mailboxes(dask_worker)[attempt] = Mailbox(n_workers)
     dask_worker.handlers["gbdt_deliver"] = handle
 
 
@@ -65,8 +66,8 @@ def close_mailbox(attempt: str, dask_worker: Any) -> None:
         mailbox.is_closed = True
 
 
-class Workers(Peers):
-    """The peers of the task ``key``, which runs on ``worker``."""
+class Workers(Cluster):
+    """The communicator of the task ``key``, which runs on ``worker``."""
 
     def __init__(
         self,
@@ -78,14 +79,13 @@ class Workers(Peers):
         journal: list[Any],
     ) -> None:
         self.worker, self.key, self.attempt, self.addresses = worker, key, attempt, addresses
-        self.rank, self.size = rank, len(addresses)
+        super().__init__(rank, len(addresses), journal)
         self.mailbox = _mailboxes(worker).get(attempt)
-        self.journal, self.n_recalled = list(journal), 0
         self.n_exchanges = self.n_bytes_sent = 0
         self.lines: dict[int, _Line] = {}
 
     def reduce(self, value: Value, merge: Callable[[Value, Value], Value]) -> Value:
-        """Recursive doubling: swap with the peer whose rank differs in each bit in turn."""
+        """Recursive doubling: swap with the worker whose rank differs in each bit in turn."""
         self.check()
         self.n_exchanges += 1
         # Ranks beyond a power of two leave their value with a lower one, and wait for the result.
@@ -105,16 +105,9 @@ class Workers(Peers):
             self._send(partner, value)
         return value
 
-    def recall(self) -> Any:
-        if self.n_recalled == len(self.journal):
-            return None
-        self.n_recalled += 1
-        return self.journal[self.n_recalled - 1]
-
-    def record(self, trees: Any) -> None:
+    def next_round(self, ensemble: Any) -> Any:
         self.check()
-        self.journal.append(trees)
-        self.n_recalled += 1
+        return super().next_round(ensemble)
 
     def report(self, news: Any) -> None:
         """Leave a message for the client to fetch."""

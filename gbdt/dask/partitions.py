@@ -9,7 +9,8 @@ import numpy as np
 
 from gbdt.dask.pairing import is_constant
 from gbdt.data.sparse import is_sparse
-from gbdt.peers.spread import Shard, Spread
+from gbdt.distributed.rows import DistributedRows
+from gbdt.runtime.communicator import Communicator
 
 
 class Summary(NamedTuple):
@@ -65,14 +66,15 @@ def assign(holders: list[list[str]], sizes: list[int], workers: list[str]) -> di
 class Share:
     """One worker's share of a table."""
 
-    spread: Spread
+    sizes: list[int]  # Of every partition.
+    held: list[int]
     no_rows: dict[str, Any]
 
-    def join(self, partitions: list[dict[str, Any]]) -> dict[str, Any]:
-        """Return the arguments for `gbdt.train`."""
+    def join(self, partitions: list[dict[str, Any]], cluster: Communicator) -> dict[str, Any]:
+        """Return the data for a fit."""
         partitions = partitions or [self.no_rows]
         joined = {name: _concatenate([each[name] for each in partitions]) for name in self.no_rows}
-        return joined | {"X": Shard(joined["X"], self.spread)}
+        return joined | {"rows": DistributedRows(cluster, self.sizes, self.held)}
 
 
 def _concatenate(blocks: list[Any]) -> Any:

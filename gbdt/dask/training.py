@@ -14,12 +14,11 @@ from gbdt.dask import exchange
 from gbdt.dask.pairing import pair
 from gbdt.dask.partitions import Share, Summary, assign, check_summaries, summarise
 from gbdt.dask.worker import Job, Report, train_share
+from gbdt.data.dataset import unpack_eval_set
 from gbdt.model.model import Model
-from gbdt.peers.spread import Spread
 from gbdt.training.monitor import Callback, Progress, check_callbacks
 from gbdt.training.parameters import read_parameters
 from gbdt.training.plan import draw_seed
-from gbdt.training.samples import unpack_eval_set
 
 POLL_SECONDS = 0.05
 SECONDS_TO_WIND_DOWN = 5.0
@@ -139,8 +138,7 @@ class _ClusterFit:
             workers = list(shares) or sorted({address for each in holders for address in each})
             for worker, held in assign(holders, sizes, workers).items():
                 if held or worker in shares:
-                    spread = Spread(tuple(sizes), tuple(held))
-                    shares.setdefault(worker, []).append(Share(spread, summaries[0].no_rows))
+                    shares.setdefault(worker, []).append(Share(sizes, held, summaries[0].no_rows))
         job = Job(attempt, list(shares), self.parameters, self.journal, bool(self.callbacks))
         self.tasks = dict.fromkeys(shares)
         opened = self._run_on(list(shares), exchange.open_mailbox, attempt, len(shares))
@@ -148,7 +146,7 @@ class _ClusterFit:
             return False
         for rank, (worker, own) in enumerate(shares.items()):
             key = f"{attempt}-{rank}"
-            parts = [[t[p] for p in s.spread.held] for t, s in zip(self.tables, own, strict=True)]
+            parts = [[t[p] for p in s.held] for t, s in zip(self.tables, own, strict=True)]
             self.tasks[worker] = self.client.submit(
                 train_share, key, rank, job, own, parts, key=key, workers=[worker]
             )

@@ -1,7 +1,8 @@
-"""The task that each worker runs: `gbdt.train` on its own rows, among its peers."""
+"""The task that each worker runs: `gbdt.train` on its own rows, in step with the others."""
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import distributed
@@ -10,7 +11,8 @@ from gbdt.dask.exchange import CLIENT, Abandoned, Workers, close_mailbox
 from gbdt.dask.partitions import Share
 from gbdt.model.model import Model
 from gbdt.training.monitor import Progress
-from gbdt.training.train import train
+from gbdt.training.parameters import read_parameters
+from gbdt.training.train import fit
 
 SECONDS_BETWEEN_REPORTS = 1.0
 
@@ -38,19 +40,21 @@ class Report(NamedTuple):
 class Reporter:
     """A callback that keeps the client up to date, and lets its callbacks stop the fit."""
 
-    def __init__(self, peers: Workers, has_callbacks: bool) -> None:
-        self.peers, self.has_callbacks = peers, has_callbacks
-        self.n_reported, self.due = len(peers.journal), 0.0
+    def __init__(self, cluster: Workers, has_callbacks: bool) -> None:
+        self.cluster, self.has_callbacks = cluster, has_callbacks
+        self.n_reported, self.due = len(cluster.journal), 0.0
 
     def __call__(self, progress: Progress) -> bool:
-        peers, now = self.peers, time.monotonic()
-        if peers.rank == 0 and (self.has_callbacks or now >= self.due):
-            news = peers.journal[self.n_reported :]
+        cluster, now = self.cluster, time.monotonic()
+        if cluster.rank == 0 and (self.has_callbacks or now >= self.due):
+            news = cluster.journal[self.n_reported :]
             model = progress.model()
-            peers.report(Report(self.n_reported, news, model, progress.round, progress.metrics))
-            self.n_reported = len(peers.journal)
+            cluster.report(Report(self.n_reported, news, model, progress.round, progress.metrics))
+            self.n_reported = len(cluster.journal)
             self.due = now + max(SECONDS_BETWEEN_REPORTS, 50 * (time.monotonic() - now))
-        return self.has_callbacks and bool(peers.max(peers.rank == 0 and peers.receive(CLIENT)))
+        return self.has_callbacks and bool(
+            cluster.max(cluster.rank == 0 and cluster.receive(CLIENT))
+        )
 
 
 def train_share(
@@ -60,26 +64,28 @@ def train_share(
     worker = distributed.get_worker()
     # Two fits that each held one worker's only thread would wait for each other for ever.
     distributed.secede()
-    peers = Workers(worker, key, rank, job.attempt, job.addresses, job.journal)
+    cluster = Workers(worker, key, rank, job.attempt, job.addresses, job.journal)
     n_jobs = job.parameters.get("n_jobs") or worker.state.nthreads
     try:
-        rows, *eval_sets = map(Share.join, shares, partitions)
-        with peers.joined():
-            model = train(
-                **rows,
-                eval_set=eval_sets[0] if eval_sets else None,
-                callbacks=[Reporter(peers, job.has_callbacks)],
-                **job.parameters | {"n_jobs": n_jobs},
-            )
+        data, *eval_sets = map(partial(Share.join, cluster=cluster), shares, partitions)
+        # One progress bar is enough.
+        overrides = {"n_jobs": n_jobs} | ({"verbose": False} if rank else {})
+        model = fit(
+            read_parameters(job.parameters | overrides),
+            data,
+            eval_sets[0] if eval_sets else None,
+            [Reporter(cluster, job.has_callbacks)],
+            cluster,
+        )
     except Abandoned as interrupt:
         worker.loop.add_callback(close_mailbox, job.attempt, worker)  # The client may be gone.
-        return Report(0, peers.journal, getattr(interrupt, "model", None))
+        return Report(0, cluster.journal, getattr(interrupt, "model", None))
     finally:
-        peers.hang_up()
+        cluster.hang_up()
     model.metadata["dask"] = {
-        "workers": peers.size,
+        "workers": cluster.size,
         "resumed_rounds": len(job.journal),
-        "exchanges": peers.n_exchanges,
-        "bytes_sent": peers.n_bytes_sent,
+        "exchanges": cluster.n_exchanges,
+        "bytes_sent": cluster.n_bytes_sent,
     }
-    return Report(0, [], model if peers.rank == 0 else None, is_final=True)
+    return Report(0, [], model if cluster.rank == 0 else None, is_final=True)

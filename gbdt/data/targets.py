@@ -13,7 +13,7 @@ from gbdt.data.levels import canonical, level_from_json, level_to_json, object_a
 from gbdt.data.sources import read_columns
 from gbdt.data.table import Doubles
 from gbdt.data.vectors import Coded, Plain, Vector, read_array
-from gbdt.peers.group import current_peers
+from gbdt.runtime.rows import Rows
 
 MOST_CLASSES = 10_000  # Training holds several numbers for each row and class.
 
@@ -60,7 +60,9 @@ def read_numbers(values: Any, name: str, n_rows: int) -> Doubles:
     return numbers
 
 
-def read_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Doubles:
+def read_weights(
+    values: Any, n_rows: int, name: str = "sample_weight", rows: Rows | None = None
+) -> Doubles:
     """Return one weight per row: none negative, and at least one positive."""
     weights = read_numbers(values, name, n_rows)
     if weights.ndim != 1:
@@ -71,17 +73,18 @@ def read_weights(values: Any, n_rows: int, name: str = "sample_weight") -> Doubl
             f"{name} must not be negative, but {name}[{row}] is {weights[row]:g}. "
             "Use 0 to leave a row out."
         )
-    if not current_peers().max(weights.any()):
+    if not (rows or Rows(n_rows)).max(weights.any()):
         raise ValueError(f"Every weight in {name} is zero. Give some row a positive weight.")
     return weights
 
 
-def read_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def read_labels(
+    y: Any, n_rows: int, rows: Rows | None = None
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Return the sorted classes, and each row's position among them."""
     vector = _read_label_column(y, "y", n_rows)
     classes, codes = _find_classes(vector)
-    if current_peers().size > 1:
-        found = current_peers().gather(classes)
+    if len(found := (rows or Rows(n_rows)).gather(classes)) > 1:
         are_alike = len({each.dtype.kind for each in found}) == 1
         labels = np.concatenate(found, dtype=None if are_alike else object)
         own, (classes, _) = classes, _find_classes(_read_label_column(labels, "y", len(labels)))

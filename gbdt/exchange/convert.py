@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gbdt._extras import require
 from gbdt.data.levels import canonical, object_array
 from gbdt.data.schema import Schema
 from gbdt.data.sources import open_table
@@ -17,6 +16,7 @@ from gbdt.exchange.from_sklearn import read_sklearn
 from gbdt.exchange.from_treelite import read_trees
 from gbdt.exchange.from_xgboost import read_xgboost
 from gbdt.model.model import Model
+from gbdt.runtime.extras import require
 
 _PROBE_ROWS = 256
 _SKLEARN_CLASSES = [

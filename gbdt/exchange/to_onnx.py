@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt._extras import require
 from gbdt.model.file import write_atomically
 from gbdt.model.model import Model
 from gbdt.model.trees import NODE, Tree, Trees
+from gbdt.runtime.extras import require
 
 # The first versions with TreeEnsemble, the only tree operator that sums in float64.
 _IR_VERSION, _OPSETS = 10, {"": 21, "ai.onnx.ml": 5}

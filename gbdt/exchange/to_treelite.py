@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gbdt._extras import require
 from gbdt.model.model import Model
 from gbdt.model.trees import Trees
+from gbdt.runtime.extras import require
 
 # treelite's name for each link, and the slope of its sigmoid.
 _POSTPROCESSORS = {

@@ -1,6 +1,6 @@
 """What training minimises. Pass a name as ``loss``, or one of these for other settings."""
 
-from gbdt.kernels.leaves import Leaves
+from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import Loss
 from gbdt.losses.classification import Exponential, LogLoss
 from gbdt.losses.counts import Gamma, Poisson, Tweedie

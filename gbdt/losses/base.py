@@ -1,21 +1,32 @@
 """The interface of a loss. A loss knows nothing about trees or weights."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles
-from gbdt.kernels.leaves import Leaves
+from gbdt.data.targets import encode_labels, read_labels, read_numbers
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.objectives import Objective
+from gbdt.runtime.rows import Rows
+from gbdt.runtime.thread_pool import ThreadPool
+
+if TYPE_CHECKING:
+    from gbdt.data.dataset import Dataset
+
+CLASS_LINKS = ["logistic", "half_logistic"]
+LOSS_LINKS = ["identity", "exp", *CLASS_LINKS]  # The others join several outputs.
 
 
 class Loss(ABC):
     """The cost of a raw prediction. Subclasses define `value` and `derivatives`.
 
     Every array holds one float64 per row, and only ``grad`` and ``hess`` may be written to.
-    Training applies the sample weights.
+    Training applies the dataset weights.
 
     Attributes
     ----------
@@ -24,12 +35,22 @@ class Loss(ABC):
         "logistic" the model is a two-class classifier, and ``y`` arrives as 0 or 1.
     max_step : the largest leaf value, before shrinkage, for losses whose Newton steps overshoot.
     unit_hessian : True if the hessian is always 1. `derivatives` then need not write it.
+    is_rough : True if gradients keep their size as the fit improves, and so cannot show its noise.
+    predicts_quantile : True if leaves need rows on both sides, and intervals can be calibrated.
+    needs_queries : True if rows compete within their ``group``.
+    target_width : the columns of ``y`` that make one target. Several arrive as ``(width, n_rows)``.
+    default_metric : what decides early stopping, unless ``eval_metric`` is given.
     """
 
     name: ClassVar[str] = "custom"
     link: ClassVar[str] = "identity"
     max_step: ClassVar[float] = math.inf
     unit_hessian: ClassVar[bool] = False
+    is_rough: ClassVar[bool] = False
+    predicts_quantile: ClassVar[bool] = False
+    needs_queries: ClassVar[bool] = False
+    target_width: ClassVar[int] = 1
+    default_metric: ClassVar[str] = "loss"
 
     @abstractmethod
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
@@ -58,6 +79,40 @@ class Loss(ABC):
         """Return the constant that minimises the loss when added to ``offset``."""
         return self._descend(y, offset, rows, start=0.0)
 
+    def read_target(
+        self, y: Any, name: str, n_rows: int, rows: Rows, classes: NDArray[Any] | None
+    ) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+        """Return the classes, if any, and ``y`` as numbers. ``classes`` may be known already."""
+        if classes is not None:
+            return classes, encode_labels(y, classes, name, n_rows)
+        if self.link in CLASS_LINKS:
+            return read_labels(y, n_rows, rows)
+        return None, read_numbers(y, name, n_rows)
+
+    def make_objective(self, dataset: "Dataset", n_classes: int) -> Objective:
+        """Apply the loss to all of a model's outputs: by default, one for each target."""
+        if self.link not in LOSS_LINKS:
+            raise ValueError(f"A loss's link must be one of {LOSS_LINKS}, not {self.link!r}.")
+        if n_classes > 2:
+            raise ValueError(
+                f"Only binary classification is supported by loss={self.name!r}, but y has "
+                f"{n_classes} classes. Use loss='log_loss'."
+            )
+        return Objective([self] * (len(dataset.y) // self.target_width), self.link)
+
+    def make_forest_objective(self, dataset: "Dataset", n_classes: int) -> Objective:
+        if not (self.link == "identity" and self.unit_hessian):
+            raise ValueError(
+                f"A forest averages on the target's own scale, which loss={self.name!r} does not "
+                "allow here. Use a loss on residuals, log_loss without offset, or "
+                "ensemble='boosting'."
+            )
+        return self.make_objective(dataset, n_classes)
+
+    def with_threads(self, threads: ThreadPool) -> Self:
+        """Return this loss for use on a fit's threads."""
+        return self
+
     def _descend(self, y: Doubles, offset: Doubles, rows: Leaves, start: float) -> float:
         """Find where the summed gradient changes sign, by Newton steps kept inside a bracket."""
         grad, hess = np.empty_like(y), np.ones_like(y)
@@ -77,6 +132,17 @@ class Loss(ABC):
                 break
             constant = proposal
         return constant
+
+
+class CompiledLoss(Loss):
+    """A loss whose kernels share their rows among threads."""
+
+    _threads = ThreadPool(1)
+
+    def with_threads(self, threads: ThreadPool) -> Self:
+        bound = copy.copy(self)
+        vars(bound)["_threads"] = threads
+        return bound
 
 
 def refuse_targets(

@@ -1,13 +1,17 @@
 """Losses for class labels, which arrive as their positions among the sorted classes."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles
-from gbdt.kernels.derivatives import logistic, logistic_loss
-from gbdt.kernels.leaves import Leaves
-from gbdt.losses.base import Loss
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.base import CompiledLoss, Loss
+from gbdt.losses.derivatives import logistic, logistic_loss, softmax, softmax_loss
+from gbdt.losses.objectives import Objective
+from gbdt.losses.regression import SquaredError
 
 
 def log_odds(positive: float, negative: float) -> float:
@@ -17,23 +21,77 @@ def log_odds(positive: float, negative: float) -> float:
 
 
 @dataclass(frozen=True)
-class LogLoss(Loss):
+class LogLoss(CompiledLoss):
     """The negative log-likelihood. ``raw`` is the log-odds; more classes get a softmax."""
 
     name = "log_loss"
     link = "logistic"
 
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
-        return logistic_loss(y, raw)
+        return logistic_loss(y, raw, self._threads)
 
     def derivatives(self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
-        logistic(y, raw, grad, hess)
+        logistic(y, raw, grad, hess, self._threads)
 
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
         start = log_odds(rows.sum(y)[0], rows.sum(1 - y)[0])
         if not rows.sum(np.abs(offset))[0]:
             return start
         return self._descend(y, offset, rows, start - rows.mean(offset)[0])
+
+    def make_objective(self, dataset: Dataset, n_classes: int) -> Objective:
+        if n_classes > 2 and type(self) is LogLoss:  # A softmax would ignore a subclass's methods.
+            return Softmax(self, n_classes)
+        return super().make_objective(dataset, n_classes)
+
+    def make_forest_objective(self, dataset: Dataset, n_classes: int) -> Objective:
+        if type(self) is LogLoss and dataset.offset is None:
+            return Shares([SquaredError()] * (1 if n_classes == 2 else n_classes), "shares")
+        return super().make_forest_objective(dataset, n_classes)
+
+
+class Shares(Objective):
+    """A forest fits each class's share of the rows. A single output is the second class's."""
+
+    def _target(self, dataset: Dataset, output: int) -> Doubles:
+        return np.where(dataset.y[0] == output + (self.n_outputs == 1), 1.0, 0.0)
+
+
+class Softmax(Objective):
+    """Log loss for more than two classes, with an output for each."""
+
+    loss: LogLoss
+
+    def __init__(self, loss: LogLoss, n_classes: int) -> None:
+        super().__init__([loss], "softmax")
+        self.n_outputs = n_classes
+
+    def baseline(self, dataset: Dataset, offset: Doubles, rows: Leaves) -> Doubles:
+        """Rescale the classes until each one's expected share is its true share."""
+        shares = np.array([rows.mean(dataset.y[0] == k)[0] for k in range(self.n_outputs)])
+        log_shares = np.log(np.maximum(shares, 1e-15))
+        baseline = log_shares.copy()
+        for _ in range(0 if dataset.offset is None else 200):
+            raw = offset + baseline[:, None]
+            expected = [rows.mean(share)[0] for share in np.exp(raw - np.logaddexp.reduce(raw))]
+            step = log_shares - np.log(np.maximum(expected, 1e-15))
+            baseline += step
+            if np.abs(step).max() < 1e-10:
+                break
+        centred: Doubles = baseline - baseline.mean()
+        return centred
+
+    def adapt(self, dataset: Dataset, raw: Doubles, rows: Leaves) -> Self:
+        return self
+
+    def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
+        softmax(dataset.y[0], raw, grad, hess, self.loss._threads)
+
+    def leaf_values(self, dataset: Dataset, raw: Doubles, output: int, leaves: Leaves) -> None:
+        return None
+
+    def value(self, dataset: Dataset, raw: Doubles) -> Doubles:
+        return softmax_loss(dataset.y[0], raw, self.loss._threads)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gbdt.data.table import Doubles
-from gbdt.kernels.derivatives import tweedie
-from gbdt.kernels.leaves import Leaves
-from gbdt.losses.base import Loss, refuse_targets
-from gbdt.peers.group import current_peers
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.base import CompiledLoss, refuse_targets
+from gbdt.losses.derivatives import tweedie
 
 
 @dataclass(frozen=True)
-class Tweedie(Loss):
+class Tweedie(CompiledLoss):
     """Half the deviance of a target whose variance grows as ``mean ** power``, from 1 to 2."""
 
     power: float = 1.5
@@ -43,10 +42,10 @@ class Tweedie(Loss):
         return deviance
 
     def derivatives(self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
-        tweedie(y, raw, grad, hess, self.power)
+        tweedie(y, raw, grad, hess, self.power, self._threads)
 
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
-        top = current_peers().max(offset.max(initial=-np.inf))
+        top = rows.quantile(offset, 1.0)[0]
         observed = rows.sum(y * np.exp((1 - self.power) * (offset - top)))[0]
         expected = rows.sum(np.exp((2 - self.power) * (offset - top)))[0]
         if observed == 0:

@@ -3,37 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles
-from gbdt.kernels.leaves import Leaves
-from gbdt.kernels.ranking import dcg, lambdas
-from gbdt.losses.base import Loss, refuse_targets
-
-
-class Queries:
-    """Graded rows, sorted by query. Query ``q`` is the rows ``starts[q]:starts[q + 1]``."""
-
-    def __init__(self, y: Doubles, starts: NDArray[np.int64] | None = None) -> None:
-        self.starts = np.array([0, len(y)]) if starts is None else starts
-        self._gain = np.exp2(y) - 1
-        self._shares: dict[int, Doubles] = {}
-
-    def gain_shares(self, top: int) -> Doubles:
-        """Each row's gain, as a share of the best that its query's first places can total."""
-        if top not in self._shares:
-            best = dcg(self.starts, self._gain, self._gain, top)
-            self._shares[top] = self._gain / np.repeat(best + (best == 0), np.diff(self.starts))
-        return self._shares[top]
-
-    def ndcg(self, raw: Doubles, top: int) -> Doubles:
-        """Return each query's NDCG. One with nothing relevant cannot be misranked, and gets 1."""
-        is_void = np.add.reduceat(self._gain, self.starts[:-1]) == 0
-        return np.where(is_void, 1.0, dcg(self.starts, self.gain_shares(top), raw, top))
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.base import CompiledLoss, refuse_targets
+from gbdt.losses.lambdas import lambdas
+from gbdt.losses.objectives import Objective
+from gbdt.losses.queries import Queries
 
 
 @dataclass(frozen=True)
-class LambdaRank(Loss):
+class LambdaRank(CompiledLoss):
     """LambdaMART: raises each query's NDCG over its first ``top`` places.
 
     Without ``queries``, the methods treat all rows as one query.
@@ -42,6 +23,8 @@ class LambdaRank(Loss):
     top: int = 30
 
     name = "lambdarank"
+    is_rough = needs_queries = True
+    default_metric = "ndcg@10"
 
     def __post_init__(self) -> None:
         if not (isinstance(self.top, int) and 1 <= self.top < 2**31):
@@ -52,7 +35,7 @@ class LambdaRank(Loss):
 
     def value(self, y: Doubles, raw: Doubles, queries: Queries | None = None) -> Doubles:
         queries = queries or Queries(y)
-        return np.repeat(1 - queries.ndcg(raw, self.top), np.diff(queries.starts))
+        return np.repeat(1 - queries.ndcg(raw, self.top, self._threads), np.diff(queries.starts))
 
     def derivatives(
         self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles, queries: Queries | None = None
@@ -60,7 +43,34 @@ class LambdaRank(Loss):
         queries = queries or Queries(y)
         if not len(y) == len(raw) == len(grad) == len(hess):
             raise ValueError("y, raw, grad and hess must be equally long.")
-        lambdas(queries.starts, queries.gain_shares(self.top), raw, self.top, grad, hess)
+        gain = queries.gain_shares(self.top, self._threads)
+        lambdas(queries.starts, gain, raw, self.top, grad, hess, self._threads)
 
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
         return 0.0
+
+    def make_objective(self, dataset: Dataset, n_classes: int) -> Objective:
+        if len(dataset.y) > 1:
+            raise ValueError(
+                f"Ranking needs one grade per row, but y has {len(dataset.y)} columns."
+            )
+        changes = np.flatnonzero(np.diff(dataset.y[0])) + 1
+        is_rankable = dataset.rows.max(not np.isin(changes, dataset.queries.starts).all())
+        if not is_rankable and len(dataset.rows.union(dataset.y[0])) > 1:
+            raise ValueError(
+                "Ranking learns from rows of one query, but no query has two different grades. "
+                "Give the rows that compete the same id in group."
+            )
+        return Ranking([self], "identity")
+
+
+class Ranking(Objective):
+    """One output, whose loss needs to know the queries."""
+
+    loss: LambdaRank
+
+    def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
+        self.loss.derivatives(dataset.y[0], raw[0], grad[0], hess[0], dataset.queries)
+
+    def value(self, dataset: Dataset, raw: Doubles) -> Doubles:
+        return self.loss.value(dataset.y[0], raw[0], dataset.queries)[None]

@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles
-from gbdt.kernels.derivatives import squared
-from gbdt.kernels.leaves import Leaves
-from gbdt.losses.base import Loss, check_share
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.base import CompiledLoss, Loss, check_share
+from gbdt.losses.derivatives import squared
+from gbdt.losses.objectives import Objective
 
 
 @dataclass(frozen=True)
-class SquaredError(Loss):
+class SquaredError(CompiledLoss):
     """Half the squared residual. Predicts the mean."""
 
     name = "squared_error"
@@ -21,7 +23,7 @@ class SquaredError(Loss):
         return 0.5 * np.square(y - raw)
 
     def derivatives(self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
-        squared(y, raw, grad, hess)
+        squared(y, raw, grad, hess, self._threads)
 
     def baseline(self, y: Doubles, offset: Doubles, rows: Leaves) -> float:
         # The second pass recovers the digits that a large common shift hides from the first.
@@ -37,7 +39,7 @@ class Quantile(Loss):
     level: float = 0.5
 
     name = "quantile"
-    unit_hessian = True
+    unit_hessian = is_rough = predicts_quantile = True
 
     def __post_init__(self) -> None:
         check_share("A quantile", self.level)
@@ -60,11 +62,25 @@ class Quantile(Loss):
 
 
 @dataclass(frozen=True)
+class Quantiles(Quantile):
+    """Several levels of one target, in a joint model whose outputs never cross."""
+
+    levels: tuple[float, ...] = ()
+
+    def make_objective(self, dataset: Dataset, n_classes: int) -> Objective:
+        if list(self.levels) != (ascending := sorted(set(self.levels))):
+            raise ValueError(f"quantile must ascend without repeats. Use {ascending}.")
+        if len(dataset.y) > 1:
+            raise ValueError("Several quantiles need a single target. Fit a model for each target.")
+        return Objective([Quantile(level) for level in self.levels], "sorted")
+
+
+@dataclass(frozen=True)
 class AbsoluteError(Loss):
     """The absolute residual. Predicts the median."""
 
     name = "absolute_error"
-    unit_hessian = True
+    unit_hessian = is_rough = True
 
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
         return np.abs(y - raw)

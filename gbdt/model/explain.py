@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbdt._threads import run_in_threads, thread_count
 from gbdt.data.table import Doubles, Indices, SparseTable, Table
-from gbdt.kernels.shap import BLOCK_ROWS, Explainer
+from gbdt.inference.shap import BLOCK_ROWS, Explainer
+from gbdt.model.predict import share_rows
 from gbdt.model.trees import Trees
 
 if TYPE_CHECKING:
@@ -51,11 +51,10 @@ def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) 
     out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
     size = BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(model.trees.nodes) + 1)))
 
-    def explain_chunk(start: int) -> None:
-        stop = min(start + size, n_rows)
+    def explain_chunk(start: int, stop: int) -> None:
         explainer.add(_gather(table, explainer.columns, start, stop), out[start:stop], pairs)
 
-    run_in_threads(explain_chunk, range(0, n_rows, size), thread_count(model.n_jobs))
+    share_rows(explain_chunk, n_rows, size, model.n_jobs)
     values = out if pairs else out[:, :, 0]
     return values if model.n_outputs > 1 else values[..., 0]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gbdt.data.table import Doubles
-from gbdt.kernels.links import class_shares
+from gbdt.inference.probabilities import class_shares
 
 
 def identity(raw: Doubles) -> Doubles:

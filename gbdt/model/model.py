@@ -13,7 +13,7 @@ from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
-from gbdt.kernels.shap import Explainer
+from gbdt.inference.shap import Explainer
 from gbdt.model.checks import check_trees, round_ends
 from gbdt.model.explain import explain, make_explainer
 from gbdt.model.intervals import check_margins, interval

@@ -5,11 +5,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gbdt._threads import run_in_threads, thread_count
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table
-from gbdt.kernels.predictor import BLOCK_ROWS, Predictor
+from gbdt.inference.predictor import BLOCK_ROWS, Predictor
 from gbdt.model.trees import Trees
+from gbdt.runtime.thread_count import thread_count
+from gbdt.runtime.thread_pool import ThreadPool
 
 # Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and
 # little enough to share out evenly and to notice Ctrl-C.
@@ -45,8 +46,13 @@ def run_in_chunks(
         kernel(table, out, 0, n_rows)
         return
     size = BLOCK_ROWS * max(1, _CHUNK_WORK // (n_trees * BLOCK_ROWS))
-    run_in_threads(
-        lambda start: kernel(table, out, start, min(start + size, n_rows)),
-        range(0, n_rows, size),
-        thread_count(n_jobs),
-    )
+    share_rows(lambda start, stop: kernel(table, out, start, stop), n_rows, size, n_jobs)
+
+
+def share_rows(
+    function: Callable[[int, int], None], n_rows: int, size: int, n_jobs: int | None
+) -> None:
+    """Call ``function(start, stop)`` on each chunk of ``size`` rows."""
+    n_chunks = -(-n_rows // size)
+    with ThreadPool(min(thread_count(n_jobs), max(n_chunks, 1))) as threads:
+        threads.map(lambda k, _: function(k * size, min((k + 1) * size, n_rows)), n_chunks)

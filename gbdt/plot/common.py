@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gbdt._extras import require
 from gbdt.model.model import Model
+from gbdt.runtime.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

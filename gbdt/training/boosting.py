@@ -1,124 +1,140 @@
 """Boosting: each round fits a tree for each output to the loss's derivatives."""
 
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable
 from functools import partial
-from itertools import count
 
 import numpy as np
 
 from gbdt._tree import Grower
-from gbdt.data.table import Doubles
-from gbdt.kernels.layout import Layout
-from gbdt.kernels.routing import Router
-from gbdt.kernels.team import Team, current_team
-from gbdt.losses import Leaves
+from gbdt.binning.layout import Layout
+from gbdt.data.dataset import Dataset
+from gbdt.data.table import Doubles, Floats
+from gbdt.inference.router import Router
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.objectives import Objective
 from gbdt.model.trees import Tree
-from gbdt.peers.group import current_peers
-from gbdt.training.objectives import Objective
-from gbdt.training.plan import Plan, TreeLimits
-from gbdt.training.samples import Sample
+from gbdt.runtime.context import Context
+from gbdt.training.tree_limits import TreeLimits
 
 # Below this many cells to fill, threads do better with an output each than by sharing a tree.
 SMALL_TREE_WORK = 1e6
+ROUNDS_PER_NOISE_CHECK = 8
 
 
 class Booster:
-    """Keeps ``raw``, the predictions for the training rows, up to date with the trees it grows."""
+    """Grows trees on the rows of positive ``weight``, and keeps ``raw`` up to date for all rows.
+
+    ``layout`` holds the data set's columns, and then the ``own_columns``.
+    """
 
     def __init__(
         self,
-        sample: Sample,
+        dataset: Dataset,
+        weight: Doubles | None,
         raw: Doubles,
         objective: Objective,
         layout: Layout,
+        own_columns: list[Floats],
         limits: TreeLimits,
-        plan: Plan,
+        context: Context,
     ) -> None:
-        self.sample, self.raw, self.objective = sample, raw, objective
-        self.layout, self.limits, self.plan = layout, limits, plan
-        self.first_residuals = self.unexplained = np.ones(len(sample.y))  # By target.
-        self.draws_mask = sample.weight is None and plan.ensemble == "boosting"
-        self.all_rows = Leaves(sample.n_rows, sample.weight)
+        self.dataset, self.weight, self.raw, self.plan = dataset, weight, raw, limits.plan
+        self.objective, self.context = objective.with_threads(context.threads), context
+        self.n_rounds = 0
+        self.first_residuals = self.unexplained = np.ones(len(objective.targets(dataset)))
+        self.all_rows = Leaves(dataset.n_rows, weight, context)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
         # The threads go either to the growers, one each, or all to a single grower.
-        is_shared = current_peers().size > 1 or self._shares_one_tree()
-        self.team = Team(1) if is_shared else current_team()
-        with nullcontext() if is_shared else Team(1):
-            self.growers = [Grower(layout, limits) for _ in range(self.team.size)]
-            self.routers = [Router(sample.table) for _ in self.growers if plan.subsample < 1]
+        is_shared = not context.is_alone or self._shares_one_tree(layout)
+        inner = context if is_shared else context.single()
+        self.threads = (context.single() if is_shared else context).threads
+        limits = limits.shared_by(self.threads.size)
+        self.growers = [Grower(layout, limits, inner) for _ in range(self.threads.size)]
+        self.routers = [Router(dataset.table, inner.threads, own_columns) for _ in self.growers]
 
-    def _shares_one_tree(self) -> bool:
-        is_small = self.sample.n_rows * self.layout.cells_per_row < SMALL_TREE_WORK
+    def _shares_one_tree(self, layout: Layout) -> bool:
+        is_small = self.dataset.n_rows * layout.cells_per_row < SMALL_TREE_WORK
         return self.objective.n_outputs == 1 or not is_small
 
-    def rounds(self, first_round: int) -> Iterator[list[Tree]]:
-        peers = current_peers()
-        for number in count():
-            seed = self._seed(first_round + number)
-            objective = self.objective.adapt(self.sample, self.raw, self.all_rows)
-            objective.derivatives(self.sample, self.raw, self.grad, self.hess)
-            if self.limits.significance and number % 8 == 0:
-                self._relax_significance(is_first=number == 0)
-            if trees := peers.recall():  # An interrupted attempt has grown this round already.
-                for tree in trees:
-                    Router(self.sample.table).add(tree, self.raw[tree.output])
-            else:
-                boost = partial(self._boost, objective, self._draw(seed), seed)
-                trees = self.team.map(boost, objective.n_outputs)
-                peers.record(trees)
-            yield trees
+    def resume(self, n_rounds: int, raw_after: Callable[[int], Doubles]) -> None:
+        """Go on as if this booster had grown the rounds that are in ``raw`` already."""
+        for self.n_rounds in sorted({0, n_rounds - n_rounds % ROUNDS_PER_NOISE_CHECK}):
+            if self.plan.min_split_significance:
+                self._derive(raw_after(self.n_rounds))
+        self.n_rounds = n_rounds
 
-    def _relax_significance(self, *, is_first: bool) -> None:
+    def grow_round(self) -> list[Tree]:
+        objective, seed = self._derive(self.raw), self._seed(self.n_rounds)
+        boost = partial(self._boost, objective, self._draw(seed), seed)
+        trees = self.threads.map(boost, objective.n_outputs)
+        self.n_rounds += 1
+        return trees
+
+    def add_round(self, trees: list[Tree]) -> None:
+        """Take these trees in place of growing them."""
+        self._derive(self.raw)
+        for tree in trees:
+            self.routers[0].add(tree, self.raw[tree.output])
+        self.n_rounds += 1
+
+    def _derive(self, raw: Doubles) -> Objective:
+        """Fill `grad` and `hess`, and return this round's objective."""
+        objective = self.objective.adapt(self.dataset, raw, self.all_rows)
+        objective.derivatives(self.dataset, raw, self.grad, self.hess)
+        if self.plan.min_split_significance and self.n_rounds % ROUNDS_PER_NOISE_CHECK == 0:
+            self._check_noise()
+        return objective
+
+    def _check_noise(self) -> None:
         """The more of the target the trees explain, the less of the rest is likely to be noise."""
-        by_target = np.split(np.abs(self.grad), len(self.sample.y))
+        by_target = np.split(np.abs(self.grad), len(self.unexplained))
         residuals = np.array([self.all_rows.sum(grad.sum(axis=0))[0] for grad in by_target])
-        if is_first:
+        if self.n_rounds == 0:
             self.first_residuals = np.where(residuals > 0, residuals, 1)
         self.unexplained = np.minimum(residuals / self.first_residuals, 1) ** 2
 
     def _seed(self, round_number: int) -> int:
         """Leaves room to add the output, and depends on nothing but the round."""
-        return (self.plan.random_state * 2**44 + round_number * 2**20) % (2**63 - 25)
+        seed: int = self.plan.random_state * 2**44 + round_number * 2**20
+        return seed % (2**63 - 25)
 
     def _draw(self, seed: int) -> Doubles | None:
         """Return the rows' weights in one round."""
-        weight = self.sample.weight
         if self.plan.subsample == 1:
-            return weight
-        drawn = self.sample.spread.bernoulli(seed, self.plan.subsample)
-        return drawn if weight is None else drawn * weight
+            return self.weight
+        drawn = self.dataset.rows.bernoulli(seed, self.plan.subsample, self.context.threads)
+        return drawn if self.weight is None else np.multiply(drawn, self.weight, out=drawn)
 
     def _boost(
         self, objective: Objective, weight: Doubles | None, seed: int, output: int, thread: int
     ) -> Tree:
         grower = self.growers[thread]
-        tree = self._grow_tree(grower, objective, output, weight, seed)
+        tree = self._grow_tree(grower, objective, self.raw, output, weight, seed)
         grower.leaves.add(grower.values, self.raw[output])
-        if self.plan.subsample < 1:
+        if weight is not self.dataset.weight:
             self.routers[thread].add(tree, self.raw[output], skipped=weight)
         return tree
 
     def _grow_tree(
-        self, grower: Grower, objective: Objective, output: int, weight: Doubles | None, seed: int
+        self,
+        grower: Grower,
+        objective: Objective,
+        raw: Doubles,
+        output: int,
+        weight: Doubles | None,
+        seed: int,
     ) -> Tree:
-        grad, leaves = self.grad[output], grower.leaves
+        plan, grad, leaves = self.plan, self.grad[output], grower.leaves
         hess = None if objective.loss.unit_hessian else self.hess[output]
-        is_newton = self.plan.criterion == "newton"
+        is_newton = plan.criterion == "newton"
+        is_mask = self.dataset.weight is None and plan.ensemble == "boosting"
         unexplained = self.unexplained[output % len(self.unexplained)]
-        grower.significance = self.limits.significance * unexplained
-        grower.grow(grad, hess if is_newton else None, weight, seed + output, self.draws_mask)
-        steps = objective.leaf_values(self.sample, self.raw, output, leaves)
+        grower.significance = plan.min_split_significance * unexplained
+        grower.grow(grad, hess if is_newton else None, weight, seed + output, is_mask)
+        steps = objective.leaf_values(self.dataset, raw, output, leaves)
         if steps is None and hess is not None and not is_newton:
-            steps = self._newton_steps(leaves.sum(grad), leaves.sum(hess))
+            steps = grower.newton_steps(leaves.sum(grad), leaves.sum(hess))
         if steps is not None:
             grower.set_values(steps)
-        grower.values *= self.plan.learning_rate
-        return Tree(*grower.export(self.sample.weight_scale), output)
-
-    def _newton_steps(self, grad: Doubles, hess: Doubles) -> Doubles:
-        shrunk = np.sign(grad) * np.maximum(np.abs(grad) - self.limits.l1, 0)
-        curvature = hess + self.limits.l2
-        steps = np.divide(-shrunk, curvature, out=np.zeros_like(grad), where=curvature > 0)
-        clipped: Doubles = steps.clip(-self.objective.loss.max_step, self.objective.loss.max_step)
-        return clipped
+        grower.values *= plan.learning_rate
+        return Tree(*grower.export(self.dataset.weight_scale), output)

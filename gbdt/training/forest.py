@@ -1,45 +1,58 @@
 """Bagging: deep trees on bootstrap samples, each fitted to the target and then averaged."""
 
-from collections.abc import Iterator
-from itertools import count
+from functools import cached_property
 
 import numpy as np
 
+from gbdt.binning.layout import Layout
 from gbdt.data.table import Doubles
+from gbdt.losses.objectives import Objective
 from gbdt.model.trees import Tree
-from gbdt.peers.group import current_peers
 from gbdt.training.boosting import Booster
+
+ROUNDS_PER_THREAD = 2  # In one batch.
+MOST_COPIES = 12  # Of a row in one bootstrap sample. More have a chance below one in a billion.
 
 
 class Forest(Booster):
     """Every tree takes the first step of boosting, so all can grow at once."""
 
-    def _shares_one_tree(self) -> bool:
+    waiting: tuple[Tree, ...] = ()  # Grown ahead of their rounds.
+
+    def _shares_one_tree(self, layout: Layout) -> bool:
         return False
 
-    def rounds(self, first_round: int) -> Iterator[list[Tree]]:
-        objective = self.objective.adapt(self.sample, self.raw, self.all_rows)
-        objective.derivatives(self.sample, self.raw, self.grad, self.hess)
+    @cached_property
+    def _start(self) -> tuple[Doubles, Objective]:
+        return self.raw.copy(), self._derive(self.raw)
+
+    def grow_round(self) -> list[Tree]:
+        (raw, objective), first = self._start, self.n_rounds
         n_outputs = objective.n_outputs
 
         def grow(index: int, thread: int) -> Tree:
-            seed, output = self._seed(start + index // n_outputs), index % n_outputs
-            return self._grow_tree(self.growers[thread], objective, output, self._draw(seed), seed)
+            seed, output = self._seed(first + index // n_outputs), index % n_outputs
+            grower = self.growers[thread]
+            return self._grow_tree(grower, objective, raw, output, self._draw(seed), seed)
 
-        peers = current_peers()
-        while trees := peers.recall():  # From an interrupted attempt.
-            first_round += 1
-            yield trees
-        batch = 2 * self.team.size
-        for start in count(first_round, batch):
-            trees = self.team.map(grow, min(batch, self.plan.n_estimators - start) * n_outputs)
-            for first in range(0, len(trees), n_outputs):
-                peers.record(trees[first : first + n_outputs])
-                yield trees[first : first + n_outputs]
+        if not self.waiting:
+            n_rounds = min(ROUNDS_PER_THREAD * self.threads.size, self.plan.n_estimators - first)
+            self.waiting = tuple(self.threads.map(grow, n_rounds * n_outputs))
+        trees, self.waiting = list(self.waiting[:n_outputs]), self.waiting[n_outputs:]
+        self.add_round(trees)
+        return trees
+
+    def add_round(self, trees: list[Tree]) -> None:
+        """`raw` is kept up to date only if it is scored."""
+        _ = self._start
+        if self.weight is not self.dataset.weight or self.plan.eval_metric is not None:
+            for tree in trees:
+                self.routers[0].add(tree, self.raw[tree.output])
+        self.n_rounds += 1
 
     def _draw(self, seed: int) -> Doubles:
         """A Poisson count of each row: the bootstrap, without the rows having to agree."""
         rate = self.plan.subsample
-        chances = np.exp(-rate) * np.cumprod([1, *(rate / np.arange(1, 12))])
-        counts: Doubles = chances.cumsum().searchsorted(self.sample.spread.uniform(seed)) * 1.0
-        return counts if self.sample.weight is None else counts * self.sample.weight
+        chances = np.exp(-rate) * np.cumprod([1, *(rate / np.arange(1, MOST_COPIES))])
+        counts: Doubles = chances.cumsum().searchsorted(self.dataset.rows.uniform(seed)) * 1.0
+        return counts if self.weight is None else counts * self.weight

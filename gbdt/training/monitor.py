@@ -1,14 +1,15 @@
-"""Watch a fit: callbacks and the progress bar."""
+"""Watch a fit: callbacks, the progress bar and the time by phase."""
 
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from gbdt.model.model import Model
-from gbdt.peers.group import current_peers
 
 QUIET_SECONDS = 2.0
 
@@ -30,6 +31,17 @@ def check_callbacks(callbacks: Any) -> None:
         raise TypeError(f"callbacks must be a list of functions, but it is {callbacks!r}.")
 
 
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start
+
+
 class ProgressBar:
     """Appears at once if ``verbose``, or for "auto" once a watched fit has proved long."""
 
@@ -38,8 +50,6 @@ class ProgressBar:
         delay = 0.0 if verbose else math.inf
         if verbose == "auto":
             delay = QUIET_SECONDS if is_watched else math.inf
-        if current_peers().rank:
-            delay = math.inf  # One bar is enough for a cluster.
         self.due, self.n_rounds = time.monotonic() + delay, n_rounds
         self.bar: Any = None
 

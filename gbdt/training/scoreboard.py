@@ -5,39 +5,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles
-from gbdt.peers.group import current_peers
-from gbdt.training.metrics import Metric, mean
-from gbdt.training.objectives import Objective
-from gbdt.training.samples import Sample
+from gbdt.losses.metrics import Metric
+from gbdt.losses.objectives import Objective
 
 TOLERANCE = 1e-7
+STANDARD_ERRORS = 2  # By which a mean must differ to be more than luck.
 
 
 class Scoreboard:
-    """Each metric by round on one sample. The first picks the best round; the loss breaks ties."""
+    """Each metric by round. The first picks the best round; the loss breaks ties."""
 
     def __init__(
         self,
         name: str,
-        sample: Sample,
+        dataset: Dataset,
         start: Doubles,
         objective: Objective,
         metrics: Sequence[Metric],
     ) -> None:
-        self.sample, self.start, self.objective, self.metrics = sample, start, objective, metrics
+        self.dataset, self.start, self.objective, self.metrics = dataset, start, objective, metrics
         self.history: dict[str, list[float]] = {}
         for metric in metrics:
             key = f"{name}_{metric.name}"
             self.history[f"{key}_{len(self.history)}" if key in self.history else key] = []
         with np.errstate(over="ignore"):
-            self.first_losses = objective.value(sample, start)
-        self.units = list(map(self._unit, self.first_losses, sample.y))
+            self.first_losses = objective.value(dataset, start)
+        self.units = list(map(self._unit, self.first_losses, objective.targets(dataset)))
         self.n_rounds, self.best_round, self.best = 0, 0, (math.inf, math.inf)
+        self.best_raw = self.last_raw = start
 
     def _unit(self, losses: Doubles, y: Doubles) -> float:
-        unit = mean(np.abs(losses), self.sample.weight)
-        size = current_peers().max(np.abs(y).max(initial=0))
+        unit = self.dataset.mean(np.abs(losses))
+        size = self.dataset.rows.max(np.abs(y).max(initial=0))
         if math.isinf(unit) or (unit < 1e-290 and 0 < size < 1e-140):
             raise ValueError(
                 f"With targets of size {size:g}, the loss is outside the range of float64, so "
@@ -46,35 +47,46 @@ class Scoreboard:
         return unit or 1.0
 
     def record(self, raw: Doubles, stretch: float) -> dict[str, float]:
-        """Score a round's raw predictions, with the trees' part of them times ``stretch``."""
+        """Score and keep a round's raw predictions, with the trees' part times ``stretch``."""
         if stretch != 1:
             raw = self.start + stretch * (raw - self.start)
-        sample, first = self.sample, self.metrics[0]
-        losses = self.objective.value(sample, raw)
+        first, losses = self.metrics[0], self.objective.value(self.dataset, raw)
         scores = [
-            metric.score(sample, raw) if metric.score else mean(losses.T, sample.weight)
-            for metric in self.metrics
+            each.score(raw) if each.score else self.dataset.mean(losses) for each in self.metrics
         ]
         if math.isnan(scores[0]):
             raise ValueError(f"The metric {first.name!r} gave NaN. Choose another.")
         for history, score in zip(self.history.values(), scores, strict=True):
             history.append(score)
-        self.n_rounds += 1
+        self.n_rounds, self.last_raw = self.n_rounds + 1, raw
         score = -scores[0] if first.greater_is_better else scores[0]
-        self._compare(score if first.score else 0.0, self._change(losses))
+        self._compare(score if first.score else 0.0, self.dataset.mean(self._changes(losses)))
         return dict(zip(self.history, scores, strict=True))
 
-    def _change(self, losses: Doubles) -> float:
-        """The loss's change since the start, as a share of it: -1 is a perfect fit.
+    def _changes(self, losses: Doubles) -> Doubles:
+        """Each row's change of loss since the start, as a share of the mean: -1 is a perfect fit.
 
         Taken row by row, an outlier's fixed cost cancels. Each target counts alike, in any units.
         """
-        changes = zip(losses - self.first_losses, self.units, strict=True)
-        return sum(mean(rows, self.sample.weight) / unit for rows, unit in changes) / len(losses)
+        changes: Doubles = (losses - self.first_losses) / np.array(self.units)[:, None]
+        return changes
 
     def _compare(self, score: float, change: float) -> None:
         # Near either end, a change that is small beside the whole loss can still be real.
-        if (score, change + TOLERANCE * min(abs(change), abs(1 + change))) < self.best or (
-            not self.best_round
-        ):
-            self.best_round, self.best = self.n_rounds, (score, change)
+        margin = TOLERANCE * min(abs(change), abs(1 + change))
+        if (score, change + margin) < self.best or not self.best_round:
+            self.best_round, self.best, self.best_raw = (
+                self.n_rounds,
+                (score, change),
+                self.last_raw,
+            )
+
+    def has_surely_improved(self) -> bool:
+        """Whether the best round's loss is below that of the start by more than luck."""
+        changes = self._changes(self.objective.value(self.dataset, self.best_raw))
+        return self.is_surely_below(changes, 0.0)
+
+    def is_surely_below(self, values: Doubles, bound: float) -> bool:
+        mean = self.dataset.mean(values)
+        error = math.sqrt(self.dataset.mean(np.square(values - mean)) / self.dataset.rows.total)
+        return mean + STANDARD_ERRORS * error < bound

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gbdt._threads import thread_count, usable_cpus
-from gbdt.kernels.team import Team
+from gbdt.data.dataset import unpack_eval_set
 from gbdt.model.model import Model
-from gbdt.peers.group import current_peers
-from gbdt.training.fitting import Fit, Stopwatch
-from gbdt.training.holdout import hold_out
-from gbdt.training.monitor import Callback, check_callbacks
+from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.context import Context
+from gbdt.runtime.thread_count import thread_count
+from gbdt.runtime.thread_pool import ThreadPool
+from gbdt.training.folds import hold_out
+from gbdt.training.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.training.parameters import Parameters, read_parameters
-from gbdt.training.plan import Plan, resolve
-from gbdt.training.problem import Problem, read_problem
-
-MOST_THREADS_PER_CPU = 8  # More could only wait for each other, each with its own scratch space.
+from gbdt.training.plan import resolve
+from gbdt.training.problem import read_problem
+from gbdt.training.trainer import Trainer
 
 
 def train(
@@ -35,44 +35,48 @@ def train(
     row. ``eval_set`` is ``(X, y)``, or a dict with those keys and any of the other three. After
     each round, each of ``callbacks`` gets a `Progress`, and may return True to stop.
 
-    On Ctrl-C, the ``KeyboardInterrupt`` carries the rounds done so far as its ``model``.
+    On Ctrl-C, the ``KeyboardInterrupt`` carries the rounds done so far as its ``model``. While
+    the table is still being read, that is the ``init`` model or None.
     """
-    given, stopwatch = read_parameters(parameters), Stopwatch()
+    given = read_parameters(parameters)
     check_callbacks(callbacks)
-    with stopwatch.phase("prepare the table"):
-        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
-        problem = read_problem(given, X, y, eval_set, **per_row)
-    with Team(min(thread_count(given.n_jobs), MOST_THREADS_PER_CPU * usable_cpus())):
-        model = _fit(problem, resolve(given, problem), callbacks or (), stopwatch)
-    model.timings = dict(stopwatch.seconds)
-    return model
+    data = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "group": group}
+    eval_set = None if eval_set is None else unpack_eval_set(eval_set)
+    return fit(given, data, eval_set, callbacks or (), Communicator())
 
 
 train.__doc__ = f"{train.__doc__}{Parameters.__doc__}"
 
 
-def _fit(
-    problem: Problem, plan: Plan, callbacks: Sequence[Callback], stopwatch: Stopwatch
+def fit(
+    given: Parameters,
+    data: dict[str, Any],
+    eval_set: dict[str, Any] | None,
+    callbacks: Sequence[Callback],
+    communicator: Communicator,
 ) -> Model:
-    folds = []
-    if problem.validation is None and (plan.early_stopping or plan.calibrate):
-        folds = hold_out(problem, plan.n_folds, plan.validation_fraction, plan.random_state)
-    fit = Fit(problem, folds, plan, stopwatch)
-    if plan.early_stopping or not folds:
-        return _run(fit, callbacks)
-    # Rows were held out only to calibrate intervals, so the model itself can have them all.
-    margins = _run(fit, ()).margins
-    model = _run(Fit(problem, [], plan, stopwatch), callbacks)
-    model.margins = margins
-    return model
-
-
-def _run(fit: Fit, callbacks: Sequence[Callback]) -> Model:
+    stopwatch, trainer, margins = Stopwatch(), None, None
     try:
-        fit.run(callbacks)
+        with stopwatch.phase("prepare the table"):
+            problem = read_problem(given, data, eval_set, communicator)
+        with ThreadPool(thread_count(given.n_jobs)) as threads:
+            context = Context(threads, communicator)
+            plan, folds = resolve(given, problem, context), None
+            if problem.validation is None and (plan.early_stopping or plan.calibrate):
+                folds = hold_out(problem, plan.n_folds, plan.validation_fraction, plan.random_state)
+            trainer = Trainer(problem, folds, plan, context)
+            if folds and not plan.early_stopping:
+                # Rows are held out only to calibrate intervals, so the model can have them all.
+                trainer.run((), stopwatch)
+                margins, trainer = trainer.margins(), Trainer(problem, None, plan, context)
+            trainer.run(callbacks, stopwatch)
+            model = trainer.model(margins or trainer.margins())
     except KeyboardInterrupt as interrupt:
-        is_alone = current_peers().size == 1  # Calibrating takes all peers, and some may be gone.
-        interrupt.model = fit.model(calibrated=is_alone)  # type: ignore[attr-defined]
-        interrupt.add_note("The rounds done so far are in this exception's .model.")
+        so_far = given.init if isinstance(given.init, Model) else None
+        if trainer:  # Calibrating takes every process, and some may be gone.
+            so_far = trainer.model(margins or (trainer.margins() if context.is_alone else None))
+        interrupt.model = so_far  # type: ignore[attr-defined]
+        interrupt.add_note("Any rounds done so far are in this exception's .model.")
         raise
-    return fit.model(calibrated=True)
+    model.timings = dict(stopwatch.seconds)
+    return model

@@ -1,0 +1,54 @@
+cimport cython
+from libc.stdint cimport int64_t, uint16_t, uint32_t
+
+from gbdt.binning.presort cimport Column
+from gbdt.runtime.arena cimport Arena
+
+
+# One cell for each row to add to: a bin of one column, or a combination of several columns' bins.
+cdef struct Bundle:
+    Py_ssize_t first_cell
+    Py_ssize_t n_cells
+    Py_ssize_t n_columns
+    Py_ssize_t* columns
+    uint32_t* parts  # With several columns: each combination's cell in each of them.
+
+
+# A few bundles, or many sparse columns, stored row by row as cells counted from `first_cell`.
+cdef struct Block:
+    Py_ssize_t first_column, end_column
+    Py_ssize_t first_cell
+    Bundle* bundles  # NULL in a sparse block.
+    Py_ssize_t width  # Bundles.
+    Py_ssize_t pitch  # From one row's `dense_cells` to the next's.
+    uint16_t* dense_cells
+    int64_t* row_starts  # The rest is for sparse blocks.
+    uint32_t* sparse_cells
+
+
+@cython.final
+cdef class Layout:
+    cdef Py_ssize_t n_rows  # Those held here.
+    cdef object rows
+    cdef Column* columns  # In the order of their cells.
+    cdef Py_ssize_t n_columns
+    cdef Py_ssize_t* as_given  # Their indices in an order that does not depend on the threads.
+    cdef Py_ssize_t n_cells  # Of the columns.
+    cdef Py_ssize_t histogram_size  # With the combinations' cells.
+    cdef Py_ssize_t n_sparse_entries
+    cdef readonly double cells_per_row
+    cdef Block* blocks
+    cdef Py_ssize_t n_blocks, n_inherited_blocks
+    cdef Block* slices  # The blocks, cut lengthwise if there are fewer than threads.
+    cdef Py_ssize_t n_slices
+    cdef Arena arena
+    cdef tuple owners
+
+    cdef int inherit(self, Layout base) except -1
+    cdef Py_ssize_t add_column(self, const Column* column) except -1
+    cdef Py_ssize_t take_cells(self, Py_ssize_t n_cells) except -1
+    cdef int make_bundle(self, Bundle* bundle, list columns) except -1
+    cdef int add_dense_block(self, list slices, const Column* given, Py_ssize_t* places) except -1
+    cdef int add_sparse_block(self, const Column* given, Py_ssize_t n, Py_ssize_t* places) except -1
+    cdef void pack_dense(self, Py_ssize_t chunk) noexcept nogil
+    cdef void pack_sparse(self, Block* block) noexcept nogil

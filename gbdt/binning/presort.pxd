@@ -1,0 +1,52 @@
+cimport cython
+from libc.stdint cimport int32_t, uint16_t, uint32_t
+
+from gbdt.runtime.buffers cimport Strided, read
+
+
+# Bin 0 holds the missing values. Bins 1 to n_bins ascend, and never part equal values.
+cdef struct Column:
+    int32_t position  # In the encoded table.
+    int32_t n_bins
+    uint32_t first_cell  # In a histogram: see `layout.pyx`.
+    int32_t zero_bin  # Holds the zeros alone, and lists no rows. 0 if there are no zeros.
+    bint is_categorical  # Then a bin is one level, and rare levels count as missing.
+    bint has_missing
+    bint has_inner_cuts  # Whether a split may fall inside a bin.
+    double* low  # Each bin's least and greatest value.
+    double* high
+    # Sparse columns, and those with inner cuts, list bin b in order[starts[b]:starts[b + 1]].
+    uint32_t* starts
+    uint32_t* order
+    # A dense column has each row's bin and value. A sparse one has only the values of `order`.
+    uint16_t* codes
+    Strided values
+
+
+cdef enum:
+    LONG_COLUMN = 40  # With this many bins, a search first tries every few.
+
+
+cdef inline bint is_plain(const Column* column) noexcept nogil:
+    # Each of its few cumulative cells is the left side of a cut, and there are no other cuts.
+    return column.n_bins < LONG_COLUMN and not (
+        column.is_categorical or column.has_inner_cuts or column.has_missing
+    )
+
+
+cdef inline Py_ssize_t end_cell(const Column* column) noexcept nogil:
+    return column.first_cell + column.n_bins + 1
+
+
+cdef inline double value_at(const Column* column, Py_ssize_t rank) noexcept nogil:
+    return read(column.values, column.order[rank] if column.codes else rank)
+
+
+@cython.final
+cdef class BinnedColumns:
+    cdef readonly Py_ssize_t n_rows  # Those held here. Bins describe all `rows`.
+    cdef object rows
+    cdef readonly Py_ssize_t n_columns  # Only those that can be split, dense ones first.
+    cdef Py_ssize_t n_dense
+    cdef Column* columns
+    cdef list owners

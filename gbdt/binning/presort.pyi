@@ -1,0 +1,39 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Floats
+from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.rows import Rows
+
+class Presorter:
+    def __init__(
+        self,
+        n_rows: int,
+        n_columns: int,
+        communicator: Communicator,
+        *,
+        total_rows: int,
+        exact: bool,
+        bins_per_root: float,
+        max_bins: int,
+        most_codes: int,
+        min_rows: int,
+        min_level_rows: int,
+    ) -> None: ...
+    def add_dense(
+        self, positions: NDArray[np.int64], vectors: list[Floats], n_levels: NDArray[np.int64]
+    ) -> None: ...
+    def add_sparse(
+        self,
+        positions: NDArray[np.int64],
+        starts: NDArray[np.int64],
+        ends: NDArray[np.int64],
+        rows: NDArray[np.uint32],
+        entries: Floats,
+        n_levels: NDArray[np.int64],
+    ) -> None: ...
+
+class BinnedColumns:
+    n_rows: int
+    n_columns: int
+    def __init__(self, n_rows: int, rows: Rows, presorters: list[Presorter]) -> None: ...

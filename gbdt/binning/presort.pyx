@@ -1,0 +1,408 @@
+"""Sort each column once, and cut it into bins."""
+
+cimport cython
+from libc.math cimport INFINITY, NAN, sqrt
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from gbdt.runtime.arena cimport Arena
+from gbdt.runtime.buffers cimport view_of
+from gbdt.runtime.grid cimport bits_of
+
+import numpy as np
+
+cdef enum:
+    TILE_VALUES = 1 << 18
+    SPARSE_BELOW_ONE_IN = 8
+
+
+cdef inline uint64_t sort_key(double value) noexcept nogil:
+    # Unsigned keys that ascend with the values. NaN comes first.
+    cdef int64_t bits = bits_of(value)
+    return <uint64_t>bits ^ (<uint64_t>(bits >> 63) | 1ULL << 63) if value == value else 0
+
+
+cdef inline double boundary_at(int step, int n_steps, Py_ssize_t n_present) noexcept nogil:
+    # The rank at which a bin should end. Bins narrow toward both ends of a column, where a few
+    # rows move the gain most.
+    cdef double share = <double>step / n_steps
+    return n_present * share * share * (3 - 2 * share)
+
+
+@cython.final
+cdef class Presorter:
+    """Prepares some of a table's columns, on one thread.
+
+    A numeric column with ``m`` non-zero values gets ``bins_per_root * sqrt(m)`` bins, up to
+    ``max_bins``. BinnedColumns that cannot put ``min_rows`` rows on each side are left out. The
+    bins are those of all ``total_rows`` rows, wherever they are held.
+    """
+
+    cdef Arena arena
+    cdef list owners
+    cdef Column* columns
+    cdef object communicator
+    cdef bint is_shared
+    cdef Py_ssize_t n_columns, n_rows, total_rows, min_rows, min_level_rows
+    cdef double bins_per_root
+    cdef int max_bins, most_codes, row_bits
+    cdef bint exact
+    # The column in hand: its entries that are not zero.
+    cdef Py_ssize_t n_entries, n_missing
+    cdef Py_ssize_t total_entries, total_missing  # Among all rows.
+    cdef object key_array
+    cdef uint64_t[::1] keys
+    cdef double[:, ::1] tile
+    cdef double* by_row
+    cdef double[::1] ascending
+    cdef uint32_t[::1] bin_starts
+
+    def __init__(
+        self, n_rows, n_columns, communicator, *, total_rows, exact, bins_per_root, max_bins,
+        most_codes, min_rows, min_level_rows,
+    ):
+        self.communicator, self.total_rows = communicator, total_rows
+        self.is_shared = self.communicator.size > 1
+        self.arena = Arena()
+        self.owners = [self.arena]
+        self.columns = <Column*>self.arena.take(n_columns, sizeof(Column))
+        self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
+        self.exact, self.bins_per_root = exact, bins_per_root
+        self.max_bins, self.most_codes = min(max_bins, most_codes), most_codes
+        self.min_rows, self.min_level_rows = min_rows, min_level_rows
+        self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
+        self.tile = np.empty((min(16, 1 + TILE_VALUES // max(n_rows, 1)), n_rows))
+        self.by_row, self.ascending = &self.tile[0, 0], np.empty(n_rows)
+        self.bin_starts = np.empty(self.max_bins + 8, np.uint32)
+
+    def add_dense(self, const int64_t[::1] positions, list vectors, const int64_t[::1] n_levels):
+        """Add neighbouring columns. `n_levels` is 0 for those that hold numbers."""
+        cdef Py_ssize_t index, n_columns = len(vectors)
+        cdef Strided* values = <Strided*>self.arena.take(n_columns, sizeof(Strided))
+        for index in range(n_columns):
+            values[index] = view_of(vectors[index]).last_axis
+        self.owners.append(vectors)
+        cdef Py_ssize_t row, start = 0, width, n_rows = self.n_rows
+        cdef double* tile = &self.tile[0, 0]
+        with nogil:
+            # Copying a few columns at once reads a row-major matrix by whole cache lines.
+            while start < n_columns:
+                width = min(self.tile.shape[0], n_columns - start)
+                for row in range(n_rows):
+                    for index in range(width):
+                        tile[index * n_rows + row] = read(values[start + index], row)
+                for index in range(start, start + width):
+                    self.by_row = tile + (index - start) * n_rows
+                    self.add(positions[index], values[index], NULL, n_rows, n_levels[index])
+                start += width
+
+    def add_sparse(
+        self, const int64_t[::1] positions, const int64_t[::1] starts, const int64_t[::1] ends,
+        const uint32_t[::1] rows, entries, const int64_t[::1] n_levels,
+    ):
+        """Add compressed columns, none of them empty."""
+        cdef Strided values = view_of(entries).last_axis
+        cdef const char* first_value = values.data
+        cdef Py_ssize_t index
+        with nogil:
+            for index in range(n_levels.shape[0]):
+                values.data = first_value + starts[index] * values.stride
+                self.add(
+                    positions[index], values, &rows[starts[index]], ends[index] - starts[index],
+                    n_levels[index],
+                )
+
+    cdef int add(
+        self, int position, Strided values, const uint32_t* rows, Py_ssize_t n_values,
+        Py_ssize_t n_levels,
+    ) except -1 nogil:
+        cdef Column* column = &self.columns[self.n_columns]
+        cdef bint can_split
+        memset(column, 0, sizeof(Column))
+        column.position = position
+        column.values = values
+        if rows != NULL and (n_levels or n_values * SPARSE_BELOW_ONE_IN >= self.n_rows):
+            column.values = Strided(<char*>self.densify(values, rows, n_values), 8, True)
+        if n_levels:
+            can_split = self.bin_levels(column, n_levels)
+        else:
+            self.load(values, rows, n_values)
+            self.sort()
+            self.count_entries()
+            can_split = self.total_entries >= self.min_rows and self.bin_numbers(column)
+        self.n_columns += can_split
+        return 0
+
+    cdef double* densify(
+        self, Strided values, const uint32_t* rows, Py_ssize_t n
+    ) except NULL nogil:
+        cdef double* dense = <double*>self.arena.take(self.n_rows, sizeof(double))
+        cdef Py_ssize_t i
+        memset(dense, 0, self.n_rows * sizeof(double))
+        for i in range(n):
+            dense[rows[i]] = read(values, i)
+        return dense
+
+    cdef void load(self, Strided values, const uint32_t* rows, Py_ssize_t n) noexcept nogil:
+        # Zeros stay out of the sort, so that dense and sparse input take one path from here.
+        cdef uint64_t* keys = &self.keys[0]
+        cdef double* by_row = self.by_row
+        cdef Py_ssize_t i, row, n_entries = 0
+        for i in range(n):
+            row = i
+            if rows:
+                row = rows[i]
+                by_row[row] = read(values, i)
+            keys[n_entries] = row
+            n_entries += by_row[row] != 0
+        self.n_entries = n_entries
+
+    cdef int sort_keys(self, Py_ssize_t start, Py_ssize_t end) except -1 nogil:
+        cdef Py_ssize_t i
+        for i in range(start + 1, end):
+            if self.keys[i] < self.keys[i - 1]:
+                with gil:
+                    self.key_array[start:end].sort()
+                break
+        return 0
+
+    cdef int sort(self) except -1 nogil:
+        # Leaves the entries' rows in `keys` and their values in `ascending`. A key is a value's
+        # high bits above its row; values that differ only in the low bits are sorted again.
+        cdef uint64_t* keys = &self.keys[0]
+        cdef uint64_t key, low_bits = 0, row_mask = (1ULL << self.row_bits) - 1
+        cdef Py_ssize_t i, end, start = 0, n = self.n_entries, n_missing = 0
+        for i in range(n):
+            key = sort_key(self.by_row[keys[i]])
+            keys[i] |= key & ~row_mask
+            low_bits |= (key ^ ((key >> 63) - 1)) & row_mask if key else 0
+            n_missing += key == 0
+        self.sort_keys(0, n)
+        while low_bits and start < n:
+            end = start + 1
+            while end < n and keys[end] ^ keys[start] <= row_mask:
+                end += 1
+            if end > start + 1:
+                for i in range(start, end):
+                    keys[i] &= row_mask
+                    keys[i] |= (sort_key(self.by_row[keys[i]]) & row_mask) << self.row_bits
+                self.sort_keys(start, end)
+            start = end
+        for i in range(n):
+            keys[i] &= row_mask
+            self.ascending[i] = self.by_row[keys[i]]
+        self.n_missing = n_missing
+        return 0
+
+    cdef int count_entries(self) except -1 nogil:
+        self.total_entries, self.total_missing = self.n_entries, self.n_missing
+        if self.is_shared:
+            with gil:
+                counts = np.array([self.n_entries, self.n_missing])
+                self.total_entries, self.total_missing = self.communicator.sum(counts)
+        return 0
+
+    cdef inline int count_steps(self) noexcept nogil:
+        cdef Py_ssize_t n_present = self.total_entries - self.total_missing
+        return <int>min(self.bins_per_root * sqrt(n_present + 1) + 1, self.max_bins)
+
+    cdef inline int count_cuts(self) noexcept nogil:
+        # Zeros take a bin of their own, and may cut another in two.
+        return max(self.count_steps() - 2 * (self.total_entries < self.total_rows), 1)
+
+    cdef void choose_bins(
+        self, Column* column, const double* values, const int64_t* ranks, Py_ssize_t start,
+        Py_ssize_t n,
+    ) noexcept nogil:
+        # Fills `bin_starts` with places in the ascending values[start:n]. Each of those is one
+        # row's or, given `ranks`, stands for the rows from ranks[i] to ranks[i + 1].
+        cdef Py_ssize_t i, end, first = start, n_distinct = start < n
+        cdef Py_ssize_t n_present = self.total_entries - self.total_missing
+        cdef bint zero_is_due = self.total_entries < self.total_rows
+        cdef int step = 0, n_bins = 0, n_steps = self.count_cuts()
+        cdef double middle, boundary = 0
+        for i in range(start + 1, n):
+            n_distinct += values[i] != values[i - 1]
+        # Never having to scan is worth a few times the bins.
+        cdef bint bin_per_value = (
+            n_distinct + zero_is_due <= min(3 * self.count_steps(), self.max_bins)
+        )
+        self.bin_starts[0] = 0
+        while start < n or zero_is_due:
+            end = start
+            if zero_is_due and (start == n or values[start] > 0):
+                zero_is_due = False
+                column.zero_bin = n_bins + 1
+            else:
+                while end < n and values[end] == values[start]:
+                    end += 1
+            middle = 0.5 * (ranks[start] + ranks[end] if ranks else start + end - 2 * first)
+            if bin_per_value or start == end or n_bins == column.zero_bin or middle >= boundary:
+                n_bins += 1
+                self.bin_starts[n_bins] = start
+                while step < n_steps and middle >= boundary:
+                    step += 1
+                    boundary = boundary_at(step, n_steps, n_present)
+            start = end
+        self.bin_starts[n_bins + 1] = n
+        column.n_bins = n_bins
+
+    cdef int choose_shared_bins(self, Column* column) except -1:
+        # Chooses bins from an outline of all rows' values, then finds them among those held here.
+        cdef Py_ssize_t n_present = self.total_entries - self.total_missing
+        cdef int step, n_steps = self.count_cuts()
+        own = np.asarray(self.ascending)[self.n_missing:self.n_entries]
+        wanted = np.array([boundary_at(step, n_steps, n_present) for step in range(n_steps + 1)])
+        runs, sizes = self.communicator.outline(own, wanted, n_present, self.max_bins)
+        cdef const double[::1] values = runs
+        cdef const int64_t[::1] ranks = np.concatenate([[0], sizes.cumsum()])
+        self.choose_bins(column, &values[0], &ranks[0], 0, len(runs))
+        starts = np.asarray(self.bin_starts)[1:column.n_bins + 2]
+        starts[:] = self.n_missing + np.append(own.searchsorted(runs), len(own))[starts]
+        return 0
+
+    cdef int measure_bins(self, Column* column) except -1 nogil:
+        cdef const uint32_t* starts = &self.bin_starts[0]
+        cdef int bin
+        self.allocate_bins(column)
+        for bin in range(1, column.n_bins + 1):
+            column.low[bin], column.high[bin] = INFINITY, -INFINITY
+            if bin == column.zero_bin:
+                column.low[bin] = column.high[bin] = 0
+            elif starts[bin] < starts[bin + 1]:
+                column.low[bin] = self.ascending[starts[bin]]
+                column.high[bin] = self.ascending[starts[bin + 1] - 1]
+        if self.is_shared:
+            with gil:
+                ends = np.asarray(<double[:2, :column.n_bins + 1]>column.low)
+                signs = np.array([[1.0], [-1.0]])  # The greatest is the least of the negated.
+                ends[:] = signs * self.communicator.min(signs * ends)
+        for bin in range(1, column.n_bins + 1):
+            column.has_inner_cuts |= self.exact and column.low[bin] < column.high[bin]
+        return 0
+
+    cdef bint bin_numbers(self, Column* column) except -1 nogil:
+        cdef bint is_sparse = self.total_entries * SPARSE_BELOW_ONE_IN < self.total_rows
+        if self.is_shared:
+            with gil:
+                self.choose_shared_bins(column)
+        else:
+            self.choose_bins(column, &self.ascending[0], NULL, self.n_missing, self.n_entries)
+        self.measure_bins(column)
+        column.has_missing = self.total_missing > 0
+        if column.n_bins + column.has_missing + column.has_inner_cuts < 2:
+            return False
+        if is_sparse or column.has_inner_cuts:
+            self.store_order(column)
+        if is_sparse:
+            column.values = Strided(
+                <char*>self.copy(&self.ascending[0], self.n_entries, sizeof(double)),
+                sizeof(double), True,
+            )
+        else:
+            self.store_codes(column)
+        return True
+
+    cdef void* copy(self, const void* items, Py_ssize_t n, Py_ssize_t size) except NULL nogil:
+        return memcpy(self.arena.take(n, size), items, n * size)
+
+    cdef int allocate_bins(self, Column* column) except -1 nogil:
+        column.low = <double*>self.arena.take(2 * (column.n_bins + 1), sizeof(double))
+        column.high = column.low + column.n_bins + 1
+        column.low[0] = column.high[0] = NAN
+        return 0
+
+    cdef int store_order(self, Column* column) except -1 nogil:
+        cdef Py_ssize_t i
+        column.starts = <uint32_t*>self.copy(&self.bin_starts[0], column.n_bins + 2, 4)
+        column.order = <uint32_t*>self.arena.take(self.n_entries + 8, sizeof(uint32_t))
+        memset(column.order + self.n_entries, 0, 8 * sizeof(uint32_t))
+        for i in range(self.n_entries):
+            column.order[i] = self.keys[i]
+        return 0
+
+    cdef int store_codes(self, Column* column) except -1 nogil:
+        cdef Py_ssize_t i
+        cdef uint16_t bin = column.zero_bin
+        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
+        for i in range(self.n_rows):
+            column.codes[i] = bin
+        for bin in range(column.n_bins + 1):
+            for i in range(self.bin_starts[bin], self.bin_starts[bin + 1]):
+                column.codes[self.keys[i]] = bin
+        return 0
+
+    cdef bint bin_levels(self, Column* column, Py_ssize_t n_levels) except -1 nogil:
+        cdef int64_t[::1] bin_of_level
+        cdef Py_ssize_t row, level, n_binned = 0
+        cdef double value
+        with gil:
+            counts = np.zeros(n_levels, np.int64)
+            bin_of_level = counts
+        for row in range(self.n_rows):
+            value = read(column.values, row)
+            if value == value:
+                bin_of_level[<Py_ssize_t>value] += 1
+        with gil:
+            counts[:] = self.communicator.sum(counts)
+            frequent = counts >= self.min_level_rows
+            n_binned, column.n_bins = counts[frequent].sum(), frequent.sum()
+            counts[:] = frequent.cumsum() * frequent
+        column.has_missing = n_binned < self.total_rows
+        if column.n_bins + column.has_missing < 2:
+            return False
+        column.is_categorical = True
+        self.allocate_bins(column)
+        for level in range(n_levels):
+            if bin_of_level[level]:
+                column.low[bin_of_level[level]] = column.high[bin_of_level[level]] = level
+        for row in range(self.n_rows):
+            value = read(column.values, row)
+            self.keys[row] = bin_of_level[<Py_ssize_t>value] if value == value else 0
+        if column.n_bins > self.most_codes:
+            self.list_levels(column)
+            return True
+        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
+        for row in range(self.n_rows):
+            column.codes[row] = self.keys[row]
+        return True
+
+    cdef int list_levels(self, Column* column) except -1 nogil:
+        # Too many levels for 16-bit codes are stored as a sparse column is, whose unlisted rows
+        # are the missing ones. `keys` holds each row's bin, by which this is a counting sort.
+        cdef uint32_t* starts = <uint32_t*>self.arena.take(column.n_bins + 3, sizeof(uint32_t))
+        cdef Py_ssize_t row, bin
+        memset(starts, 0, (column.n_bins + 3) * sizeof(uint32_t))
+        for row in range(self.n_rows):
+            starts[self.keys[row] + 2] += self.keys[row] > 0
+        for bin in range(column.n_bins + 1):
+            starts[bin + 2] += starts[bin + 1]
+        column.starts = starts
+        column.order = <uint32_t*>self.arena.take(self.n_rows, sizeof(uint32_t))
+        for row in range(self.n_rows):
+            if self.keys[row]:
+                column.order[starts[self.keys[row] + 1]] = row
+                starts[self.keys[row] + 1] += 1
+        return 0
+
+
+@cython.final
+cdef class BinnedColumns:
+    """The presorted table: what its presorters made, without their scratch space."""
+
+    def __init__(self, Py_ssize_t n_rows, rows, list presorters):
+        cdef Presorter presorter
+        cdef Arena arena = Arena()
+        cdef const Column* column
+        self.n_rows, self.rows, self.owners = n_rows, rows, [arena]
+        places = []  # Sorted, so that it does not matter which thread took which column.
+        for presorter in presorters:
+            self.owners.append(presorter.owners)
+            for index in range(presorter.n_columns):
+                column = &presorter.columns[index]
+                places.append((column.codes == NULL, column.position, <size_t>column))
+        self.columns = <Column*>arena.take(len(places), sizeof(Column))
+        for is_sparse, _, address in sorted(places):
+            self.columns[self.n_columns] = (<Column*><size_t>address)[0]
+            self.n_columns += 1
+            self.n_dense += not is_sparse

@@ -1,0 +1,41 @@
+"""Where one process's rows lie among all rows."""
+
+import operator
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Indices
+from gbdt.runtime.communicator import Communicator, Value
+from gbdt.runtime.rows import Rows, join
+
+
+class DistributedRows(Rows):
+    """All rows form partitions of the given ``sizes``, of which those ``held`` are here."""
+
+    def __init__(self, communicator: Communicator, sizes: list[int], held: list[int]) -> None:
+        super().__init__(sum(sizes))
+        self.communicator, self.rank, self.size = communicator, communicator.rank, communicator.size
+        self.sizes, self.held = sizes, held
+        self.ends = np.cumsum([sizes[part] for part in held], dtype=np.intp)
+
+    def reduce(self, value: Value, merge: Callable[[Value, Value], Value]) -> Value:
+        return self.communicator.reduce(value, merge)
+
+    def spans(self) -> list[tuple[int, int]]:
+        firsts = list(accumulate(self.sizes, initial=0))
+        return [(firsts[part], self.sizes[part]) for part in self.held] or [(0, 0)]
+
+    def take(self, kept: Indices) -> "DistributedRows":
+        """No row may leave its partition."""
+        sizes, parts = np.zeros(len(self.sizes), np.intp), self.ends.searchsorted(kept, "right")
+        sizes[self.held] = np.bincount(parts, minlength=len(self.held))
+        return DistributedRows(self.communicator, self.sum(sizes).tolist(), self.held)
+
+    def collect(self, values: NDArray[Any]) -> NDArray[Any]:
+        own = dict(zip(self.held, np.split(values, self.ends), strict=False))
+        by_part = self.reduce(own, operator.or_)
+        return join([by_part[part] for part in sorted(by_part)])

@@ -1,0 +1,1 @@
+"""Kernels that apply finished trees: prediction and SHAP."""

@@ -1,0 +1,428 @@
+"""Find the leaf that each row reaches in each tree.
+
+Rows are copied a block at a time into a buffer with one *slot* for each column that the trees
+use, followed by the codes of those with category splits. Dense and sparse tables differ only in
+that copy. Then a tree is evaluated in one of two ways:
+
+* A *walk* follows rows from the root to a leaf. It suits large trees, and few rows.
+* A *sweep* (see `sweep`) applies every split to the whole block, in vector instructions.
+
+Both reach the same leaves and add a row's values in tree order, so they give the same bits.
+"""
+
+cimport cython
+from libc.math cimport NAN
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport calloc, free, malloc
+from libc.string cimport memset
+
+from gbdt.inference.nodes cimport Node
+from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
+from gbdt.inference.bitsets cimport SPLITS_PER_TABLE, CategoryBitsets
+from gbdt.inference.sweep cimport BLOCK, MAX_SWEPT_NODES, Sweeper
+
+import numpy as np
+
+from gbdt.data.table import SparseTable
+
+cdef extern from * nogil:
+    """
+    #ifdef __GNUC__
+    #define lowest_bit __builtin_ctzll
+    #else
+    static int lowest_bit(uint64_t bits) { int i = 0; while (!(bits >> i & 1)) i++; return i; }
+    #endif
+    """
+    int lowest_bit(uint64_t bits)
+
+cdef enum:
+    MIN_SWEPT_ROWS = 20  # A sweep costs the same however full the block is.
+    MIN_SWEPT_WORK = 4096  # Fewer rows times trees are walked before a sweep is even prepared.
+    LANES = 64  # Walks that advance together.
+    GROUP = 4  # Swept trees whose values are added in one pass.
+    CACHE_LINE = 64
+
+BLOCK_ROWS = BLOCK
+
+cdef object empty = np.empty, ndarray = np.ndarray, MISSING = NAN
+cdef object float32 = np.dtype(np.float32), float64 = np.dtype(np.float64)
+
+
+cdef union Test:
+    double threshold
+    int64_t listing  # Eight times the place of the split's table, plus its bit.
+    double value  # Of a leaf, which saves a cache miss.
+
+
+# A node, prepared for walks.
+cdef struct Step:
+    Test test
+    uint32_t source  # Twice the slot, plus 1 if missing values go right.
+    uint32_t to_left  # From this step. 0 in leaves.
+
+
+# One call's input and output. It fills either `raw` or `leaves`; the other is NULL.
+cdef struct Job:
+    Strided* columns  # Of a dense table, by slot. NULL for a sparse one.
+    const int64_t* row_starts
+    const int32_t* entry_columns
+    Strided entry_values
+    const int32_t* slot_after  # By column: its slot plus one, or 0 if no tree uses it.
+    Py_ssize_t last_column  # The last one that a tree uses.
+    double* block
+    Py_ssize_t pitch  # The block holds slot s of row r at [s * pitch + r].
+    int8_t* pages  # For sweeps, or NULL to walk every tree.
+    double* raw
+    Py_ssize_t n_outputs
+    int32_t* leaves
+
+
+@cython.final
+cdef class Predictor:
+    """Valid trees, prepared for prediction. Any number of threads may share one.
+
+    `predict_row` needs ``row_width``, and ``row_codes``: the position of each category column,
+    with a dict from its levels to their positions.
+    """
+
+    cdef object trees, slots
+    cdef const int64_t[::1] starts
+    cdef const int32_t[::1] outputs
+    cdef const Py_ssize_t[::1] by_output  # The trees, in a stable order.
+    cdef const int32_t[::1] columns  # By slot, ascending.
+    cdef Py_ssize_t n_trees, n_slots, row_width
+    cdef Step* steps  # By node.
+    cdef CategoryBitsets bitsets
+    cdef list row_codes  # By slot: a dict, or None for numbers.
+    # Made on demand, and then never replaced, since another thread may be reading them.
+    cdef Sweeper sweeper
+    cdef object slot_after
+
+    def __cinit__(self, trees, Py_ssize_t row_width=-1, dict row_codes=None):
+        self.trees, self.starts, self.outputs = trees, trees.starts, trees.outputs
+        self.by_output = trees.outputs.argsort(kind="stable")
+        node_columns = trees.nodes["column"]
+        columns = np.unique(node_columns[node_columns >= 0])
+        self.columns, self.slots = columns, columns.searchsorted(node_columns)
+        self.n_trees, self.n_slots, self.row_width = len(trees), len(columns), row_width
+        self.row_codes = list(map(row_codes.get, columns.tolist())) if row_codes else None
+        self.bitsets = CategoryBitsets(trees, self.slots)
+        self.steps = <Step*>checked(calloc(len(node_columns) + 1, sizeof(Step)))
+        self.prepare_steps(trees.nodes, self.slots)
+
+    def __dealloc__(self):
+        free(self.steps)
+
+    def add(self, table, raw, Py_ssize_t start, Py_ssize_t stop):
+        """Add the trees to ``raw[start:stop]``: float64, C-ordered, one column per output."""
+        cdef Job job
+        cdef View output = view_of(raw)
+        job.raw, job.leaves, job.n_outputs = <double*>output.last_axis.data, NULL, output.length
+        self.run(&job, table, start, stop)
+
+    def apply(self, table, leaves, Py_ssize_t start, Py_ssize_t stop):
+        """Overwrite ``leaves[start:stop]``: int32, C-ordered, one column per tree."""
+        cdef Job job
+        job.raw, job.leaves = NULL, <int32_t*>address_of(leaves)
+        self.run(&job, table, start, stop)
+
+    def predict_row(self, X, baseline):
+        """``baseline`` plus the trees if ``X`` is a matrix of one row of floats, or else None."""
+        if type(X) is not ndarray or X.ndim != 2 or len(X) != 1:
+            return None
+        if X.dtype != float32 and X.dtype != float64:
+            return None
+        cdef View given = view_of(X), start = view_of(baseline)
+        cdef Strided row = given.last_axis
+        cdef uintptr_t item_size = 8 if row.is_double else 4
+        if given.length != self.row_width or (<uintptr_t>row.data | row.stride) % item_size:
+            return None
+        raw = empty((1, start.length))
+        cdef Job job
+        cdef Py_ssize_t i
+        job.raw, job.leaves = <double*>address_of(raw), NULL
+        job.n_outputs, job.pitch = start.length, 1
+        for i in range(start.length):
+            job.raw[i] = read(start.last_axis, i)
+        job.block = <double*>checked(malloc((2 * self.n_slots + 1) * sizeof(double)))
+        try:
+            for i in range(self.n_slots):
+                job.block[i] = read(row, self.columns[i])
+                if self.row_codes is not None and self.row_codes[i] is not None:
+                    job.block[i] = (<dict>self.row_codes[i]).get(job.block[i], MISSING)
+            with nogil:
+                encode_levels(self, &job, 1)
+                walk_row(self, &job, job.block, 0)
+        finally:
+            free(job.block)
+        return raw
+
+    cdef void prepare_steps(self, const Node[::1] nodes, const Py_ssize_t[::1] slots) noexcept:
+        cdef Py_ssize_t tree, i, slot
+        for tree in range(self.n_trees):
+            for i in range(self.starts[tree], self.starts[tree + 1]):
+                node, step, slot = &nodes[i], &self.steps[i], slots[i]
+                if node.column < 0:
+                    step.test.value = node.value
+                    continue
+                step.test.threshold = node.threshold
+                if node.n_levels > 0:
+                    slot = self.n_slots + self.bitsets.category_of[i]
+                    category = &self.bitsets.categories[slot - self.n_slots]
+                    place = self.bitsets.place_of[i]
+                    table = category.first_table + place // SPLITS_PER_TABLE * category.n_codes
+                    step.test.listing = 8 * table + place % SPLITS_PER_TABLE
+                step.source = 2 * slot + 1 - node.missing_left
+                step.to_left = self.starts[tree] + node.left - i
+
+    cdef int run(self, Job* job, table, Py_ssize_t start, Py_ssize_t stop) except -1:
+        cdef bint sweeps = self.should_sweep(stop - start)
+        cdef char* scratch = NULL
+        job.columns = NULL
+        job.pitch = BLOCK if sweeps else min(stop - start, <Py_ssize_t>BLOCK)
+        cdef Py_ssize_t n_values = (self.n_slots + self.bitsets.n_categories) * job.pitch
+        cdef Py_ssize_t n_bytes = self.sweeper.n_pages * BLOCK if sweeps else 0
+        try:
+            if isinstance(table, SparseTable):
+                self.read_sparse(job, table)
+            else:
+                self.read_dense(job, table.columns)
+            scratch = <char*>checked(malloc(n_values * sizeof(double) + n_bytes + CACHE_LINE))
+            job.block = <double*>(scratch + -<uintptr_t>scratch % CACHE_LINE)
+            job.pages = <int8_t*>(job.block + n_values) if sweeps else NULL
+            with nogil:
+                memset(job.block, 0, n_values * sizeof(double))
+                run_blocks(self, job, start, stop)
+        finally:
+            free(scratch)
+            free(job.columns)
+        return 0
+
+    cdef bint should_sweep(self, Py_ssize_t n_rows) except -1:
+        if n_rows < MIN_SWEPT_ROWS or n_rows * self.n_trees < MIN_SWEPT_WORK:
+            return False
+        if self.sweeper is None:
+            sweeper = Sweeper(self.trees, self.slots, self.n_slots, self.bitsets)
+            with cython.critical_section(self):
+                if self.sweeper is None:
+                    self.sweeper = sweeper
+        return True
+
+    cdef int read_dense(self, Job* job, columns) except -1:
+        cdef Py_ssize_t slot
+        cdef View matrix
+        cdef bint is_list = isinstance(columns, list)
+        if not is_list:
+            matrix = view_of(columns)
+        job.columns = <Strided*>checked(malloc((self.n_slots + 1) * sizeof(Strided)))
+        for slot in range(self.n_slots):
+            if is_list:
+                job.columns[slot] = view_of(columns[self.columns[slot]]).last_axis
+            else:
+                job.columns[slot] = matrix.last_axis
+                job.columns[slot].data += self.columns[slot] * matrix.first_stride
+        return 0
+
+    cdef int read_sparse(self, Job* job, table) except -1:
+        job.last_column = self.columns[self.n_slots - 1] if self.n_slots else -1
+        if self.slot_after is None:
+            slot_after = np.zeros(job.last_column + 1, np.int32)
+            slot_after[np.asarray(self.columns)] = np.arange(1, self.n_slots + 1)
+            with cython.critical_section(self):
+                if self.slot_after is None:
+                    self.slot_after = slot_after
+        cdef const int32_t[::1] slots = self.slot_after
+        cdef const int64_t[::1] row_starts = table.row_starts
+        cdef const int32_t[::1] entry_columns = table.columns
+        job.slot_after, job.row_starts = &slots[0], &row_starts[0]
+        job.entry_columns = &entry_columns[0] if entry_columns.shape[0] else NULL
+        job.entry_values = view_of(table.values).last_axis
+        return 0
+
+
+cdef void* checked(void* memory) except NULL:
+    if memory == NULL:
+        raise MemoryError()
+    return memory
+
+
+cdef void run_blocks(Predictor self, const Job* job, Py_ssize_t start,
+                     Py_ssize_t stop) noexcept nogil:
+    cdef Py_ssize_t n_rows, row
+    while start < stop:
+        n_rows = min(<Py_ssize_t>BLOCK, stop - start)
+        if job.columns != NULL:
+            copy_dense(job, self.n_slots, start, n_rows)
+        else:
+            copy_sparse(job, start, n_rows, False)
+        encode_levels(self, job, n_rows)
+        if n_rows < MIN_SWEPT_ROWS:
+            for row in range(n_rows):
+                walk_row(self, job, job.block + row, start + row)
+        else:
+            run_trees(self, job, start, n_rows)
+        if job.columns == NULL:
+            copy_sparse(job, start, n_rows, True)
+        start += n_rows
+
+
+cdef void copy_dense(const Job* job, Py_ssize_t n_slots, Py_ssize_t start,
+                     Py_ssize_t n_rows) noexcept nogil:
+    cdef Py_ssize_t slot, row
+    for slot in range(n_slots):
+        column, x = job.columns[slot], job.block + slot * job.pitch
+        for row in range(n_rows):
+            x[row] = read(column, start + row)
+
+
+cdef void copy_sparse(const Job* job, Py_ssize_t start, Py_ssize_t n_rows,
+                      bint erase) noexcept nogil:
+    # Requires a block of zeros. Erasing the same entries restores it, however wide it is.
+    cdef Py_ssize_t row, entry, slot
+    for row in range(n_rows):
+        for entry in range(job.row_starts[start + row], job.row_starts[start + row + 1]):
+            if job.entry_columns[entry] > job.last_column:
+                break
+            slot = job.slot_after[job.entry_columns[entry]] - 1
+            if slot >= 0:
+                job.block[slot * job.pitch + row] = 0 if erase else read(job.entry_values, entry)
+
+
+cdef inline void encode_levels(Predictor self, const Job* job, Py_ssize_t n_rows) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(self.bitsets.n_categories):
+        x = job.block + self.bitsets.categories[i].slot * job.pitch
+        self.bitsets.encode(i, x, n_rows, job.block + (self.n_slots + i) * job.pitch)
+
+
+cdef void run_trees(Predictor self, const Job* job, Py_ssize_t start,
+                    Py_ssize_t n_rows) noexcept nogil:
+    # Rows past n_rows hold leftovers. Sweeps give them valid labels too, which nothing reads.
+    cdef uint8_t[GROUP][BLOCK] labels
+    cdef const double* values[GROUP]
+    cdef Py_ssize_t i, row, tree, following, n_waiting = 0
+    cdef const int32_t* leaves
+    cdef double* raw
+    if job.pages != NULL:
+        self.sweeper.fill_pages(job.block, job.pages)
+    for i in range(self.n_trees):
+        tree = self.by_output[i]
+        if not is_swept(self, job, tree):
+            walk_tree(self, job, tree, start, n_rows)
+            continue
+        self.sweeper.sweep(tree, job.pages, labels[n_waiting])
+        if job.raw == NULL:
+            leaves = &self.sweeper.leaves[self.starts[tree]]
+            for row in range(n_rows):
+                job.leaves[(start + row) * self.n_trees + tree] = leaves[labels[0][row]]
+            continue
+        values[n_waiting] = &self.sweeper.values[self.starts[tree]]
+        n_waiting += 1
+        if n_waiting < GROUP and i + 1 < self.n_trees:
+            following = self.by_output[i + 1]
+            if is_swept(self, job, following) and self.outputs[following] == self.outputs[tree]:
+                continue
+        raw = job.raw + start * job.n_outputs + self.outputs[tree]
+        if n_waiting == GROUP:  # Given a constant, the compiler unrolls the inner loop.
+            add_values(raw, job.n_outputs, n_rows, values, labels[0], GROUP)
+        else:
+            add_values(raw, job.n_outputs, n_rows, values, labels[0], n_waiting)
+        n_waiting = 0
+
+
+cdef inline bint is_swept(Predictor self, const Job* job, Py_ssize_t tree) noexcept nogil:
+    return job.pages != NULL and self.starts[tree + 1] - self.starts[tree] <= MAX_SWEPT_NODES
+
+
+cdef inline void add_values(double* raw, Py_ssize_t stride, Py_ssize_t n_rows,
+                            const double** values, const uint8_t* labels,
+                            Py_ssize_t n_trees) noexcept nogil:
+    cdef Py_ssize_t row, k
+    for row in range(n_rows):
+        total = raw[row * stride]
+        for k in range(n_trees):
+            total += values[k][labels[k * BLOCK + row]]
+        raw[row * stride] = total
+
+
+cdef void walk_tree(Predictor self, const Job* job, Py_ssize_t tree, Py_ssize_t start,
+                    Py_ssize_t n_rows) noexcept nogil:
+    cdef const Step* steps[LANES]
+    cdef Py_ssize_t i, n, first = 0
+    while first < n_rows:
+        n = min(<Py_ssize_t>LANES, n_rows - first)
+        for i in range(n):
+            steps[i] = &self.steps[self.starts[tree]]
+        descend(self, job.block + first, job.pitch, 1, steps, n, self.bitsets.n_categories)
+        for i in range(n):
+            record(self, job, start + first + i, tree, steps[i])
+        first += n
+
+
+cdef void walk_row(Predictor self, const Job* job, const double* x, Py_ssize_t row) noexcept nogil:
+    cdef const Step* steps[LANES]
+    cdef Py_ssize_t i, n, first = 0
+    while first < self.n_trees:
+        n = min(<Py_ssize_t>LANES, self.n_trees - first)
+        for i in range(n):
+            steps[i] = &self.steps[self.starts[first + i]]
+        # Given constants, the compiler makes a much shorter loop for the commonest request.
+        if job.pitch == 1 and self.bitsets.n_categories == 0:
+            descend(self, x, 1, 0, steps, n, False)
+        else:
+            descend(self, x, job.pitch, 0, steps, n, self.bitsets.n_categories)
+        if job.raw != NULL and job.n_outputs == 1:
+            total = job.raw[row]  # In a register, no addition waits for a store.
+            for i in range(n):
+                total += steps[i].test.value
+            job.raw[row] = total
+        else:
+            for i in range(n):
+                record(self, job, row, first + i, steps[i])
+        first += n
+
+
+cdef inline void record(Predictor self, const Job* job, Py_ssize_t row, Py_ssize_t tree,
+                        const Step* leaf) noexcept nogil:
+    if job.raw != NULL:
+        job.raw[row * job.n_outputs + self.outputs[tree]] += leaf.test.value
+    else:
+        job.leaves[row * self.n_trees + tree] = leaf - self.steps - self.starts[tree]
+
+
+cdef inline void descend(Predictor self, const double* block, Py_ssize_t pitch,
+                         Py_ssize_t lane_stride, const Step** steps, Py_ssize_t n_lanes,
+                         bint has_categories) noexcept nogil:
+    # Moves each of `steps` down to a leaf. All advance a level at a time, so that their loads
+    # overlap, and no branch depends on the way that a row goes.
+    cdef Py_ssize_t lane, n_slots = self.n_slots
+    cdef const int8_t* tables = &self.bitsets.tables[0] if has_categories else NULL
+    cdef uint64_t due, moving = 0  # A bit for each lane.
+    cdef int64_t is_category, place
+    cdef uint32_t right, listed
+    for lane in range(n_lanes):
+        moving |= <uint64_t>(steps[lane].to_left != 0) << lane
+    while moving:
+        due, moving = moving, 0
+        while due:
+            lane = lowest_bit(due)
+            due &= due - 1
+            step = steps[lane]
+            x = block[(step.source >> 1) * pitch + lane * lane_stride]
+            right = (x > step.test.threshold) | ((x != x) & step.source)
+            if has_categories:
+                is_category = -<int64_t>(step.source >> 1 >= n_slots)
+                place = ((step.test.listing >> 3) + to_code(x)) & is_category
+                listed = tables[place] >> (step.test.listing & 7)
+                right ^= (right ^ listed ^ step.source) & is_category & 1
+            step += step.to_left + right
+            steps[lane] = step
+            moving |= <uint64_t>(step.to_left != 0) << lane
+
+
+cdef inline int64_t to_code(double x) noexcept nogil:
+    # Exact for a code, and unlike a cast, defined for every number: adding 2^52 leaves a whole
+    # number in the low bits.
+    cdef Test shifted
+    shifted.threshold = x + 4503599627370496.0
+    return <uint32_t>shifted.listing

@@ -1,0 +1,140 @@
+"""Apply each new tree to the rows that it was not grown on.
+
+The predictor prepares trees for many uses. Here a tree is used once, so rows are simply passed
+down it, a chunk at a time.
+"""
+
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
+from gbdt.runtime.arena cimport Arena
+from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, writable_doubles
+from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
+
+from gbdt.data.table import SparseTable
+
+
+cdef struct Visit:
+    int32_t node
+    int32_t start
+    int32_t end
+
+
+cdef void route_task(void* router, Py_ssize_t chunk, int thread) noexcept nogil:
+    (<Router>router).route(chunk)
+
+
+@cython.final
+cdef class Router:
+    """Routes the rows of ``table``, whose columns are followed by the ``added`` vectors."""
+
+    cdef object owners
+    cdef Arena arena, tree_arena
+    cdef ThreadPool threads
+    cdef Py_ssize_t n_rows
+    cdef Py_ssize_t n_sparse  # The columns of a sparse table. Dense ones follow.
+    cdef Strided* columns
+    cdef const int64_t[::1] row_starts
+    cdef const int32_t[::1] entry_columns
+    cdef Strided entries
+    # The tree in hand.
+    cdef const Node* nodes
+    cdef const int32_t* levels
+    cdef uint8_t** is_listed  # By node, then by level up to the last listed, then one False.
+    cdef const double* skipped
+    cdef double* raw
+
+    def __init__(self, table, ThreadPool threads, added=()):
+        self.owners, self.n_rows, self.threads = (table, added), table.n_rows, threads
+        self.arena, self.tree_arena = Arena(), Arena()
+        if isinstance(table, SparseTable):
+            self.row_starts, self.entry_columns = table.row_starts, table.columns
+            self.entries, self.n_sparse = view_of(table.values).last_axis, table.n_columns
+        vectors = [*(() if self.n_sparse else table.columns), *added]
+        self.columns = <Strided*>self.arena.take(len(vectors), sizeof(Strided))
+        for index, vector in enumerate(vectors):
+            self.columns[index] = view_of(vector).last_axis
+
+    def add(self, tree, raw, skipped=None):
+        """Add the tree's values to `raw`, except where `skipped` is positive."""
+        cdef Py_ssize_t index, n_nodes = len(tree.nodes)
+        self.nodes = <const Node*>address_of(tree.nodes)
+        self.levels = <const int32_t*>address_of(tree.levels)
+        self.raw, self.skipped = writable_doubles(raw, self.n_rows), doubles(skipped, self.n_rows)
+        self.tree_arena.clear()
+        self.is_listed = <uint8_t**>self.tree_arena.take(n_nodes, sizeof(uint8_t*))
+        for index in range(n_nodes):
+            if self.nodes[index].n_levels:
+                self.mark_levels(index)
+        cdef double work = (2 if self.skipped else 6) * self.n_rows
+        self.threads.release_and_run(route_task, <void*>self, count_chunks(self.n_rows), work)
+
+    cdef inline int32_t past_listed(self, const Node* node) noexcept nogil:
+        return self.levels[node.first_level + node.n_levels - 1] + 1
+
+    cdef int mark_levels(self, Py_ssize_t index) except -1 nogil:
+        cdef const Node* node = &self.nodes[index]
+        cdef Py_ssize_t place, size = self.past_listed(node) + 1
+        self.is_listed[index] = <uint8_t*>memset(self.tree_arena.take(size, 1), False, size)
+        for place in range(node.first_level, node.first_level + node.n_levels):
+            self.is_listed[index][self.levels[place]] = True
+        return 0
+
+    cdef void route(self, Py_ssize_t chunk) noexcept nogil:
+        cdef uint32_t[CHUNK_ROWS] rows
+        cdef Visit[CHUNK_ROWS + 1] waiting  # Each has rows of its own.
+        cdef Py_ssize_t i, row, middle, n = 0, n_waiting = 1, first = chunk * CHUNK_ROWS
+        cdef const Node* node
+        cdef Visit visit
+        for row in range(first, first + chunk_size(chunk, self.n_rows)):
+            rows[n] = row
+            n += self.skipped == NULL or self.skipped[row] <= 0
+        waiting[0] = Visit(0, 0, n)
+        while n_waiting:
+            n_waiting -= 1
+            visit = waiting[n_waiting]
+            node = &self.nodes[visit.node]
+            if node.column < 0:
+                for i in range(visit.start, visit.end):
+                    self.raw[rows[i]] += node.value
+                continue
+            middle = visit.start + self.divide(
+                visit.node, &rows[visit.start], visit.end - visit.start
+            )
+            waiting[n_waiting] = Visit(node.left, visit.start, middle)
+            n_waiting += visit.start < middle
+            waiting[n_waiting] = Visit(node.left + 1, middle, visit.end)
+            n_waiting += middle < visit.end
+
+    cdef Py_ssize_t divide(self, Py_ssize_t index, uint32_t* rows, Py_ssize_t n) noexcept nogil:
+        # Moves the rows that go left to the front, and counts them.
+        cdef Node node = self.nodes[index]
+        cdef double[CHUNK_ROWS] values
+        cdef uint32_t[CHUNK_ROWS] right
+        cdef Py_ssize_t i, level, n_left = 0
+        cdef double past_listed = self.past_listed(&node) if node.n_levels else 0
+        cdef bint goes_left
+        for i in range(n):
+            values[i] = (
+                self.sparse_value(rows[i], node.column) if node.column < self.n_sparse
+                else read(self.columns[node.column - self.n_sparse], rows[i])
+            )
+        for i in range(n):
+            if node.n_levels:
+                level = <Py_ssize_t>(values[i] if values[i] < past_listed else past_listed)
+                goes_left = level_goes_left(self.is_listed[index][level], node.missing_left)
+            else:
+                goes_left = number_goes_left(values[i], node.threshold, node.missing_left)
+            right[i - n_left] = rows[n_left] = rows[i]
+            n_left += goes_left
+        memcpy(rows + n_left, right, (n - n_left) * sizeof(uint32_t))
+        return n_left
+
+    cdef inline double sparse_value(self, Py_ssize_t row, int32_t column) noexcept nogil:
+        cdef Py_ssize_t place = self.row_starts[row], n = self.row_starts[row + 1] - place
+        while n > 1:
+            place += n // 2 * (self.entry_columns[place + n // 2] <= column)
+            n -= n // 2
+        return read(self.entries, place) if n and self.entry_columns[place] == column else 0

@@ -1,6 +1,0 @@
-from gbdt.data.table import Doubles, Table
-from gbdt.model.trees import Tree
-
-class Router:
-    def __init__(self, table: Table) -> None: ...
-    def add(self, tree: Tree, raw: Doubles, skipped: Doubles | None = None) -> None: ...

@@ -1,0 +1,1 @@
+"""The parts of the grower (``_tree``): gradients, histograms, the row partition and the leaves."""

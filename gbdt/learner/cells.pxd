@@ -1,0 +1,51 @@
+# Sums over rows. Every term is a whole number and every total is below 2^53, so sums are exact:
+# they come out the same in any order, and a sibling's follow by subtraction.
+
+
+cdef extern from * nogil:
+    """
+    typedef struct { double grad, hess, positive_grad, count; } Cell;
+    #ifdef __GNUC__
+    typedef double CellLanes __attribute__((vector_size(32), aligned(8), may_alias));
+    #define add_to(to, c) \\
+        (*(CellLanes*)(to) += (CellLanes){(c).grad, (c).hess, (c).positive_grad, (c).count})
+    #define prefetch __builtin_prefetch
+    #else
+    #define add_to(to, c) ((to)->grad += (c).grad, (to)->hess += (c).hess, \\
+                           (to)->positive_grad += (c).positive_grad, (to)->count += (c).count)
+    #define prefetch(address)
+    #endif
+    """
+    ctypedef struct Cell:
+        double grad
+        double hess
+        double positive_grad  # The most that any subset of the rows can add up to.
+        double count
+
+    void add_to(Cell* to, Cell cell)
+    void prefetch(const void* address)
+
+
+cdef struct Pair:
+    double grad
+    double hess
+
+
+cdef inline Cell cell_of(Pair row) noexcept nogil:
+    return Cell(row.grad, row.hess, row.grad if row.grad > 0 else 0, 1)
+
+
+cdef inline Cell plus(Cell a, Cell b) noexcept nogil:
+    return Cell(
+        a.grad + b.grad, a.hess + b.hess, a.positive_grad + b.positive_grad, a.count + b.count
+    )
+
+
+cdef inline Cell minus(Cell a, Cell b) noexcept nogil:
+    return Cell(
+        a.grad - b.grad, a.hess - b.hess, a.positive_grad - b.positive_grad, a.count - b.count
+    )
+
+
+cdef inline Cell bin_sum(const Cell* cumulative, Py_ssize_t bin) noexcept nogil:
+    return minus(cumulative[bin], cumulative[bin - 1]) if bin else cumulative[0]

@@ -1,0 +1,33 @@
+cimport cython
+
+from gbdt.runtime.arena cimport Arena
+from gbdt.learner.cells cimport Cell, Pair
+from gbdt.runtime.context cimport Context
+
+
+@cython.final
+cdef class Gradients:
+    cdef Pair* pairs  # Each row's weighted derivatives times `scale`, as whole numbers.
+    cdef Pair scale
+    cdef Cell total  # Its count includes rows of weight 0.
+
+    cdef Arena arena
+    cdef Context context
+    cdef Py_ssize_t n_rows
+    cdef Cell* chunk_sums
+    cdef double* ones
+    cdef const double* grad
+    cdef const double* hess
+    cdef const double* weight
+
+    cdef int load(
+        self, const double* grad, const double* hess, const double* weight
+    ) except -1 nogil
+    cdef double chance_gain(self, rows, Py_ssize_t total_rows) except -1 nogil
+    cdef object as_array(self)
+    cdef int add_chunks(self, Cell* total) except -1 nogil
+    cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil
+    cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil
+
+    cdef inline const double* chunk_of(self, const double* values, Py_ssize_t start) noexcept nogil:
+        return values + start if values else self.ones

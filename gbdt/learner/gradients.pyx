@@ -1,0 +1,116 @@
+"""Round a tree's gradients and hessians to a grid on which all their sums are exact."""
+
+cimport cython
+from libc.math cimport isfinite
+from libc.stdint cimport int64_t
+
+from gbdt.runtime.buffers cimport doubles
+from gbdt.learner.cells cimport plus
+from gbdt.runtime.grid cimport grid_scale, rounded, rounded_to_integer
+from gbdt.runtime.sums cimport sum_magnitudes
+from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
+
+import numpy as np
+
+cdef enum:
+    CHANCE_ROWS = 2048
+
+
+cdef Cell round_rows(
+    const double* grad, const double* hess, const double* weight, Pair scale, Py_ssize_t n,
+    Pair* out,
+) noexcept nogil:
+    cdef double g, h
+    cdef int64_t grad_sum = 0, hess_sum = 0, positive_grad = 0
+    cdef Py_ssize_t i
+    for i in range(n):
+        # Rounding before the weight too makes a whole weight equal to that many copies.
+        g = rounded(grad[i] * scale.grad) * weight[i]
+        h = rounded(max(hess[i], 0.0) * scale.hess) * weight[i]
+        out[i] = Pair(rounded(g), rounded(h))
+        grad_sum += rounded_to_integer(g)
+        hess_sum += rounded_to_integer(h)
+        positive_grad += rounded_to_integer(max(g, 0.0))
+    return Cell(grad_sum, hess_sum, positive_grad, n)
+
+
+cdef double mean_square(const Pair* pairs, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
+    cdef double squares = 0, hess = 1
+    cdef Py_ssize_t i
+    for i in range((n + step - 1) // step):
+        squares += pairs[i * step].grad * pairs[i * step].grad
+        hess += pairs[i * step].hess
+    return squares / hess
+
+
+cdef void measure_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nogil:
+    (<Gradients>gradients).measure_chunk(chunk)
+
+
+cdef void round_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nogil:
+    (<Gradients>gradients).round_chunk(chunk)
+
+
+@cython.final
+cdef class Gradients:
+    def __init__(self, Py_ssize_t n_rows, Context context):
+        self.arena, self.context, self.n_rows = Arena(), context, n_rows
+        self.pairs = <Pair*>self.arena.take(n_rows, sizeof(Pair))
+        self.chunk_sums = <Cell*>self.arena.take(count_chunks(n_rows), sizeof(Cell))
+        self.ones = <double*>self.arena.take(CHUNK_ROWS, sizeof(double))
+        for row in range(CHUNK_ROWS):
+            self.ones[row] = 1
+
+    cdef int load(
+        self, const double* grad, const double* hess, const double* weight
+    ) except -1 nogil:
+        # NULL stands for all ones. A negative hessian counts as 0, which the search's bounds need.
+        self.grad, self.hess, self.weight = grad, hess, weight
+        cdef Py_ssize_t n_chunks = count_chunks(self.n_rows)
+        self.context.threads.run(measure_task, <void*>self, n_chunks, 0.3 * self.n_rows)
+        cdef Cell magnitude
+        self.add_chunks(&magnitude)
+        if not (isfinite(magnitude.grad) and isfinite(magnitude.hess)):
+            with gil:
+                raise ValueError(
+                    "The loss's derivatives are no longer finite. Lower learning_rate, raise "
+                    "l2_regularization, or rescale y."
+                )
+        self.scale = Pair(grid_scale(magnitude.grad), grid_scale(max(magnitude.hess, 1e-60)))
+        self.context.threads.run(round_task, <void*>self, n_chunks, 0.7 * self.n_rows)
+        return self.add_chunks(&self.total)
+
+    cdef double chance_gain(self, rows, Py_ssize_t total_rows) except -1 nogil:
+        # What a split at random gains on average, from a few thousand evenly spaced rows.
+        cdef Py_ssize_t step = total_rows // CHANCE_ROWS + 1
+        if self.context.is_alone:
+            return mean_square(self.pairs, self.n_rows, step)
+        with gil:
+            chosen = np.flatnonzero(rows.numbers() % step == 0)
+            pairs = rows.take(chosen).collect(self.as_array()[chosen])
+            return mean_square(<Pair*>doubles(pairs, pairs.size), len(pairs), 1)
+
+    cdef object as_array(self):
+        return np.asarray(<double[:self.n_rows + 1, :2]><double*>self.pairs)
+
+    cdef int add_chunks(self, Cell* total) except -1 nogil:
+        cdef Py_ssize_t chunk
+        total[0] = Cell(0, 0, 0, 0)
+        for chunk in range(count_chunks(self.n_rows)):
+            total[0] = plus(total[0], self.chunk_sums[chunk])
+        return self.context.add_up(<double*>total, 4)
+
+    cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil:
+        cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
+        cdef const double* weight = self.chunk_of(self.weight, start)
+        self.chunk_sums[chunk] = Cell(
+            sum_magnitudes(self.grad + start, weight, n),
+            sum_magnitudes(self.chunk_of(self.hess, start), weight, n), 0, 0,
+        )
+
+    cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil:
+        cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
+        self.chunk_sums[chunk] = round_rows(
+            self.grad + start, self.chunk_of(self.hess, start),
+            self.chunk_of(self.weight, start), self.scale, n, self.pairs + start,
+        )

@@ -1,0 +1,256 @@
+"""Sum a leaf's rows by column and bin.
+
+A finished histogram is cumulative: a column's cell b sums its bins 0 to b.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint16_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from gbdt.learner.cells cimport add_to, cell_of, minus, plus, prefetch
+from gbdt.learner.gradients cimport Gradients
+from gbdt.binning.layout cimport Bundle
+from gbdt.learner.partition cimport Span, leaf_of
+from gbdt.binning.presort cimport Column, end_cell
+
+import numpy as np
+
+cdef enum:
+    ADDS_PER_MERGED_CELL = 12  # A further part must be merged, so it needs work to match.
+    ROWS_AHEAD = 48
+
+
+cdef inline void add_to_words(
+    Cell* cells, const uint16_t* targets, int n_words, Cell cell
+) noexcept nogil:
+    cdef uint64_t[4] words
+    cdef int word
+    for word in range(n_words):
+        memcpy(&words[word], targets + 4 * word, sizeof(uint64_t))
+    for word in range(n_words):
+        add_to(cells + (words[word] & 0xFFFF), cell)
+        add_to(cells + (words[word] >> 16 & 0xFFFF), cell)
+        add_to(cells + (words[word] >> 32 & 0xFFFF), cell)
+        add_to(cells + (words[word] >> 48), cell)
+
+
+cdef inline void prefetch_row(
+    const uint16_t* dense_cells, Py_ssize_t pitch, const Pair* pairs, Py_ssize_t row
+) noexcept nogil:
+    prefetch(dense_cells + row * pitch)
+    prefetch(dense_cells + row * pitch + pitch - 1)
+    prefetch(pairs + row)
+
+
+cdef inline void fill_words(
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs,
+    bint has_group, int n_words,
+) noexcept nogil:
+    # The innermost loop of training. A word holds four bundles' cells, and a row is some groups of
+    # four words, then `n_words`, then up to three single bundles.
+    cdef Py_ssize_t i, place, width = block.width, pitch = block.pitch
+    cdef const uint16_t* dense_cells = block.dense_cells
+    cdef const uint16_t* targets
+    cdef Cell cell
+    for i in range(min(n, ROWS_AHEAD)):
+        prefetch_row(dense_cells, pitch, pairs, rows[i])
+    for i in range(n):
+        prefetch_row(dense_cells, pitch, pairs, rows[min(i + ROWS_AHEAD, n - 1)])
+        targets = dense_cells + rows[i] * pitch
+        cell = cell_of(pairs[rows[i]])
+        if has_group:
+            add_to_words(cells, targets, 4, cell)
+            targets += 16
+        add_to_words(cells, targets, n_words, cell)
+        for place in range(width & 3):
+            add_to(cells + targets[4 * n_words + place], cell)
+
+
+cdef inline void fill_width(
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs,
+    bint has_group,
+) noexcept nogil:
+    # Constant counts let the compiler unroll each copy.
+    if block.width & 12 == 12:
+        fill_words(cells, block, rows, n, pairs, has_group, 3)
+    elif block.width & 8:
+        fill_words(cells, block, rows, n, pairs, has_group, 2)
+    elif block.width & 4:
+        fill_words(cells, block, rows, n, pairs, has_group, 1)
+    else:
+        fill_words(cells, block, rows, n, pairs, has_group, 0)
+
+
+cdef void fill_dense(
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs
+) noexcept nogil:
+    if block.width >= 16:
+        fill_width(cells, block, rows, n, pairs, True)
+    else:
+        fill_width(cells, block, rows, n, pairs, False)
+
+
+cdef inline void fill_sparse(
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs
+) noexcept nogil:
+    cdef const int64_t* starts = block.row_starts
+    cdef const uint32_t* targets = block.sparse_cells
+    cdef Py_ssize_t i, entry
+    cdef Cell cell
+    for i in range(n):
+        prefetch(targets + starts[rows[min(i + ROWS_AHEAD // 8, n - 1)]])
+        cell = cell_of(pairs[rows[i]])
+        for entry in range(starts[rows[i]], starts[rows[i] + 1]):
+            add_to(cells + targets[entry], cell)
+
+
+cdef void clear_block(Cell* histogram, const Block* block, const Column* columns) noexcept nogil:
+    cdef Py_ssize_t start = columns[block.first_column].first_cell
+    cdef const Bundle* bundle
+    memset(histogram + start, 0, (end_cell(&columns[block.end_column - 1]) - start) * sizeof(Cell))
+    for bundle in block.bundles[:block.width]:
+        if bundle.n_columns > 1:
+            memset(histogram + bundle.first_cell, 0, bundle.n_cells * sizeof(Cell))
+
+
+cdef void take_apart(Cell* histogram, const Bundle* bundle) noexcept nogil:
+    cdef Py_ssize_t combination, member, n_columns = bundle.n_columns
+    cdef const uint32_t* parts = bundle.parts
+    cdef Cell cell
+    for combination in range(bundle.n_cells):
+        cell = histogram[bundle.first_cell + combination]
+        for member in range(n_columns):
+            add_to(histogram + parts[combination * n_columns + member], cell)
+
+
+cdef void fill_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Py_ssize_t n_blocks = (<Histograms>job).layout.n_blocks
+    (<Histograms>job).fill_part(
+        &(<Histograms>job).layout.blocks[index % n_blocks], index // n_blocks
+    )
+
+
+@cython.final
+cdef class Histograms:
+    """Fills a histogram by slices of columns or, for a tall leaf, by blocks and parts of rows."""
+
+    def __init__(self, Layout layout, Partition partition, Gradients gradients):
+        self.layout, self.partition, self.pairs = layout, partition, gradients.pairs
+        self.context, self.arena = gradients.context, Arena()
+        cdef int n_threads = self.context.threads.size
+        self.slices, self.n_slices = layout.slices, layout.n_slices
+        if n_threads == 1:
+            self.slices, self.n_slices = layout.blocks, layout.n_blocks
+        self.max_parts = partition.n_shards if layout.n_blocks < 4 * n_threads else 1
+        self.parts = <Cell**>self.arena.take(self.max_parts, sizeof(Cell*))
+        for part in range(1, self.max_parts):
+            self.parts[part] = <Cell*>self.arena.take(layout.histogram_size, sizeof(Cell))
+
+    cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil:
+        # Each slice must then be filled, and its columns finished. Returns the nanoseconds of
+        # filling that are left: none if the rows were shared out.
+        cdef double n_adds = n_rows * self.layout.cells_per_row
+        cdef double work = 0.5 * (n_adds + self.layout.histogram_size)
+        self.leaf = leaf
+        self.parts[0] = histogram
+        self.n_parts = <int>min(
+            self.max_parts, 1 + n_adds / (ADDS_PER_MERGED_CELL * self.layout.histogram_size)
+        )
+        self.is_filled = self.n_parts > 1 or not self.context.is_alone
+        if not self.is_filled:
+            return work
+        self.context.threads.run(fill_task, <void*>self, self.layout.n_blocks * self.n_parts, work)
+        if not self.context.is_alone:
+            with gil:
+                self.add_up()
+        return 0
+
+    cdef int add_up(self) except -1:
+        # Over all processes. The combinations' cells are used up, so they need not travel.
+        cdef Cell* cells = self.parts[0]
+        cdef const Block* block
+        spans = []
+        for block in self.layout.blocks[:self.layout.n_blocks]:
+            spans.append((block.first_cell, end_cell(&self.layout.columns[block.end_column - 1])))
+            self.merge_parts(block.first_cell, end_cell(&self.layout.columns[block.end_column - 1]))
+        self.n_parts = 1
+        histogram = np.asarray(<double[:self.layout.histogram_size, :4]><double*>cells)
+        sums = np.concatenate([histogram[start:end] for start, end in spans])
+        self.context.communicator.sum_in_place(sums.reshape(-1))
+        for start, end in spans:
+            histogram[start:end], sums = sums[:end - start], sums[end - start:]
+        return 0
+
+    cdef void fill_slice(self, const Block* thread_slice) noexcept nogil:
+        if not self.is_filled:
+            self.fill_part(thread_slice, 0)
+
+    cdef inline void merge_parts(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+        cdef Cell* cells = self.parts[0]
+        cdef const Cell* other
+        cdef Py_ssize_t part, cell
+        for part in range(1, self.n_parts):
+            other = self.parts[part]
+            for cell in range(start, end):
+                add_to(cells + cell, other[cell])
+
+    cdef void fill_column(
+        self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
+    ) noexcept nogil:
+        # Fills and finishes a single column, for a leaf with these rows.
+        cdef const Column* column = &self.layout.columns[index]
+        cdef Cell* cells = histogram + column.first_cell
+        cdef Py_ssize_t i, bin
+        cdef Cell cell
+        memset(cells, 0, (column.n_bins + 1) * sizeof(Cell))
+        for i in range(<Py_ssize_t>total.count if column.codes else 0):
+            cell = cell_of(self.pairs[rows[i]])
+            add_to(cells + column.codes[rows[i]], cell)
+        for bin in range(0 if column.codes else column.n_bins + 1):
+            for i in range(column.starts[bin], column.starts[bin + 1]):
+                if leaf_of(self.partition.leaf_ids, column.order[i]) == leaf:
+                    cells[bin] = plus(cells[bin], cell_of(self.pairs[column.order[i]]))
+        self.parts[0], self.n_parts = histogram, 1
+        self.finish(index, index + 1, total, NULL)
+
+    cdef void fill_part(self, const Block* block, int part) noexcept nogil:
+        cdef Cell* cells = self.parts[part] + block.first_cell
+        cdef int shard, n_shards = self.partition.n_shards
+        cdef const uint32_t* rows
+        cdef Py_ssize_t place
+        cdef Span span
+        clear_block(self.parts[part], block, self.layout.columns)
+        for shard in range(n_shards * part // self.n_parts, n_shards * (part + 1) // self.n_parts):
+            span = self.partition.span(self.leaf, shard)
+            rows = self.partition.rows + span.start
+            if block.bundles:
+                fill_dense(cells, block, rows, span.end - span.start, self.pairs)
+            else:
+                fill_sparse(cells, block, rows, span.end - span.start, self.pairs)
+        for place in range(block.width):
+            if block.bundles[place].n_columns > 1:
+                take_apart(self.parts[part], &block.bundles[place])
+
+    cdef void finish(
+        self, Py_ssize_t first_column, Py_ssize_t end_column, Cell total, Cell* parent
+    ) noexcept nogil:
+        # Makes these columns cumulative, and turns the parent's, if given, into the sibling's.
+        cdef const Column* columns = self.layout.columns
+        cdef Cell* cells = self.parts[0]
+        cdef const Column* column
+        cdef Py_ssize_t index, cell
+        cdef Cell running
+        self.merge_parts(columns[first_column].first_cell, end_cell(&columns[end_column - 1]))
+        for index in range(first_column, end_column):
+            column = &columns[index]
+            if not column.codes:
+                running = total
+                for cell in range(column.first_cell, end_cell(column)):
+                    running = minus(running, cells[cell])
+                cells[column.first_cell + column.zero_bin] = running
+            running = Cell(0, 0, 0, 0)
+            for cell in range(column.first_cell, end_cell(column)):
+                running = plus(running, cells[cell])
+                cells[cell] = running
+                if parent:
+                    parent[cell] = minus(parent[cell], running)

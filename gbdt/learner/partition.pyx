@@ -1,0 +1,197 @@
+"""Which rows are in which leaf."""
+
+cimport cython
+from libc.string cimport memcpy
+
+from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
+from gbdt.runtime.buffers cimport Strided, read
+
+cdef enum:
+    BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.
+
+
+cdef struct Sides:
+    const uint16_t* codes  # By row.
+    const uint16_t* stays  # By code: 0, 1 or BY_VALUE.
+    Strided values
+    double threshold
+    bint left_moves
+
+
+cdef inline uint32_t stays(const Sides* sides, uint32_t row) noexcept nogil:
+    cdef uint32_t side = sides.stays[sides.codes[row]]
+    if side == BY_VALUE:
+        return (read(sides.values, row) <= sides.threshold) ^ sides.left_moves
+    return side
+
+
+cdef Py_ssize_t divide(
+    uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides, const Masks* masks
+) noexcept nogil:
+    # Keeps the rows that stay in `rows` and counts them. Both sides remain in order.
+    cdef Py_ssize_t lane, i = 0, n_kept = 0
+    cdef uint32_t mask
+    while True:
+        # Eight rows at a time, until a row needs its value read or fewer are left.
+        while i + 8 <= n:
+            mask = 0
+            for lane in reversed(range(8)):
+                mask = 2 * mask + sides.stays[sides.codes[rows[i + lane]]]
+            if mask >= BY_VALUE:
+                break
+            store_shuffled(moved + i - n_kept, rows + i, masks.places[255 - mask])
+            store_shuffled(rows + n_kept, rows + i, masks.places[mask])
+            n_kept += masks.count[mask]
+            i += 8
+        if i == n:
+            break
+        for lane in range(i, min(i + 8, n)):
+            moved[lane - n_kept] = rows[n_kept] = rows[lane]
+            n_kept += stays(&sides, rows[lane])
+            i += 1
+    return n_kept
+
+
+cdef void tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) noexcept nogil:
+    cdef Py_ssize_t bin, n_bins = route.column.n_bins
+    cdef uint16_t last_left = route.bin
+    if route.column.is_categorical:
+        for bin in range(n_bins + 1):
+            stays[bin] = route.bin_goes_left[bin] ^ left_moves
+        return
+    for bin in range(n_bins + 1):
+        stays[bin] = (<uint16_t>bin <= last_left) ^ left_moves
+    stays[0] = route.missing_left ^ left_moves
+    if route.column.high[route.bin] > route.threshold:
+        stays[route.bin] = BY_VALUE
+
+
+cdef void reset_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
+    (<Partition>partition).reset_shard(shard)
+
+
+cdef void split_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
+    (<Partition>partition).split_shard(shard)
+
+
+@cython.final
+cdef class Partition:
+    def __init__(self, Py_ssize_t n_rows, Py_ssize_t max_leaves, ThreadPool threads):
+        self.arena, self.threads = Arena(), threads
+        self.n_rows, self.max_leaves = n_rows, max_leaves + 8  # Shards share no cache line.
+        self.n_shards = max(1, min(threads.size, n_rows // 2000))
+        self.rows = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
+        self.spare = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
+        self.row_goes_left = <uint16_t*>self.arena.take(n_rows, sizeof(uint16_t))
+        self.masks = <Masks*>self.arena.take(1, sizeof(Masks))
+        tabulate(self.masks)
+        self.tables = <uint16_t*>self.arena.take(self.n_shards << 16, sizeof(uint16_t))
+        self.spans = <Span*>self.arena.take(self.max_leaves * self.n_shards, sizeof(Span))
+        if max_leaves < 256:
+            self.leaf_ids.narrow = <uint8_t*>self.arena.take(n_rows, sizeof(uint8_t))
+        else:
+            self.leaf_ids.wide = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
+
+    cdef void reset(self, const double* weight) noexcept nogil:
+        # Puts the rows of positive weight, or all rows if NULL, in leaf 0.
+        self.weight = weight
+        self.threads.run(reset_task, <void*>self, self.n_shards, 0.5 * self.n_rows)
+
+    cdef Py_ssize_t count(self, Py_ssize_t leaf) noexcept nogil:
+        cdef Py_ssize_t shard, n_rows = 0
+        for shard in range(self.n_shards):
+            n_rows += self.span(leaf, shard).end - self.span(leaf, shard).start
+        return n_rows
+
+    cdef Py_ssize_t gather(self, Py_ssize_t leaf, uint32_t* rows) noexcept nogil:
+        # Lists the leaf's rows from all shards, and counts them.
+        cdef Py_ssize_t shard, n = 0
+        cdef Span span
+        for shard in range(self.n_shards):
+            span = self.span(leaf, shard)
+            memcpy(rows + n, self.rows + span.start, (span.end - span.start) * sizeof(uint32_t))
+            n += span.end - span.start
+        return n
+
+    cdef void reset_shard(self, Py_ssize_t shard) noexcept nogil:
+        cdef Py_ssize_t row, lane, start = self.n_rows * shard // self.n_shards
+        cdef Py_ssize_t stop = self.n_rows * (shard + 1) // self.n_shards, end = start
+        cdef const double* weight = self.weight
+        cdef uint32_t* rows = self.rows
+        cdef LeafIds leaf_ids = self.leaf_ids
+        cdef uint32_t mask
+        if weight:
+            row = start
+            while row + 8 <= stop:
+                mask = 0
+                for lane in reversed(range(8)):
+                    mask = 2 * mask + (weight[row + lane] > 0)
+                end += store_places(self.masks, mask, row, rows + end)
+                row += 8
+            for row in range(row, stop):
+                rows[end] = row
+                end += weight[row] > 0
+            for row in range(start, stop):
+                set_leaf(leaf_ids, row, (weight[row] > 0) - 1)
+        else:
+            for row in range(start, stop):
+                rows[row] = row
+                set_leaf(leaf_ids, row, 0)
+            end = stop
+        self.spans[shard * self.max_leaves] = Span(start, end)
+
+    cdef void split(
+        self, int leaf, double n_rows, Route route, int new_leaf, bint new_is_left
+    ) noexcept nogil:
+        # One side becomes `new_leaf` and the other keeps its number. Only the new is relabelled.
+        self.leaf, self.route, self.new_leaf, self.new_is_left = leaf, route, new_leaf, new_is_left
+        self.threads.run(split_task, <void*>self, self.n_shards, 1.2 * n_rows)
+
+    cdef void mark_sparse(self, Span span) noexcept nogil:
+        # Writes only between the span's first and last row, which no other shard has.
+        cdef const Column* column = self.route.column
+        cdef uint32_t row, first = self.rows[span.start], last = self.rows[span.end - 1]
+        cdef uint16_t* goes_left = self.row_goes_left
+        cdef const uint8_t* level_goes_left = self.route.bin_goes_left
+        cdef bint is_categorical = column.is_categorical
+        cdef uint16_t rest_go_left = (
+            level_goes_left[0] if is_categorical else 0 <= self.route.threshold
+        )
+        cdef const uint32_t* rows = self.rows
+        cdef Py_ssize_t i, bin
+        for i in range(span.start, span.end):
+            goes_left[rows[i]] = rest_go_left
+        for bin in range(column.n_bins + 1):
+            for i in range(column.starts[bin], column.starts[bin + 1]):
+                row = column.order[i]
+                if first <= row <= last:
+                    goes_left[row] = (
+                        level_goes_left[bin] if is_categorical
+                        else self.route.missing_left if bin == 0
+                        else read(column.values, i) <= self.route.threshold
+                    )
+
+    cdef void split_shard(self, Py_ssize_t shard) noexcept nogil:
+        cdef Span span = self.span(self.leaf, shard)
+        cdef uint32_t* rows = self.rows + span.start
+        cdef uint32_t* moved = self.spare + self.n_rows * shard // self.n_shards
+        cdef Py_ssize_t i, n_kept, n = span.end - span.start
+        cdef const Column* column = self.route.column
+        cdef uint16_t* table = self.tables + (shard << 16)
+        cdef bint left_moves = self.new_is_left
+        cdef Sides sides = Sides(
+            column.codes, table, column.values, self.route.threshold, left_moves
+        )
+        if column.codes:
+            tabulate_sides(&self.route, left_moves, table)
+        elif n:
+            self.mark_sparse(span)
+            sides.codes, table[0], table[1] = self.row_goes_left, left_moves, not left_moves
+        n_kept = divide(rows, n, moved, sides, self.masks)
+        memcpy(rows + n_kept, moved, (n - n_kept) * sizeof(uint32_t))
+        self.spans[shard * self.max_leaves + self.leaf].end = span.start + n_kept
+        self.spans[shard * self.max_leaves + self.new_leaf] = Span(span.start + n_kept, span.end)
+        cdef LeafIds leaf_ids = self.leaf_ids
+        cdef uint32_t new_leaf = self.new_leaf
+        for i in range(n - n_kept):
+            set_leaf(leaf_ids, moved[i], new_leaf)

@@ -1,0 +1,1 @@
+"""The parts of split search (``_splitter``): gain, screening, scanning and levels."""

@@ -1,0 +1,47 @@
+# Search a column for a leaf with fewer rows than the column has bins, by sorting those rows.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport uint32_t
+
+from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
+from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
+from gbdt.binning.presort cimport Column
+from gbdt.runtime.buffers cimport read
+from gbdt.runtime.sorting cimport Keyed, sort_keyed
+
+
+cdef inline void search_by_sorting(
+    Search* search, const uint32_t* rows, Py_ssize_t n_rows, const Pair* pairs, Keyed* items
+) noexcept nogil:
+    # The trial column must be dense and numeric.
+    cdef const Column* column = search.trial.column
+    cdef Cell left, missing = Cell(0, 0, 0, 0)
+    cdef Py_ssize_t i, side, n = 0
+    cdef int bin
+    for i in range(n_rows):
+        if column.has_missing and column.codes[rows[i]] == 0:
+            missing = plus(missing, cell_of(pairs[rows[i]]))
+        else:
+            items[n].key = (
+                read(column.values, rows[i]) if column.has_inner_cuts else column.codes[rows[i]]
+            )
+            items[n].index = rows[i]
+            n += 1
+    sort_keyed(items, n)
+    search.trial.n_missing = missing.count
+    for side in range(1 + (missing.count > 0)):
+        search.trial.missing_left, left = side, Cell(0, 0, 0, 0)
+        if side:
+            left = missing
+        for i in range(n - side if missing.count else n - 1):
+            left = plus(left, cell_of(pairs[items[i].index]))
+            if may_hide_best(search, left, left) and (
+                i == n - 1 or items[i].key < items[i + 1].key
+            ):
+                bin = column.codes[items[i].index]
+                if offer(search, left, bin):
+                    search.best.threshold = (
+                        INFINITY if i == n - 1
+                        else midpoint(items[i].key, items[i + 1].key) if column.has_inner_cuts
+                        else midpoint(column.high[bin], column.low[<int>items[i + 1].key])
+                    )

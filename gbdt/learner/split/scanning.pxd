@@ -1,0 +1,89 @@
+# Go through a leaf's rows of one bin in presorted order, to try the cuts between them.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport uint8_t, uint32_t
+
+from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
+from gbdt.runtime.compress cimport Masks, store_places
+from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
+from gbdt.learner.partition cimport LeafIds, leaf_of
+from gbdt.binning.presort cimport Column, value_at
+
+cdef enum:
+    ROWS_PER_CEILING = 16
+
+
+# A bin that may hide a better cut than any known, with missing values on the given side.
+cdef struct Suspect:
+    double ceiling
+    const Column* column
+    Cell before  # All that a cut in this bin has on its left, short of the bin itself.
+    double n_missing
+    int bin
+    bint missing_left
+
+
+cdef inline Py_ssize_t pick_ranks(
+    const Column* column, int bin, LeafIds leaf_ids, uint32_t leaf, const Masks* masks,
+    uint32_t* ranks,
+) noexcept nogil:
+    # Lists where in the column's order the leaf's rows of this bin are.
+    cdef const uint32_t* order = column.order
+    cdef Py_ssize_t lane, n = 0, rank = column.starts[bin], end = column.starts[bin + 1]
+    cdef uint32_t mask
+    while rank < end:  # The order is padded, so that eight can always be read.
+        mask = 0
+        if leaf_ids.narrow:
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (leaf_ids.narrow[order[rank + lane]] == <uint8_t>leaf)
+        else:
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (leaf_ids.wide[order[rank + lane]] == leaf)
+        mask &= 255 >> max(rank + 8 - end, 0)
+        n += store_places(masks, mask, rank, ranks + n)
+        rank += 8
+    return n
+
+
+cdef inline Cell sum_rows(
+    const Pair* pairs, const uint32_t* order, const uint32_t* ranks, Py_ssize_t n
+) noexcept nogil:
+    cdef Cell total = Cell(0, 0, 0, 0)
+    cdef Py_ssize_t i
+    for i in range(n):
+        total = plus(total, cell_of(pairs[order[ranks[i]]]))
+    total.count = n
+    return total
+
+
+cdef inline void scan_rows(
+    Search* search, const Suspect* suspect, const Column* rows, const Pair* pairs,
+    const uint32_t* ranks, Py_ssize_t n,
+) noexcept nogil:
+    # Tries the cuts among a suspect's rows, which have these ranks in the order of `rows`.
+    cdef Py_ssize_t i, start, stop = 0
+    cdef Cell left, end = suspect.before
+    cdef double low, high
+    while stop < n - 1:
+        left, start, stop = end, stop, min(stop + ROWS_PER_CEILING, n - 1)
+        end = plus(left, sum_rows(pairs, rows.order, ranks + start, stop - start))
+        if not may_hide_best(search, left, end):
+            continue
+        for i in range(start, stop):
+            left = plus(left, cell_of(pairs[rows.order[ranks[i]]]))
+            if may_hide_best(search, left, left):
+                low, high = value_at(rows, ranks[i]), value_at(rows, ranks[i + 1])
+                if low < high and offer(search, left, suspect.bin):
+                    search.best.threshold = midpoint(low, high)
+
+
+cdef inline double outermost(
+    const Column* column, int bin, LeafIds leaf_ids, uint32_t leaf, int side
+) noexcept nogil:
+    # The leaf's greatest (side 1) or least (side -1) value in a bin, if any of them are held here.
+    cdef Py_ssize_t i, rank, start = column.starts[bin], end = column.starts[bin + 1]
+    for i in range(end - start):
+        rank = end - 1 - i if side > 0 else start + i
+        if leaf_of(leaf_ids, column.order[rank]) == leaf:
+            return value_at(column, rank)
+    return -side * INFINITY

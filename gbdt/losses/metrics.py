@@ -1,0 +1,119 @@
+"""Scores of a model's predictions, for its history and for early stopping."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.dataset import Dataset
+from gbdt.data.table import Doubles
+from gbdt.losses.objectives import Objective
+from gbdt.losses.user_metrics import study
+from gbdt.model.links import LINKS, probabilities
+from gbdt.runtime.thread_pool import ThreadPool
+
+
+class Metric(NamedTuple):
+    name: str
+    # Of raw predictions, (n_outputs, n_rows). None for the loss, which the scoreboard has anyway.
+    score: Callable[[Doubles], float] | None
+    greater_is_better: bool = False
+
+
+def rmse(dataset: Dataset, prediction: Doubles) -> float:
+    return float(np.sqrt(dataset.mean(np.square(dataset.y - prediction.T))))
+
+
+def mae(dataset: Dataset, prediction: Doubles) -> float:
+    return dataset.mean(np.abs(dataset.y - prediction.T))
+
+
+def error(dataset: Dataset, shares: Doubles) -> float:
+    return dataset.mean(shares.argmax(axis=1) != dataset.y[0])
+
+
+def auc(dataset: Dataset, shares: Doubles) -> float:
+    areas = [
+        (hits * (misses.cumsum() - misses / 2)).sum() / hits.sum() / misses.sum()
+        for hits, misses in _weights_by_score(dataset, shares, "auc")
+    ]
+    return float(np.mean(areas))
+
+
+def average_precision(dataset: Dataset, shares: Doubles) -> float:
+    precisions = [
+        (hits * hits.cumsum() / (hits + misses).cumsum()).sum() / hits.sum()
+        for hits, misses in _weights_by_score(dataset, -shares, "average_precision")
+    ]
+    return float(np.mean(precisions))
+
+
+def _weights_by_score(dataset: Dataset, scores: Doubles, name: str) -> list[list[NDArray[Any]]]:
+    """The weight of a class's rows, and of the others, at each distinct score in ascending order.
+
+    Of two classes only the second counts; of more, each one that is present.
+    """
+    scores, y, weight = dataset.collect(scores)
+    present = np.unique(y).astype(int)
+    if len(present) < 2:
+        raise ValueError(f"eval_metric={name!r} needs validation rows of at least two classes.")
+    by_class = []
+    for label in present[1:] if scores.shape[1] == 2 else present:
+        rank, is_hit = np.unique(scores[:, label], return_inverse=True)[1], y[:, 0] == label
+        sides = [side if weight is None else side * weight for side in (is_hit, ~is_hit)]
+        by_class.append([np.bincount(rank, side) for side in sides])
+    return by_class
+
+
+def ndcg(dataset: Dataset, raw: Doubles, top: int, threads: ThreadPool) -> float:
+    """The mean over queries, each weighted by the mean weight of its rows."""
+    scores, starts = dataset.queries.ndcg(raw[0], top, threads), dataset.queries.starts
+    if dataset.weight is None:
+        return dataset.rows.mean(scores)
+    weight = np.add.reduceat(dataset.weight, starts[:-1]) / np.diff(starts)
+    return dataset.rows.mean(scores * weight) / dataset.rows.mean(weight)
+
+
+_OF_VALUES = {"rmse": rmse, "mae": mae}
+_OF_CLASSES = {"auc": auc, "average_precision": average_precision, "error": error}
+_GREATER_IS_BETTER = (auc, average_precision)
+METRICS = _OF_VALUES | _OF_CLASSES
+
+
+def make_metric(
+    choice: Any,
+    dataset: Dataset,
+    objective: Objective,
+    classes: NDArray[Any] | None,
+    threads: ThreadPool,
+) -> Metric:
+    def predict(raw: Doubles) -> Doubles:
+        if classes is None:
+            return LINKS[objective.link](raw.T)
+        return probabilities(objective.link, raw.T)
+
+    if callable(choice):
+        _, y, weight = dataset.collect(dataset.y.T)
+        function = study(choice, y, weight, classes, objective.n_outputs)
+
+        def call(raw: Doubles) -> float:
+            # One verdict stands for all, even if the user's function is not repeatable.
+            return dataset.rows.gather(function(dataset.rows.collect(predict(raw)), y, weight))[0]
+
+        return Metric(function.name, call, dataset.rows.gather(function.greater_is_better)[0])
+    if choice == "loss":
+        return Metric("loss", None)
+    if choice.startswith("ndcg"):
+        if not objective.loss.needs_queries:
+            raise ValueError(f"eval_metric={choice!r} needs loss='lambdarank' and group.")
+        top = int(choice.partition("@")[2] or 10)
+        return Metric(choice, lambda raw: ndcg(dataset, raw, top, threads), True)
+    fitting = _OF_VALUES if classes is None else _OF_CLASSES
+    if choice not in fitting:
+        raise ValueError(
+            f"eval_metric={choice!r} does not suit loss={objective.loss.name!r}. "
+            f"Choose from {['loss', *fitting]}."
+        )
+    score = METRICS[choice]
+    return Metric(choice, lambda raw: score(dataset, predict(raw)), score in _GREATER_IS_BETTER)

@@ -1,0 +1,1 @@
+"""What every kernel runs on: threads, memory, CPU dispatch, and the context of a fit."""

@@ -1,0 +1,32 @@
+"""What a fit runs on. The entry point makes one context, and hands it down."""
+
+cimport cython
+
+import numpy as np
+
+from gbdt.runtime.communicator import Communicator
+
+
+@cython.final
+cdef class Context:
+    """A thread pool and a communicator. By default, one thread of a process on its own."""
+
+    def __init__(self, ThreadPool threads=None, communicator=None):
+        self.threads = threads or ThreadPool(1)
+        self.communicator = communicator or Communicator()
+        self.is_alone = self.communicator.size == 1
+
+    def single(self):
+        """The context for work inside a call of `threads.map`."""
+        return Context(self.threads.single(), self.communicator)
+
+    def in_step(self):
+        """The context for work that all processes must do in the same order."""
+        return self if self.is_alone else self.single()
+
+    cdef int add_up(self, double* values, Py_ssize_t n) except -1 nogil:
+        # Turns sums over the rows held here into sums over all rows.
+        if not self.is_alone:
+            with gil:
+                self.communicator.sum_in_place(np.asarray(<double[:n]>values))
+        return 0

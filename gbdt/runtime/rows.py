@@ -1,0 +1,52 @@
+"""The rows of a data set: how many there are, their numbers and their random draws."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Doubles, Indices
+from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.draws import bernoulli, uniform
+from gbdt.runtime.thread_pool import ThreadPool
+
+
+class Rows(Communicator):
+    """All ``total`` rows, held here. Decisions depend on this count, never on an array's length.
+
+    `sum`, `max` and the like take a statistic of the arrays at hand, and give that of all rows.
+    """
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+
+    def spans(self) -> list[tuple[int, int]]:
+        """The first row and the size of each stretch of rows that is held here."""
+        return [(0, self.total)]
+
+    def take(self, kept: Indices) -> "Rows":
+        return Rows(len(kept))
+
+    def collect(self, values: NDArray[Any]) -> NDArray[Any]:
+        """All rows' values in order, for what is no sum over rows. Use it sparingly."""
+        return values
+
+    def own(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Invert `collect`."""
+        return join([values[first : first + size] for first, size in self.spans()])
+
+    def numbers(self) -> Indices:
+        """Each row's place among all rows."""
+        return join([np.arange(first, first + size) for first, size in self.spans()])
+
+    def uniform(self, seed: int) -> Doubles:
+        """A number in [0, 1) for each row, which depends only on the seed and the row's place."""
+        return join([uniform(seed, size, first) for first, size in self.spans()])
+
+    def bernoulli(self, seed: int, share: float, threads: ThreadPool) -> Doubles:
+        """1 for about that share of the rows, and 0 for the others."""
+        return join([bernoulli(seed, share, size, first, threads) for first, size in self.spans()])
+
+
+def join(pieces: list[NDArray[Any]]) -> NDArray[Any]:
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

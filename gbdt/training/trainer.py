@@ -1,0 +1,191 @@
+"""The training loop."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gbdt.binning.binning import bin_table
+from gbdt.data.table import Doubles
+from gbdt.features.level_scores import choose_columns
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.metrics import make_metric
+from gbdt.model.intervals import learn_margins
+from gbdt.model.model import Model
+from gbdt.model.trees import Trees
+from gbdt.runtime.context import Context
+from gbdt.training.continuation import after_earlier, warn_of_seen_rows
+from gbdt.training.fold_model import FoldModel
+from gbdt.training.folds import Folds
+from gbdt.training.monitor import Callback, Progress, ProgressBar, Stopwatch
+from gbdt.training.plan import Plan, report
+from gbdt.training.problem import Problem
+from gbdt.training.scoreboard import Scoreboard
+from gbdt.training.tree_limits import tree_limits
+
+# Below this many values a tree grows so fast that threads would only queue for the GIL.
+TINY_TREE_WORK = 20_000
+ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
+SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
+
+
+class Trainer:
+    """Grows one ensemble, or one for each fold in step. The model is their average."""
+
+    def __init__(self, problem: Problem, folds: Folds | None, plan: Plan, context: Context) -> None:
+        self.problem, self.folds, self.plan, self.context = problem, folds, plan, context
+        self.n_rounds, self.may_keep_rounds = 0, True
+        self.fold_models: list[FoldModel] = []
+        self.weights = [problem.dataset.weight]
+        if folds:
+            self.weights = [folds.training_weight(fold) for fold in range(folds.n_folds)]
+        # A single fold's held-out rows must not shape even the baseline.
+        weight = self.weights[0] if len(self.weights) == 1 else problem.dataset.weight
+        rows = Leaves(problem.dataset.n_rows, weight, context)
+        self.baseline = self._baseline(rows)
+        is_scored = folds or problem.validation or plan.eval_metric is not None
+        self.scoreboard = self._make_scoreboard(rows) if is_scored else None
+
+    def _baseline(self, rows: Leaves) -> Doubles:
+        problem, zeros = self.problem, np.zeros(self.problem.objective.n_outputs)
+        if self.plan.init != "auto":
+            return problem.earlier.baseline if problem.earlier else zeros
+        offset = problem.starting_raw(problem.dataset, zeros, 1)
+        return problem.objective.baseline(problem.dataset, offset, rows)
+
+    def _make_scoreboard(self, rows: Leaves) -> Scoreboard:
+        problem, threads = self.problem, self.context.threads
+        scored, start = (
+            problem.dataset,
+            problem.starting_raw(problem.dataset, self.baseline, threads.size),
+        )
+        # A loss that follows the fit is frozen, so that scores compare across rounds.
+        objective = problem.objective.adapt(scored, start, rows).with_threads(threads)
+        if self.folds:
+            scored, start = self.folds.validation, start.take(self.folds.held, axis=1)
+        elif problem.validation:
+            scored = problem.validation
+            start = problem.starting_raw(scored, self.baseline, threads.size)
+        choices = self.plan.eval_metric or objective.loss.default_metric
+        metrics = [
+            make_metric(choice, scored, objective, problem.classes, threads)
+            for choice in (choices if isinstance(choices, list) else [choices])
+        ]
+        name = "train" if scored is problem.dataset else "validation"
+        return Scoreboard(name, scored, start, objective, metrics)
+
+    def run(self, callbacks: Sequence[Callback], stopwatch: Stopwatch) -> None:
+        plan, earlier = self.plan, self.problem.earlier
+        if earlier and self.folds and self.scoreboard:
+            warn_of_seen_rows(earlier, self.scoreboard)
+        with stopwatch.phase("presort"):
+            self._make_fold_models()
+        with closing(ProgressBar(plan.verbose, plan.n_estimators)) as bar:
+            while self.n_rounds < plan.n_estimators and not self._has_stalled():
+                with stopwatch.phase("grow trees"):
+                    self.threads.map(
+                        lambda k, _: self.fold_models[k].grow_round(), len(self.weights)
+                    )
+                    self.n_rounds += 1
+                with stopwatch.phase("score"):
+                    scores = self._score_round()
+                bar.show(self.n_rounds, scores)
+                progress = Progress(self.n_rounds, scores, self.model)
+                if any([callback(progress) for callback in callbacks]):  # noqa: C419  (call all)
+                    break
+        if earlier and plan.early_stopping and self.scoreboard:
+            self.may_keep_rounds = self.scoreboard.has_surely_improved()
+
+    def _make_fold_models(self) -> None:
+        """Bin the table once. Each fold model gets a thread, or else all threads in turn."""
+        problem, context, dataset = self.problem, self.context, self.problem.dataset
+        n_levels = {j: len(levels) for j, levels in problem.schema.levels.items()}
+        scored, unsearched = choose_columns(
+            dataset, n_levels if self.plan.target_statistics else {}
+        )
+        limits, n_models = (
+            tree_limits(self.plan, problem).shared_by(len(self.weights)),
+            len(self.weights),
+        )
+        layout = bin_table(
+            dataset.table, dataset.rows, limits, context, n_levels=n_levels, left_out=unsearched
+        )
+        n_busy_on_one_tree = min(context.threads.size, dataset.rows.total // ROWS_PER_THREAD)
+        in_parallel = n_models > 1 and context.is_alone and n_busy_on_one_tree <= n_models
+        is_tiny = dataset.n_rows * (4 + dataset.table.n_columns) < TINY_TREE_WORK
+        self.threads = (context if in_parallel and not is_tiny else context.single()).threads
+
+        def make(fold: int, _thread: int) -> FoldModel:
+            seed = self.plan.random_state + SEED_STEP * fold
+            return FoldModel(
+                problem,
+                self.weights[fold],
+                self.baseline,
+                layout,
+                {j: n_levels[j] for j in scored},
+                replace(limits, plan=Plan(**vars(self.plan) | {"random_state": seed})),
+                context.single() if in_parallel else context,
+            )
+
+        self.fold_models = self.threads.map(make, n_models)
+
+    def _score_round(self) -> dict[str, float]:
+        if self.scoreboard is None:
+            return {}
+        raws = [model.validation_raw for model in self.fold_models]
+        raw = self.folds.out_of_fold(raws) if self.folds else raws[0].copy()
+        return self.scoreboard.record(raw, self._stretch(self.n_rounds))
+
+    def _stretch(self, n_rounds: int) -> float:
+        """What a fold model's trees must be multiplied by, if it ends after these rounds."""
+        return self.plan.n_estimators / max(n_rounds, 1) if self.plan.ensemble == "forest" else 1
+
+    def _has_stalled(self) -> bool:
+        return bool(self.n_rounds - self.n_kept_rounds >= self.plan.n_iter_no_change)
+
+    @property
+    def n_kept_rounds(self) -> int:
+        if self.plan.early_stopping and self.scoreboard:
+            return self.scoreboard.best_round if self.may_keep_rounds else 0
+        return self.n_rounds
+
+    def margins(self) -> list[list[float]] | None:
+        """Calibrate intervals on the validation rows, if the plan asks for it."""
+        board = self.scoreboard
+        if not (self.plan.calibrate and board and (self.folds or self.problem.validation)):
+            return None
+        raw = board.best_raw if self.plan.early_stopping else board.last_raw
+        quantiles, y, weight = board.dataset.collect(
+            np.sort((raw if self.may_keep_rounds else board.start).T)
+        )
+        return learn_margins(quantiles, y[:, 0], weight)
+
+    def model(self, margins: list[list[float]] | None = None) -> Model:
+        """The model of the rounds so far, cut at the best one if stopping early."""
+        problem, n_rounds, n_models = self.problem, self.n_kept_rounds, len(self.fold_models)
+        n_outputs = problem.objective.n_outputs
+        trees = Trees.chain(
+            [Trees.join([]), *(model.trees(n_rounds) for model in self.fold_models)]
+        )
+        trees.nodes["value"] *= 1 / max(n_models, 1) * self._stretch(n_rounds)
+        by_model = np.arange(len(trees)).reshape(n_models, n_rounds, n_outputs)
+        history = self.scoreboard.history if self.scoreboard else {}
+        rounds: dict[str, Any] = {
+            "trees": trees.take(by_model.swapaxes(0, 1).ravel()),
+            "trees_per_round": [n_outputs * n_models] * n_rounds,
+            "n_averaged_rounds": n_rounds if self.plan.ensemble == "forest" else 0,
+            "history": {name: list(scores) for name, scores in history.items()},
+        }
+        return Model(
+            **after_earlier(problem.earlier, **rounds) if problem.earlier else rounds,
+            schema=problem.schema,
+            baseline=self.baseline,
+            link=problem.objective.link,
+            classes=problem.classes,
+            needs_offset=problem.dataset.offset is not None,
+            parameters=report(self.plan, problem),
+            margins=margins,
+            n_jobs=self.plan.n_jobs,
+        )

@@ -1,0 +1,50 @@
+"""What the grower obeys: the plan, and what follows from it and the data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.training.constraints import read_directions, read_groups
+from gbdt.training.plan import Plan
+from gbdt.training.problem import Problem
+
+LEAST_LEVEL_ROWS = 15  # A category with fewer rows in a leaf is pooled with the missing values.
+HISTOGRAM_BYTES = 2**28  # For a whole fit. Beyond this, waiting leaves give up their histograms.
+
+
+@dataclass(frozen=True)
+class TreeLimits:
+    plan: Plan
+    weight_scale: float  # The plan's sums are this times those of the data set's weights.
+    max_step: float
+    min_rows: int
+    min_level_rows: int
+    histogram_bytes: int
+    directions: NDArray[np.int8]  # These two are by column.
+    groups: NDArray[np.uint8]
+
+    def shared_by(self, n_growers: int) -> "TreeLimits":
+        return replace(self, histogram_bytes=self.histogram_bytes // n_growers)
+
+    def with_derived(self, sources: list[int]) -> "TreeLimits":
+        """For further columns, each bound by the constraints of its source."""
+        return replace(
+            self,
+            directions=np.append(self.directions, self.directions[sources]),
+            groups=np.ascontiguousarray(np.hstack([self.groups, self.groups[:, sources]])),
+        )
+
+
+def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
+    is_multiclass = problem.classes is not None and len(problem.classes) > 2
+    return TreeLimits(
+        plan=plan,
+        weight_scale=problem.dataset.weight_scale,
+        max_step=problem.objective.loss.max_step,
+        min_rows=min(plan.min_samples_leaf, problem.dataset.rows.total),
+        min_level_rows=min(LEAST_LEVEL_ROWS, plan.min_samples_leaf),
+        histogram_bytes=HISTOGRAM_BYTES,
+        directions=read_directions(plan.monotonic_cst, problem.schema, is_multiclass),
+        groups=read_groups(plan.interaction_cst, problem.schema),
+    )

@@ -1,0 +1,78 @@
+"""The thread pool runs every task once, wakes its threads, and leaves none behind."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from gbdt.runtime.draws import bernoulli
+from gbdt.runtime.thread_pool import ThreadPool
+
+
+def pool_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "gbdt"]
+
+
+@pytest.mark.parametrize("size", [1, 3, 16])
+@pytest.mark.parametrize("n", [0, 1, 2, 50])
+def test_results_keep_their_order(size, n):
+    with ThreadPool(size) as threads:
+        assert threads.map(lambda index, _: str(index), n) == list(map(str, range(n)))
+    assert not pool_threads()
+
+
+def test_every_thread_takes_part_however_long_it_has_been_idle():
+    barrier = threading.Barrier(3, timeout=30)
+
+    def meet(_, thread):
+        barrier.wait()
+        return thread
+
+    with ThreadPool(3) as threads:
+        for pause in np.random.default_rng(0).uniform(0, 0.002, 300):  # Around falling asleep.
+            time.sleep(pause)
+            assert sorted(threads.map(meet, 3)) == [0, 1, 2]
+
+
+def test_compiled_tasks_cover_all_rows_in_job_after_job():
+    with ThreadPool(5) as threads:
+        for n_rows in range(10_000, 200_000, 1999):
+            expected = bernoulli(n_rows, 0.5, n_rows, 0, ThreadPool(1))
+            np.testing.assert_array_equal(bernoulli(n_rows, 0.5, n_rows, 0, threads), expected)
+
+
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_an_error_stops_the_work_but_not_the_pool(error):
+    started = []
+
+    def fail(index, _):
+        started.append(index)
+        raise error
+
+    with ThreadPool(3) as threads:
+        with pytest.raises(error):
+            threads.map(fail, 100)
+        assert len(started) <= 3
+        assert threads.map(lambda index, _: index, 4) == [0, 1, 2, 3]
+
+
+def test_the_caller_does_the_work_if_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with ThreadPool(3) as threads:
+        assert threads.map(lambda index, thread: (index, thread), 2) == [(0, 0), (1, 0)]
+
+
+def test_ctrl_c_while_threads_start_leaves_none(monkeypatch):
+    def start_two(thread, start=threading.Thread.start):
+        start(thread)
+        if len(pool_threads()) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", start_two)
+    with pytest.raises(KeyboardInterrupt), ThreadPool(4):
+        pass
+    assert not pool_threads()
