@@ -136,9 +136,9 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         return {"n_estimators": 100, "max_leaf_nodes": 4}
     rate = 0.08 if n_rows < LARGE_ROWS else 0.15
     rate = rate if given.learning_rate == "auto" else given.learning_rate
-    distance = STOPPED_DISTANCE if given.early_stopping else UNCHECKED_DISTANCE
+    distance: float = STOPPED_DISTANCE if given.early_stopping else UNCHECKED_DISTANCE
     if problem.earlier and problem.validation is None:
-        distance = min(distance, math.ceil(n_rows / ROWS_PER_CONTINUED_DISTANCE))
+        distance = min(distance, n_rows / ROWS_PER_CONTINUED_DISTANCE)
     patience = LONG_PATIENCE if is_rough or n_rows > SMALL_ROWS else SHORT_PATIENCE
     leaf_rows = min(20, n_rows // 20 + 1) if is_rough else round(n_rows**0.25 / 3 + 0.5)
     column_share = _clip(math.sqrt(n_rows) / 500, 0.3, 0.8)
