@@ -7,6 +7,7 @@ from pathlib import Path
 import cluster
 import defaults
 import raw
+import reading
 import serving
 from contenders import (
     EXACT,
@@ -91,6 +92,7 @@ SUITES = (
     toolkit,
     serving.predictions,
     serving.explanations,
+    reading.cases,
     cluster.cases,
 )
 

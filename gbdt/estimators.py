@@ -104,6 +104,7 @@ class _Estimator(Parameters, BaseEstimator):
     shap_values = _model_method(Model.shap_values)
     shap_interaction_values = _model_method(Model.shap_interaction_values)
     feature_importances = _model_method(Model.feature_importances)
+    summary = _model_method(Model.summary)
     encode = _model_method(Model.encode)
     to_onnx = _model_method(Model.to_onnx)
     to_treelite = _model_method(Model.to_treelite)

@@ -124,6 +124,21 @@ def test_weights_and_offsets(client, loss):
     check(client, X, np.abs(y), per_row, loss=loss, subsample=0.9, **SMALL)
 
 
+def test_columns_kept_as_text(client):
+    frame, y = make_frame()
+    frame = frame.assign(
+        a=[f"{x:.2f}".replace(".", ",") for x in frame.a],
+        day=frame.day.dt.strftime("%d/%m/%Y").where(frame.index >= 1200, "01/02/2020"),
+        town=[f"{int(town[5:]):05}" for town in frame.town],
+        kind=frame.kind.cat.as_ordered(),
+        user=[f"user {k}" for k in range(N_ROWS)],
+    )
+    model = check(client, frame, y, **SMALL)
+    assert model.schema.kinds[4:] == ("number", "category", "category", "datetime", "id")
+    with pytest.warns(UserWarning, match="'day' is ambiguous"):
+        gbdt.dask.train(client, deal(client, frame.assign(day="01/02/2020")), "d", **SMALL)
+
+
 def test_frame_with_levels_and_a_class_that_one_worker_sees(client):
     frame, y = make_frame()
     labels = pd.Series(np.where(y > 0, "high", "low"))

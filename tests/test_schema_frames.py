@@ -36,7 +36,8 @@ COLUMNS = {
     "null": ([None, None, None], "empty", [NAN, NAN, NAN]),
 }
 RAW = {name: values for name, (values, _, _) in COLUMNS.items()}
-ENCODED = np.array([encoded for _, _, encoded in COLUMNS.values()])
+CALENDAR = [[4, NAN, 2], [2, NAN, 31], [1, NAN, 12], [2, NAN, 365]]  # Of the dates.
+ENCODED = np.array([encoded for _, _, encoded in COLUMNS.values()] + CALENDAR)
 CONTAINERS = {
     "dict": dict,
     "records": lambda raw: pa.table(raw).to_pylist(),
@@ -86,7 +87,7 @@ def test_one_row_as_a_dict(row):
 
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_no_rows_at_predict(container):
-    assert np.shape(Schema.learn(RAW)[0].encode(container(RAW)[:0]).columns) == (len(RAW), 0)
+    assert np.shape(Schema.learn(RAW)[0].encode(container(RAW)[:0]).columns) == (len(ENCODED), 0)
 
 
 def test_missing_and_duplicated_names_are_refused():
@@ -127,7 +128,7 @@ def dictionary(codes, values):
 def test_levels_match_by_value_and_unseen_ones_are_missing(column):
     schema, _ = Schema.learn({"c": ["b", "a", "ж"]})
     assert_array_equal(schema.encode({"c": column}).columns, [[2, NAN, NAN, 1]])
-    assert Schema.learn({"c": column})[0].levels[0].tolist() == ["b", "new", "ж"]
+    assert Schema.learn({"c": column}, ["c"])[0].levels[0].tolist() == ["b", "new", "ж"]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +151,7 @@ def test_levels_of_any_type_survive_json_and_a_change_of_container(column):
 
 def test_many_levels():
     order = np.random.default_rng(0).permutation(100_000)
-    _, table = Schema.learn(pl.DataFrame({"id": [f"{i:06}" for i in order]}))
+    _, table = Schema.learn(pl.DataFrame({"id": [f"{i:06}" for i in order]}), ["id"])
     assert_array_equal(table.columns[0], order)
 
 
@@ -161,7 +162,7 @@ def test_a_change_of_kind_is_refused(fitted, given):
     assert np.isnan(schema.encode(pd.DataFrame({"c": pd.array([None], "Float64")})).columns).all()
     if fitted != given:
         for X in pl.DataFrame({"c": RAW[given]}), {"c": RAW[given][0]}:
-            with pytest.raises(ValueError, match=r"column 'c'.*at fit, but now"):
+            with pytest.raises(ValueError, match=r"column 'c'.*(at fit, but now|cannot be read)"):
                 schema.encode(X)
 
 
@@ -185,8 +186,8 @@ def test_object_columns_are_read_by_content():
     schema, table = Schema.learn({"c": values})
     assert schema.kinds == ("number",)
     assert_array_equal(table.columns[0], [1, 2.5, 3, 4, 1] + [NAN] * 5)
-    with pytest.raises(ValueError, match=r"'c'.*1.5 and 'n/a'.*categorical_features"):
-        Schema.learn({"c": [1.5, "n/a"]})
+    with pytest.raises(ValueError, match=r"'c'.*1.5 and 'high'.*categorical_features"):
+        Schema.learn({"c": [1.5, "high"]})
 
 
 @pytest.mark.parametrize("number", [int, Decimal])

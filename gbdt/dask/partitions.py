@@ -87,4 +87,9 @@ def _concatenate(blocks: list[Any]) -> Any:
         return np.concatenate(blocks)
     from dask.dataframe.dispatch import concat  # Needs pandas, which arrays do not.
 
-    return concat(blocks, ignore_index=True, ignore_order=True)
+    joined = concat(blocks, ignore_index=True, ignore_order=True)
+    for position, dtype in enumerate(blocks[0].dtypes if joined.ndim == 2 else ()):
+        is_ordered = getattr(dtype, "ordered", False)
+        if is_ordered and all(block.dtypes.iloc[position] == dtype for block in blocks):
+            joined.isetitem(position, joined.iloc[:, position].astype(dtype))
+    return joined

@@ -10,6 +10,7 @@ from typing import Any
 
 import distributed
 
+from gbdt._warnings import warn
 from gbdt.dask import exchange
 from gbdt.dask.pairing import pair
 from gbdt.dask.partitions import Share, Summary, assign, check_summaries, summarise
@@ -64,13 +65,24 @@ def train(
     parameters["random_state"] = draw_seed(given.random_state)  # One for all workers and attempts.
     fit = _ClusterFit(client, parameters, callbacks or ())
     try:
-        return fit.run(delayed)
+        return _with_warnings(fit.run(delayed))
     except (KeyboardInterrupt, WorkersLostError) as error:
         error.model = fit.model  # type: ignore[union-attr]
         error.add_note("Any rounds done so far are in this exception's .model.")
         raise
     finally:
         fit.tables.clear()  # A traceback must not keep the partitions on the workers.
+
+
+def _with_warnings(model: Model) -> Model:
+    """A worker's own warnings only reach its log."""
+    for position, reading in model.schema.readings.items():
+        if reading.is_guess:
+            warn(
+                f"The column {model.schema.key(position)!r} is ambiguous, and is read in the "
+                f"format {reading.format!r}. State its format in column_kinds."
+            )
+    return model
 
 
 class _ClusterFit:

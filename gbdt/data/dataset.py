@@ -1,7 +1,7 @@
 """Rows with their targets, read and checked once for training and validation alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gbdt.data.table import DenseTable, Doubles, Indices, Table
 from gbdt.data.targets import read_groups, read_numbers, read_weights
+from gbdt.data.vectors import Coded
 from gbdt.losses.queries import Queries
 from gbdt.runtime.rows import Rows
 
@@ -28,6 +29,8 @@ class Dataset:
     offset: Doubles | None
     group: Indices | None  # Each row's query. Ascends once the data set is tidy.
     rows: Rows
+    # The text columns by position, which `table` holds as all missing.
+    documents: dict[int, Coded] = field(default_factory=dict)
 
     @property
     def n_rows(self) -> int:
@@ -67,6 +70,7 @@ class Dataset:
             offset=None if self.offset is None else self.offset.take(kept, axis=1),
             group=None if self.group is None else self.group[kept],
             rows=self.rows.take(kept),
+            documents={j: texts.take(kept) for j, texts in self.documents.items() if with_table},
         )
 
 

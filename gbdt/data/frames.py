@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 from gbdt.data.levels import object_array, unsupported
 from gbdt.data.vectors import (
     FLOAT64_EXACT,
+    Coded,
     Plain,
     Vector,
     read_array,
     read_codes,
     read_objects,
 )
+from gbdt.data.zones import zone_of
 
 _SAMPLE_ROWS = 2048
 
@@ -88,11 +90,13 @@ def _read_pandas(array: Any) -> Vector:
     if getattr(dtype, "storage", None) == "python":
         return _read_pandas_objects(np.asarray(array))
     if dtype.name == "category":
-        return read_codes(array.categories.to_numpy(), array.codes, is_category=True)
+        levels = array.categories.to_numpy()
+        coded = read_codes(levels, array.codes, is_category=True)
+        return coded.ordered(levels) if dtype.ordered else coded
     if getattr(dtype, "storage", None) == "pyarrow":
         return _read_arrow(array.__arrow_array__())
     if dtype.kind == "M" and hasattr(dtype, "tz"):
-        return Plain(np.asarray(array.tz_convert(None)))
+        return Plain(np.asarray(array.tz_convert(None)), zone=zone_of(dtype.tz))
     if dtype.name.startswith("period"):
         return Plain(np.asarray(array.to_timestamp()))
     if dtype.kind in "biuf" and _is_a(dtype, "pandas.core.dtypes.dtypes", "BaseMaskedDtype"):
@@ -129,15 +133,17 @@ def _read_polars(series: Any) -> Vector:
     if dtype == pl.Time:
         return Plain(series.cast(pl.Duration("ns")).to_numpy())
     if dtype.is_temporal():
-        return Plain(series.to_numpy())
-    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return Plain(series.to_numpy(), zone=zone_of(getattr(dtype, "time_zone", None)))
+    if dtype == pl.Enum:
+        return _read_polars_text(series).ordered(dtype.categories.to_numpy())
+    if dtype in (pl.String, pl.Categorical):
         return _read_polars_text(series)
     if dtype.is_nested():
         raise unsupported(dtype)
     return read_objects(series.to_list())
 
 
-def _read_polars_text(series: Any) -> Vector:
+def _read_polars_text(series: Any) -> Coded:
     pl = sys.modules["polars"]
     is_category = series.dtype != pl.String
     if not is_category and hasattr(pl, "Categories"):
@@ -160,7 +166,7 @@ def _read_arrow(array: Any) -> Vector:
     if getattr(dtype, "extension_name", None) in ("pandas.period", "pandas.interval"):
         return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
     if is_a.is_floating(dtype) or is_a.is_timestamp(dtype) or is_a.is_duration(dtype):
-        return Plain(np.asarray(array))
+        return Plain(np.asarray(array), zone=zone_of(getattr(dtype, "tz", None)))
     if is_a.is_integer(dtype) or is_a.is_boolean(dtype):
         if not array.null_count:
             return Plain(np.asarray(array))
@@ -196,7 +202,8 @@ def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
     if not codes:
         return read_objects([])
     joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
-    return read_codes(object_array(dictionaries), joined, is_category)
+    coded = read_codes(object_array(dictionaries), joined, is_category)
+    return coded.ordered(object_array(dictionaries)) if array.type.ordered else coded
 
 
 def _read_wide(rounded: Any, exact: Callable[[], list[Any]]) -> Vector:

@@ -1,13 +1,14 @@
 """Single values in one canonical form, so that equal values match whatever held them."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
 from numbers import Complex, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 from uuid import UUID
 
 import numpy as np
@@ -45,10 +46,17 @@ class LevelCodes(dict[Level, float]):
     Whole numbers never do, since neighbouring ids round alike.
     """
 
+    @classmethod
+    def number(cls, levels: NDArray[Any]) -> Self:
+        return cls(zip(levels.tolist(), range(len(levels)), strict=True))
+
     def __missing__(self, value: Level) -> float:
         if not isinstance(value, float) or (single := _single(value)).is_integer():
             return math.nan
         return (self._by_single if single == value else self).get(single, math.nan)
+
+    def resembles(self, value: Level) -> bool:
+        return not math.isnan(self[value])
 
     @cached_property
     def _by_single(self) -> dict[Level, float]:
@@ -58,6 +66,31 @@ class LevelCodes(dict[Level, float]):
                 single = _single(level)
                 codes[single] = math.nan if single in codes else code  # It could be either.
         return codes
+
+
+class LooseCodes(LevelCodes):
+    """An unseen value also matches the one text level that people would take it for."""
+
+    def __missing__(self, value: Level) -> float:
+        if isinstance(value, str | int):
+            return self._by_folded.get(fold(str(value)), math.nan)
+        return super().__missing__(value)
+
+    @cached_property
+    def _by_folded(self) -> dict[str, float]:
+        codes: dict[str, float] = {}
+        for level, code in self.items():
+            if isinstance(level, str):
+                folded = fold(level)
+                codes[folded] = math.nan if folded in codes else code  # It could be either.
+        return codes
+
+
+def fold(text: str) -> str:
+    """The text without its case, its surrounding spaces and its choice of Unicode form."""
+    if text.isascii():
+        return text.strip().lower()
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
 def _single(value: float) -> float:
@@ -170,6 +203,17 @@ def sort_levels(levels: Iterable[Level]) -> NDArray[Any]:
 def object_array(values: Any) -> NDArray[Any]:
     """Unlike ``np.array``, never unpack, pad or convert an item."""
     return np.fromiter(values, object, len(values))
+
+
+def levels_to_json(levels: NDArray[Any]) -> list[Any]:
+    return list(map(level_to_json, levels.tolist()))
+
+
+def levels_from_json(data: list[Any]) -> NDArray[Any]:
+    levels = object_array(list(map(level_from_json, data)))
+    if len(set(levels)) != len(levels):
+        raise ValueError("A column of the schema repeats a level.")
+    return levels
 
 
 def level_to_json(level: Level) -> Any:

@@ -1,8 +1,8 @@
 """Pair a table with its per-row arguments: targets, weights, offsets and groups."""
 
-import warnings
 from typing import Any
 
+from gbdt._warnings import warn
 from gbdt.data.frames import row_labels
 from gbdt.data.names import check_distinct, suggest
 from gbdt.data.sources import Source, open_table
@@ -62,9 +62,8 @@ def _check_same_order(X: Any, values: Any, where: str, argument: str) -> None:
     if ours is None or theirs is None or len(ours) != len(theirs) or ours.equals(theirs):
         return
     if ours.nlevels == theirs.nlevels and ours.isin(theirs).all() and theirs.isin(ours).all():
-        warnings.warn(
+        warn(
             f"{where}X and {argument} have the same pandas index labels in different orders, and "
             f"rows are paired by position. Pass {argument}.loc[X.index] to pair them by label, or "
-            f"{argument}.to_numpy() if the positions are right.",
-            stacklevel=2,
+            f"{argument}.to_numpy() if the positions are right."
         )

@@ -36,6 +36,10 @@ class DenseTable:
         values: Floats = self.columns[position]
         return values
 
+    def with_columns(self, kept: list[int], added: list[Floats]) -> "DenseTable":
+        """The columns at the ascending positions ``kept``, and then the ``added`` ones."""
+        return DenseTable([*map(self.column, kept), *added], self.n_rows)
+
 
 @dataclass(frozen=True)
 class SparseTable:
@@ -62,6 +66,22 @@ class SparseTable:
         values = np.zeros(self.n_rows, self.values.dtype)
         values[self.row_starts.searchsorted(entries, "right") - 1] = self.values[entries]
         return values
+
+    def with_columns(self, kept: list[int], added: list[Floats]) -> "SparseTable":
+        """The columns at the ascending positions ``kept``, and then the ``added`` ones."""
+        position = np.full(self.n_columns, -1, np.int32)
+        position[kept] = np.arange(len(kept))
+        entries = np.flatnonzero(position[self.columns] >= 0)
+        starts, n_columns = entries.searchsorted(self.row_starts), len(kept) + len(added)
+        row_ends = starts[1:].repeat(len(added))
+        values = self.values[entries].astype(np.result_type(self.values, *added), copy=False)
+        new_columns = np.tile(np.arange(len(kept), n_columns), self.n_rows)
+        return SparseTable(
+            starts + len(added) * np.arange(len(starts)),
+            np.insert(position[self.columns[entries]], row_ends, new_columns),
+            np.insert(values, row_ends, np.array(added).T.ravel()),
+            n_columns,
+        )
 
 
 Table: TypeAlias = DenseTable | SparseTable

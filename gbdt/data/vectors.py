@@ -1,7 +1,7 @@
 """One column, freed from its container: either plain values or codes into distinct objects."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -19,6 +19,7 @@ from gbdt.data.levels import (
     unsupported,
 )
 from gbdt.data.table import Floats, Indices
+from gbdt.data.zones import Zone, zone_of
 
 # Up to these magnitudes, float32 and float64 hold every integer.
 FLOAT32_EXACT = 2**24
@@ -33,6 +34,7 @@ class Plain:
 
     values: NDArray[Any]
     mask: NDArray[np.bool_] | None = None
+    zone: Zone = 0  # Dates are held in UTC, whatever zone their container showed them in.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -45,6 +47,10 @@ class Plain:
         if starts_present or not self.missing().all():
             return {_PLAIN_KINDS[values.dtype.kind]}
         return set()
+
+    @property
+    def zones(self) -> set[Zone]:
+        return {self.zone}
 
     def missing(self) -> NDArray[np.bool_]:
         missing: NDArray[np.bool_] = self.values != self.values
@@ -81,6 +87,7 @@ class Coded:
     objects: list[Any]
     codes: Indices
     is_category: bool = False
+    order: tuple[Level, ...] | None = None  # All levels of an ordered category, used or not.
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -91,22 +98,36 @@ class Coded:
         levels: list[Any] = objects if _are_text(objects) else list(map(canonical, objects))
         return levels
 
-    @property
+    @cached_property
     def kinds(self) -> set[str]:
         return kinds_of(self.levels)
+
+    @property
+    def zones(self) -> set[Zone]:
+        if _are_text(self.objects):
+            return set()
+        clocks = (value.tzinfo for value in self.objects if isinstance(value, datetime))
+        return set(map(zone_of, {id(each): each for each in clocks}.values()))  # Some do not hash.
 
     def missing(self) -> NDArray[np.bool_]:
         return self.codes < 0
 
+    def take(self, rows: Indices) -> "Coded":
+        return read_codes(object_array(self.objects), self.codes[rows], self.is_category)
+
     def floats(self) -> Floats:
         return self.spread(list(map(float, self.levels)))
 
-    def spread(self, numbers: list[float]) -> Floats:
+    def spread(self, numbers: list[float] | Floats) -> Floats:
         """Give each row the number of its object, or NaN."""
-        return _narrow(np.array([*numbers, np.nan])).take(self.codes)
+        return _narrow(np.append(numbers, np.nan)).take(self.codes)
 
     def coded(self) -> "Coded":
         return self
+
+    def ordered(self, ascending: NDArray[Any]) -> "Coded":
+        levels = dict.fromkeys(map(canonical, _scalars(ascending)))
+        return replace(self, order=tuple(level for level in levels if level is not None))
 
     def large_integers(self) -> list[int]:
         return sorted({x for x in self.levels if isinstance(x, int) and abs(x) >= FLOAT64_EXACT})

@@ -46,7 +46,7 @@ class _Graph:
 def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
     onnx = require("onnx", "to_onnx")
     graph, n_outputs = _Graph(onnx), model.n_outputs
-    inputs = [graph.port("X", float, model.schema.n_columns)]
+    inputs = [graph.port("X", float, model.schema.n_encoded)]
     start = graph.constant(model.baseline)
     if model.needs_offset:
         inputs.append(graph.port("offset", float, n_outputs))

@@ -30,7 +30,7 @@ def to_treelite(model: Model, raw: bool) -> Any:
         threshold_type="float64",
         leaf_output_type="float64",
         metadata=api.Metadata(
-            num_feature=model.schema.n_columns,
+            num_feature=model.schema.n_encoded,
             task_type="kMultiClf" if by_class else task,
             average_tree_output=False,
             num_target=1 if by_class else n_outputs,

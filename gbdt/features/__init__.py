@@ -1,1 +1,9 @@
-"""Derived columns: functions of the input columns, which trees split like any other."""
+"""Derived columns: saved functions of input columns, which trees split on like any other."""
+
+from gbdt.features.base import Derived
+from gbdt.features.calendar import Calendar
+from gbdt.features.codes import Codes
+
+BY_KIND: dict[str, type[Derived]] = {cls.kind: cls for cls in (Calendar, Codes)}
+
+__all__ = ["BY_KIND", "Calendar", "Codes", "Derived"]

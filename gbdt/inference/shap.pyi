@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
+from gbdt.data.table import Doubles, Indices
 from gbdt.model.trees import Trees
 
 BLOCK_ROWS: int
@@ -9,5 +9,5 @@ BLOCK_ROWS: int
 class Explainer:
     columns: NDArray[np.int32]
     means: Doubles
-    def __init__(self, trees: Trees) -> None: ...
+    def __init__(self, trees: Trees, sources: Indices) -> None: ...
     def add(self, x: Doubles, out: Doubles, wants_pairs: bool) -> None: ...

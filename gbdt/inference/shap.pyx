@@ -14,6 +14,8 @@ of distinct columns on the path, so Gauss-Legendre quadrature with half as many 
 A column's slope at a leaf is the sum of its changes along the path. So one depth-first tour is
 enough: each edge credits its own change of slope, times the total of ``value * reach`` below it.
 Every reach is a probability, which keeps rounding errors small at any depth.
+
+An input column and those derived from it are known or unknown together, so they count as one.
 """
 
 cimport cython
@@ -86,12 +88,15 @@ cdef class Explainer:
     cdef const double[:, :, ::1] rules  # `quadrature` for each number of points in use.
     cdef Py_ssize_t max_depth, max_points
 
-    def __cinit__(self, trees):
-        self.nodes, self.levels = trees.nodes, trees.levels
+    def __cinit__(self, trees, sources):
         self.starts, self.outputs = trees.starts, trees.outputs
         node_columns = trees.nodes["column"]
         self.columns = np.unique(node_columns[node_columns >= 0])
         self.slots = self.columns.searchsorted(node_columns)
+        # A split reads the value in its slot, but its `column` is the input that it counts as.
+        nodes = trees.nodes.copy()
+        nodes["column"] = np.where(node_columns < 0, -1, sources[node_columns])
+        self.nodes, self.levels = nodes, trees.levels
         self.n_points = np.empty(len(trees), np.intp)
         self.means = np.array([self.survey(tree) for tree in range(len(trees))])
         self.max_points = max(self.n_points, default=1)

@@ -20,7 +20,7 @@ def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
         raise ValueError(f"Tree {strays[0]} adds to an output outside the model's {n_outputs}.")
 
     column, weight = nodes["column"], nodes["weight"]
-    _require(trees, (column >= -1) & (column < schema.n_columns), "uses an unknown column")
+    _require(trees, (column >= -1) & (column < schema.n_encoded), "uses an unknown column")
     _require(trees, np.isfinite(nodes["value"]), "has a value that is not finite")
     _require(trees, np.isfinite(weight) & (weight >= 0), "has a negative or infinite weight")
     _require(trees, ~np.isnan(nodes["threshold"]), "has NaN for a threshold")
@@ -59,7 +59,7 @@ def _check_levels(trees: Trees, schema: Schema) -> None:
     splits = np.flatnonzero(count)
     first, last = first[splits], first[splits] + count[splits] - 1
     descents = np.concatenate([[0], np.cumsum(trees.levels[1:] <= trees.levels[:-1])])
-    known = [len(schema.levels.get(c, ())) for c in trees.nodes["column"][splits].tolist()]
+    known = [len(schema.encoded_levels.get(c, ())) for c in trees.nodes["column"][splits].tolist()]
     holds = np.ones(len(count), bool)
     holds[splits] = descents[first] == descents[last]
     _require(trees, holds, "has levels that do not ascend")

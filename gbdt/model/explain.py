@@ -19,7 +19,8 @@ _CHUNK_WORK = 1 << 20
 MOST_PATH_CELLS = 1_000_000
 
 
-def make_explainer(trees: Trees) -> Explainer:
+def make_explainer(trees: Trees, sources: Indices) -> Explainer:
+    """``sources`` holds the input column behind each encoded one."""
     most_splits = int(np.diff(trees.starts).max(initial=0)) // 2
     if most_splits**2 > MOST_PATH_CELLS:
         columns = trees.nodes["column"]
@@ -29,7 +30,7 @@ def make_explainer(trees: Trees) -> Explainer:
                 f"SHAP values need depth * min(depth, columns in use) <= {MOST_PATH_CELLS:,}, but "
                 f"the depth is {depth:,} with {n_columns:,} columns. Fit with max_depth=1000."
             )
-    return Explainer(trees)
+    return Explainer(trees, sources)
 
 
 def _greatest_depth(trees: Trees) -> int:
@@ -47,7 +48,7 @@ def _greatest_depth(trees: Trees) -> int:
 
 def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:
     """Shapley values, or with ``pairs`` their interactions. Several outputs make a last axis."""
-    n_rows, n_columns = table.n_rows, table.n_columns
+    n_rows, n_columns = table.n_rows, model.schema.n_columns
     out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
     size = BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(model.trees.nodes) + 1)))
 

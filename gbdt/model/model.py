@@ -19,6 +19,7 @@ from gbdt.model.explain import explain, make_explainer
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import add_trees, prepare, run_in_chunks
+from gbdt.model.summary import Summary, summarise
 from gbdt.model.trees import Trees
 
 
@@ -167,9 +168,14 @@ class Model:
         nodes = self._trees.nodes
         is_split = nodes["column"] >= 0
         gains = nodes["gain"][is_split] if kind == "gain" else None
-        totals = np.bincount(nodes["column"][is_split], gains, self.schema.n_columns)
+        inputs = self.schema.sources[nodes["column"][is_split]]
+        totals = np.bincount(inputs, gains, self.schema.n_columns)
         shares: Doubles = totals / (totals.sum() or 1.0)
         return shares
+
+    def summary(self) -> Summary:
+        """What was read and learned: each column's kind, reading and importance, and the fit."""
+        return summarise(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON for `gbdt.load`. If this fails, an earlier file stays intact."""
@@ -180,8 +186,9 @@ class Model:
     def encode(self, X: Any) -> Doubles:
         """``X`` as the float64 matrix that the trees see, and that exported models take.
 
-        Columns are in the order of training. A level is its position in ``schema.levels``, a time
-        is in seconds, and a missing value or an unseen level is NaN.
+        Columns are in the order of training, followed by those of ``schema.derived``. A level is
+        its position in ``schema.levels``, a time is in seconds, and a missing value or a level
+        that the model does not know is NaN.
         """
         return as_matrix(self.schema.encode(X))
 
@@ -214,6 +221,9 @@ class Model:
         }
         shown = (f"{name}={fact!r}" for name, fact in facts.items() if fact is not None)
         return f"<gbdt.Model {' '.join(shown)}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
 
     def __reduce__(self) -> tuple[Any, ...]:
         from gbdt.model.file import to_document, unpickle
@@ -249,7 +259,7 @@ class Model:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return make_explainer(self._trees)
+        return make_explainer(self._trees, self.schema.sources)
 
     def _table(self, X: Any, offset: Any) -> Table:
         """The encoded rows. An offset is optional, and only checked."""

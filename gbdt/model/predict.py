@@ -21,8 +21,9 @@ def prepare(trees: Trees, schema: Schema) -> Predictor:
     """A predictor that also reads single rows of floats, if the schema's columns hold numbers."""
     levels = {column: values.tolist() for column, values in schema.levels.items()}
     level_types = {type(level) for values in levels.values() for level in values}
+    are_numbers = all(schema.column(j).holds == {"number"} for j in levels)
     # The kernel matches levels exactly, which is not enough for fractions: see `LevelCodes`.
-    if schema.other_kinds or not level_types <= {int, bool}:
+    if schema.other_kinds or schema.derived or not (are_numbers and level_types <= {int, bool}):
         return Predictor(trees)
     codes = {j: {level: code for code, level in enumerate(levels[j])} for j in levels}
     return Predictor(trees, schema.n_columns, codes)

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from gbdt.data.levels import object_array
 from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles, as_matrix
+from gbdt.data.table import DenseTable, Doubles, as_matrix
 from gbdt.data.targets import read_numbers
+from gbdt.model.explain import explain, make_explainer
 from gbdt.model.model import Model
 from gbdt.plot.common import (
     VERBATIM,
@@ -45,26 +46,32 @@ def partial_dependence(
     """
     model = model_of(model)
     [position] = model.schema.positions([column], "column")
-    rows, offset = _sample(model, X, offset, max_rows)
-    name, levels = shorten(model.schema.label(position)), model.schema.levels.get(position)
+    if (kind := model.schema.kinds[position]) in ("text", "id", "ignore"):
+        raise ValueError(
+            f"The column {column!r} is of the kind {kind!r}, which has no values to plot."
+        )
+    schema = model.schema.extended(X)  # The model itself keeps only the levels that it needs.
+    rows, offset = _sample(schema, X, offset, max_rows)
+    name, levels = shorten(schema.label(position)), schema.levels.get(position)
     present = rows[np.isfinite(rows[:, position]), position]
     if not len(present):
         raise ValueError(f"X has no known, finite value in the column {name!r} to plot.")
     grid = _grid(present, levels is not None)
-    means = _mean_predictions(model, rows, offset, position, grid)
+    means = _mean_predictions(model, schema, rows, offset, position, grid)
 
     outputs, measure = output_names(model), "Mean prediction"
     if model.classes is not None:
         measure = "Mean probability" + (f" of {outputs[0]}" if len(outputs) == 1 else "")
     if levels is None:
         ax = axes(ax)
-        lines = _draw_curves(ax, model.schema.kinds[position], grid, means, present)
+        lines = _draw_curves(ax, kind, grid, means, present)
     else:
-        order = np.argsort(-means[:, 0], kind="stable")
+        is_ordered = schema.column(position).reading.is_ordered
+        order = np.argsort(grid if is_ordered else -means[:, 0], kind="stable")
         ax = axes_with_rows(ax, levels[grid[order].astype(int)])
         lines = ax.plot(means[order], range(len(order)), "o")
         ax.grid(axis="y", alpha=0.3)
-    name += " (seconds)" if model.schema.kinds[position] == "duration" else ""
+    name += " (seconds)" if kind == "duration" else ""
     ax.set_xlabel(name if levels is None else measure, **VERBATIM)
     ax.set_ylabel(measure if levels is None else name, **VERBATIM)
     if len(outputs) > 1:
@@ -93,15 +100,16 @@ def shap(
         choices = dict(enumerate(output_names(model)))
         raise ValueError(f"This model has several outputs. Choose one with output=: {choices}.")
     check_position(output, "output", model.n_outputs)
-    rows, _ = _sample(model, X, None, max_rows)
-    offset = np.zeros((len(rows), model.n_outputs)) if model.needs_offset else None
-    values = _taking_codes(model).shap_values(rows, offset=offset)
-    values = values.reshape(*rows.shape, -1)[:, :, output]
+    schema = model.schema
+    rows, _ = _sample(schema, X, None, max_rows)
+    explainer = make_explainer(model.trees, schema.sources)
+    values = explain(model, explainer, DenseTable(rows.T, len(rows)), pairs=False)
+    values = values.reshape(len(rows), schema.n_columns, -1)[:, :, output]
 
     shown = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:max_columns].tolist()
     ax = axes_with_rows(ax, map(model.schema.label, shown))
     ax.axvline(0, color="lightgray", zorder=0)
-    rows[:, list(model.schema.levels)] = np.nan
+    rows[:, list(schema.encoded_levels)] = np.nan
     for height, column in enumerate(shown):
         x, y = values[:, column], height + _swarm(values[:, column], np.ptp(values[:, shown]))
         ranked = ~np.isnan(rows[:, column])
@@ -117,10 +125,10 @@ def shap(
     return ax
 
 
-def _sample(model: Model, X: Any, offset: Any, max_rows: int) -> tuple[Doubles, Doubles | None]:
+def _sample(schema: Schema, X: Any, offset: Any, max_rows: int) -> tuple[Doubles, Doubles | None]:
     """Up to ``max_rows`` encoded rows, and their offsets."""
     check_count(max_rows, "max_rows")
-    table = model.schema.encode(X)
+    table = schema.encode(X)
     if not table.n_rows:
         raise ValueError("X has no rows to plot.")
     chosen = np.random.default_rng(0).choice(table.n_rows, min(max_rows, table.n_rows), False)
@@ -129,11 +137,11 @@ def _sample(model: Model, X: Any, offset: Any, max_rows: int) -> tuple[Doubles, 
     return as_matrix(table.take(chosen)), offset
 
 
-def _taking_codes(model: Model) -> Model:
-    """The same model, for rows that are encoded already."""
-    codes = {j: object_array(range(len(levels))) for j, levels in model.schema.levels.items()}
+def _taking_codes(model: Model, schema: Schema) -> Model:
+    """The same model, for rows that ``schema`` has encoded."""
+    codes = {j: object_array(range(len(levels))) for j, levels in schema.encoded_levels.items()}
     twin = copy.copy(model)
-    twin.schema = Schema(model.schema.n_columns, None, codes)
+    twin.schema = Schema(schema.n_encoded, None, codes)
     return copy.copy(twin)  # A copy prepares its predictor anew, and so forgets the old levels.
 
 
@@ -148,13 +156,16 @@ def _grid(present: Doubles, are_levels: bool) -> Doubles:
 
 
 def _mean_predictions(
-    model: Model, rows: Doubles, offset: Any, column: int, grid: Doubles
+    model: Model, schema: Schema, rows: Doubles, offset: Any, column: int, grid: Doubles
 ) -> Doubles:
-    """Shaped ``(len(grid), n_outputs)``. Overwrites ``column`` in ``rows``."""
-    twin, means = _taking_codes(model), []
+    """Shaped ``(len(grid), n_outputs)``. Overwrites in ``rows`` what comes from ``column``."""
+    twin, means = _taking_codes(model, schema), []
     predict = twin.predict if model.classes is None else twin.predict_proba
     for value in grid:
-        rows[:, column] = value
+        derived = [
+            each.compute_row(None, value) for each in schema.derived if each.source == column
+        ]
+        rows[:, schema.sources == column] = np.concatenate([[value], *derived])
         means.append(predict(rows, offset=offset).reshape(len(rows), -1).mean(axis=0))
     return np.array(means)[:, -model.n_outputs :]
 

@@ -113,14 +113,25 @@ def _describe(model: Model, nodes: Any, box: _Box) -> tuple[str, Any]:
 
 def _question(model: Model, node: Any) -> str:
     column, threshold = int(node["column"]), float(node["threshold"])
-    name, kind = shorten(model.schema.label(column)), model.schema.kinds[column]
+    schema, source = model.schema, int(model.schema.sources[column])
+    name, kind = (
+        shorten(schema.encoded_label(column)),
+        schema.kinds[source] if source == column else "",
+    )
+    # Trees see an ordered category, and the codes derived from it, as positions among its levels.
+    order = schema.levels[source] if schema.column(source).reading.is_ordered else None
     if count := node["n_levels"]:
         listed = model.trees.levels[node["first_level"] :][: min(count, _NAMED_LEVELS)]
-        levels = ", ".join(map(shorten, model.schema.levels[column][listed]))
+        found = schema.encoded_levels[column][listed].tolist()
+        if order is not None:
+            found = [level if isinstance(level, str) else order[level] for level in found]
+        levels = ", ".join(map(shorten, found))
         more = f" or {count - _NAMED_LEVELS} more" if count > _NAMED_LEVELS else ""
         return f"{name} is {levels}{more}"
     if threshold == np.inf and not node["missing_left"]:
         return f"{name} is present"
+    if order is not None and 0 <= threshold < len(order):
+        return f"{name} ≤ {shorten(order[int(threshold)])}"
     if kind in ("datetime", "duration") and np.isfinite(threshold):
         return f"{name} ≤ {Time(kind, round(threshold * 1e6) * 1000)}"
     # Large numbers keep all their digits: 1700000000.5 is not 1.7e+09.

@@ -30,10 +30,12 @@ def read_directions(monotonic_cst: Any, schema: Schema, is_multiclass: bool) -> 
         named.add(position)
         if direction not in (-1, 0, 1):
             raise ValueError(f"monotonic_cst[{column!r}] must be -1, 0 or 1, not {direction!r}.")
-        if direction and position in schema.levels:
+        is_labels = position in schema.encoded_levels or schema.kinds[position] in ("text", "id")
+        if direction and is_labels:
             raise ValueError(
                 f"monotonic_cst names {schema.label(position)!r}, whose categories have no order. "
-                "Convert that column to numbers, or drop its constraint."
+                "Make it numbers, or an ordered category outside categorical_features and "
+                "column_kinds; or drop its constraint."
             )
         directions[position] = direction
     if is_multiclass and directions.any():

@@ -166,8 +166,15 @@ class Parameters:
     categorical_features: Sequence[ColumnKey] | None = parameter(
         None,
         LIST | NONE,
-        "Columns of numbers to treat as categories. Text and category columns always are.",
+        "Columns of numbers to treat as categories. Labels and category columns always are.",
         "cat_features",
+    )
+    column_kinds: Mapping[Any, str] | None = parameter(
+        None,
+        instance("a dict", Mapping) | NONE,
+        """Overrides how columns are read, by name or position: "number", "category", "text",
+        "datetime", "duration", "ignore", or a format such as "%d/%m/%Y", "day first" or
+        "1.234,5".""",
     )
     target_statistics: bool | Auto = parameter(
         "auto",

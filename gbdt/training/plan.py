@@ -57,9 +57,10 @@ def report(plan: Plan, problem: Problem) -> dict[str, Any]:
         "validation_fraction": holds_out,
     }
     values = {name: v if has_effect.get(name, True) else "auto" for name, v in vars(plan).items()}
-    if isinstance(directions := plan.monotonic_cst, Mapping):  # JSON has only text for keys.
-        labels = map(problem.schema.label, problem.schema.positions(directions, "monotonic_cst"))
-        values["monotonic_cst"] = dict(zip(labels, directions.values(), strict=True))
+    for name in ("monotonic_cst", "column_kinds"):
+        if isinstance(by_column := values[name], Mapping):  # JSON has only text for keys.
+            labels = map(problem.schema.label, problem.schema.positions(by_column, name))
+            values[name] = dict(zip(labels, by_column.values(), strict=True))
     return {name: describe(value) for name, value in values.items()}
 
 

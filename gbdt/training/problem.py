@@ -10,6 +10,7 @@ from gbdt.data.dataset import Dataset, check_size, read_dataset, tidy
 from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Table
+from gbdt.data.vectors import Coded
 from gbdt.losses import BY_NAME, Loss
 from gbdt.losses.base import CLASS_LINKS
 from gbdt.losses.objectives import Objective
@@ -18,7 +19,7 @@ from gbdt.model.model import Model
 from gbdt.model.predict import add_trees
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
-from gbdt.training.constraints import check_inherited
+from gbdt.training.constraints import check_inherited, read_directions
 from gbdt.training.parameters import Parameters
 
 
@@ -54,11 +55,9 @@ def read_problem(
     loss = _choose_loss(given)
     earlier = given.init if isinstance(given.init, Model) else None
     X, rows, per_row = _unpack(data, loss, "")
-    if earlier:
-        schema, table = _extend_schema(earlier.schema, X, given, communicator)
-    else:
-        schema, table = _learn_schema(X, given, communicator)
-    classes, dataset = _read(loss, table, rows, per_row, earlier.classes if earlier else None, "")
+    schema, table = _read_table(X, given, earlier, communicator)
+    classes = earlier.classes if earlier else None
+    classes, dataset = _read(loss, table, schema.documents(X), rows, per_row, classes, "")
     if classes is not None and not earlier:
         _check_not_a_quantity(classes, (rows or Rows(table.n_rows)).total)
         classes, dataset = _keep_present_classes(classes, dataset)
@@ -72,7 +71,8 @@ def read_problem(
     validation = None
     if eval_set is not None:
         X, rows, per_row = _unpack(eval_set, loss, "eval_set's ")
-        _, validation = _read(loss, schema.encode(X), rows, per_row, classes, "eval_set's ")
+        table, documents = schema.encode(X), schema.documents(X)
+        _, validation = _read(loss, table, documents, rows, per_row, classes, "eval_set's ")
         _check_alike(dataset, validation)
         _check_offset(validation, objective)
     return Problem(schema, classes, objective, dataset, validation, earlier)
@@ -96,6 +96,7 @@ def _unpack(
 def _read(
     loss: Loss,
     table: Table,
+    documents: dict[int, Coded],
     rows: Rows | None,
     per_row: dict[str, Any],
     classes: NDArray[Any] | None,
@@ -113,30 +114,21 @@ def _read(
             "loss='lambdarank' and group, one query id per row, go together: pass both or "
             "neither, in eval_set too."
         )
-    return classes, tidy(dataset)
+    return classes, tidy(replace(dataset, documents=documents))
 
 
-def _learn_schema(X: Any, given: Parameters, communicator: Communicator) -> tuple[Schema, Table]:
-    own, table = Schema.learn(X, given.categorical_features)
-    schema = communicator.reduce(own, Schema.merge)
-    return schema, table if schema is own else schema.encode(X)
-
-
-def _extend_schema(
-    known: Schema, X: Any, given: Parameters, communicator: Communicator
+def _read_table(
+    X: Any, given: Parameters, earlier: Model | None, communicator: Communicator
 ) -> tuple[Schema, Table]:
-    declared = known.positions(given.categorical_features or (), "categorical_features")
-    for position in declared:
-        if known.kinds[position] not in ("category", "empty"):
-            raise ValueError(
-                f"categorical_features names {known.label(position)!r}, which is not "
-                "categorical in the init model. A continued model keeps its columns' kinds."
-            )
-    table = known.encode(X)  # Refuses a change of kind, which would otherwise pass as new levels.
-    if {"category", "empty"}.isdisjoint(known.kinds):
-        return known, table
-    schema = known.extended(communicator.reduce(known.survey(X, declared), Schema.merge))
-    return schema, schema.encode(X)
+    arguments = (X, given.categorical_features, given.column_kinds, communicator.reduce)
+    if earlier:
+        schema = earlier.schema.extended(*arguments)
+        table = schema.encode(X, warns=False)
+    else:
+        schema, table = Schema.learn(*arguments)
+    # A derived column would not rise and fall with its source.
+    monotone = np.flatnonzero(read_directions(given.monotonic_cst, schema, False))
+    return schema.without_derived(set(monotone.tolist()), table)
 
 
 def _check_not_a_quantity(classes: NDArray[Any], n_rows: int) -> None:

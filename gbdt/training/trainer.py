@@ -14,6 +14,7 @@ from gbdt.learner.leaves import Leaves
 from gbdt.losses.metrics import make_metric
 from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
+from gbdt.model.pruning import count_levels, prune_levels
 from gbdt.model.trees import Trees
 from gbdt.runtime.context import Context
 from gbdt.training.continuation import after_earlier, warn_of_seen_rows
@@ -38,6 +39,7 @@ class Trainer:
         self.problem, self.folds, self.plan, self.context = problem, folds, plan, context
         self.n_rounds, self.may_keep_rounds = 0, True
         self.fold_models: list[FoldModel] = []
+        self.level_counts = count_levels(problem.schema, problem.dataset)
         self.weights = [problem.dataset.weight]
         if folds:
             self.weights = [folds.training_weight(fold) for fold in range(folds.n_folds)]
@@ -101,7 +103,7 @@ class Trainer:
     def _make_fold_models(self) -> None:
         """Bin the table once. Each fold model gets a thread, or else all threads in turn."""
         problem, context, dataset = self.problem, self.context, self.problem.dataset
-        n_levels = {j: len(levels) for j, levels in problem.schema.levels.items()}
+        n_levels = {j: len(levels) for j, levels in problem.schema.encoded_levels.items()}
         scored, unsearched = choose_columns(
             dataset, n_levels if self.plan.target_statistics else {}
         )
@@ -178,9 +180,11 @@ class Trainer:
             "n_averaged_rounds": n_rounds if self.plan.ensemble == "forest" else 0,
             "history": {name: list(scores) for name, scores in history.items()},
         }
+        rounds = after_earlier(problem.earlier, **rounds) if problem.earlier else rounds
+        schema, rounds["trees"] = prune_levels(problem.schema, rounds["trees"], self.level_counts)
         return Model(
-            **after_earlier(problem.earlier, **rounds) if problem.earlier else rounds,
-            schema=problem.schema,
+            **rounds,
+            schema=schema,
             baseline=self.baseline,
             link=problem.objective.link,
             classes=problem.classes,

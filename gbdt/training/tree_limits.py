@@ -38,6 +38,7 @@ class TreeLimits:
 
 def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
     is_multiclass = problem.classes is not None and len(problem.classes) > 2
+    schema = problem.schema
     return TreeLimits(
         plan=plan,
         weight_scale=problem.dataset.weight_scale,
@@ -45,6 +46,6 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
         min_rows=min(plan.min_samples_leaf, problem.dataset.rows.total),
         min_level_rows=min(LEAST_LEVEL_ROWS, plan.min_samples_leaf),
         histogram_bytes=HISTOGRAM_BYTES,
-        directions=read_directions(plan.monotonic_cst, problem.schema, is_multiclass),
-        groups=read_groups(plan.interaction_cst, problem.schema),
+        directions=read_directions(plan.monotonic_cst, schema, is_multiclass)[schema.sources],
+        groups=read_groups(plan.interaction_cst, schema).take(schema.sources, axis=1),
     )

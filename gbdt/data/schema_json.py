@@ -1,0 +1,98 @@
+"""A schema's members as strict JSON. docs/model-format.md specifies them."""
+
+from typing import Any, cast
+
+from gbdt.data.columns import Column, Reading
+from gbdt.data.dates import check_format
+from gbdt.data.levels import kinds_of, levels_from_json, levels_to_json
+from gbdt.data.spelling import FORMATS, kind_of_format
+from gbdt.features import BY_KIND, Derived
+
+_KINDS = (*FORMATS, "category", "text", "id", "ignore", "empty")
+_LEVEL_KINDS = ("bytes", "datetime", "duration", "number", "text")
+_FLAGS = ("takes_sparse", "has_text_names")  # Written only if false.
+
+
+def column_to_json(position: int, column: Column) -> dict[str, Any]:
+    data: dict[str, Any] = {"position": int(position), "kind": column.kind}
+    if column.levels is not None:
+        data["levels"] = levels_to_json(column.levels)
+    reading = column.reading._asdict() | {"holds": list(column.reading.holds)}
+    return data | {name: value for name, value in reading.items() if value}
+
+
+def derived_to_json(derived: Derived) -> dict[str, Any]:
+    return {"kind": derived.kind, "source": derived.source} | derived.to_json()
+
+
+def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Derived]]:
+    """The header with its flags, the listed columns, and the derived ones."""
+    n_columns, names, entries = _read_header(data)
+    if unknown := sorted(data.keys() - {"n_columns", "names", "columns", "derived", *_FLAGS}):
+        raise ValueError(f"The schema's {unknown[0]!r} is not part of the format.")
+    flags = {name: data.get(name, True) for name in _FLAGS}
+    if set(map(type, flags.values())) != {bool}:
+        raise ValueError(f"The schema's {' and '.join(_FLAGS)} must be true or false.")
+    columns, unused = {}, range(n_columns)
+    for entry in entries:
+        position = entry.get("position") if isinstance(entry, dict) else None
+        if type(position) is not int or position not in unused:
+            raise ValueError("The schema's column positions must ascend and be in range.")
+        unused, columns[position] = range(position + 1, n_columns), _read_column(position, entry)
+    if type(data.get("derived", [])) is not list:
+        raise ValueError("The schema's derived columns must be a list.")
+    derived = [_read_derived(entry, n_columns, columns) for entry in data.get("derived", [])]
+    return {"n_columns": n_columns, "names": names} | flags, columns, derived
+
+
+def _read_column(position: int, entry: dict[str, Any]) -> Column:
+    kind = entry.get("kind")
+    if kind not in _KINDS or (kind == "category") != isinstance(entry.get("levels"), list):
+        raise ValueError(f"The schema's column {position} has no valid kind.")
+    types: dict[str, type] = (
+        {"format": str, "is_lenient": bool, "is_guess": bool} if kind in FORMATS else {}
+    )
+    if kind == "category":
+        types = dict.fromkeys(["is_loose", "is_ordered", "is_open"], bool)
+        types |= {"levels": list, "holds": list}
+    members = {name: value for name, value in entry.items() if name not in ("position", "kind")}
+    for name, value in members.items():
+        if type(value) is not types.get(name):
+            raise ValueError(f"The schema's column {position} has no valid {name!r}.")
+    levels = levels_from_json(members.pop("levels")) if kind == "category" else None
+    reading = Reading(**members)._replace(holds=tuple(members.get("holds", ())))
+    if reading.format is not None:
+        if kind_of_format(reading.format) != kind:
+            raise ValueError(f"The schema's column {position} has no valid format.")
+        if "%" in reading.format:
+            check_format(reading.format)
+    if levels is not None and reading.holds:
+        are_kinds = all(each in _LEVEL_KINDS for each in reading.holds)
+        if not are_kinds or not kinds_of(levels.tolist()) <= set(reading.holds):
+            raise ValueError(f"The schema's column {position} holds other kinds than it says.")
+    return Column(kind, levels, reading)
+
+
+def _read_derived(entry: Any, n_columns: int, columns: dict[int, Column]) -> Derived:
+    match entry:
+        case {"kind": str(kind), "source": source, **members} if kind in BY_KIND:
+            if type(source) is int and 0 <= source < n_columns:
+                source_kind = columns[source].kind if source in columns else "number"
+                if source_kind in BY_KIND[kind].source_kinds:
+                    return BY_KIND[kind].from_json(source, cast(dict[str, Any], members))
+    raise ValueError(
+        "Each of the schema's derived columns needs a kind, and a source that suits it."
+    )
+
+
+def _read_header(data: Any) -> tuple[int, tuple[str, ...] | None, list[Any]]:
+    match data:
+        case {"n_columns": n_columns, "names": None | list() as names, "columns": list(columns)}:
+            if type(n_columns) is not int or not 0 < n_columns < 2**31:
+                raise ValueError(f"The schema's n_columns must be a count, but is {n_columns!r}.")
+            if names is None:
+                return n_columns, None, columns
+            if set(map(type, names)) != {str} or not len(set(names)) == len(names) == n_columns:
+                raise ValueError("The schema must give each column its own name.")
+            return n_columns, tuple(names), columns
+    raise ValueError("The schema must be an object with n_columns, names and columns.")

@@ -1,0 +1,87 @@
+"""Forget the levels that no tree needs, so that a model carries as little of its data as it can.
+
+A split sends a level that it does not list with the missing values, just as it does an unseen one.
+So forgetting a level that no split lists changes no prediction.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.columns import Column
+from gbdt.data.dataset import Dataset
+from gbdt.data.schema import Schema
+from gbdt.data.table import Indices
+from gbdt.model.trees import Trees
+
+# In a column that trees use, a level this common is kept even if unlisted, as it is the other side
+# of a split. Otherwise a batch of that level alone would look misspelled.
+COMMON_SHARE = 0.01
+
+
+def count_levels(schema: Schema, dataset: Dataset) -> dict[int, Indices]:
+    """The rows of each of ``schema.encoded_levels``."""
+    counts: dict[int, Indices] = {}
+    for position, levels in schema.encoded_levels.items():
+        codes = dataset.table.column(position)
+        counts[position] = dataset.rows.sum(
+            np.bincount(codes[codes >= 0].astype(np.intp), minlength=len(levels))
+        )
+    return counts
+
+
+def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tuple[Schema, Trees]:
+    """``counts`` are those of `count_levels` for the training rows."""
+    if not counts:
+        return schema, trees
+    trees, owners = _with_own_lists(trees)
+    nodes = trees.nodes
+    # Converted trees may compare a level's position with a threshold.
+    is_threshold = (nodes["n_levels"] == 0) & np.isfinite(nodes["threshold"])
+    columns, derived = {}, list(schema.derived)
+    starts = schema.n_columns + np.cumsum([0, *(len(each.names) for each in derived)])
+    for position in counts.keys() - set(nodes["column"][is_threshold].tolist()):
+        start, stop = owners.searchsorted([position, position + 1])
+        listed, rows = trees.levels[start:stop], counts[position]
+        is_kept = np.zeros(len(rows), bool)
+        is_kept[listed] = True
+        if position < schema.n_columns:
+            if len(listed):
+                is_kept |= rows >= max(2, COMMON_SHARE * rows.sum())
+            columns[position] = _keep(schema.column(position), is_kept, rows)
+        else:
+            k = int(starts.searchsorted(position))
+            derived[k] = derived[k].with_levels(schema.encoded_levels[position][is_kept])
+        listed[:] = (is_kept.cumsum() - 1)[listed]
+    return replace(schema.with_columns(columns), derived=tuple(derived)), trees
+
+
+def _keep(column: Column, is_kept: NDArray[np.bool_], rows: Indices) -> Column:
+    """Also marks in ``is_kept`` the levels that would otherwise be mistaken for a kept one."""
+    assert column.levels is not None
+    reading = column.reading._replace(holds=tuple(sorted(column.holds)))
+    if is_kept.any():
+        matches = Column("category", column.levels[is_kept], reading).resembles
+        dropped: list[Any] = column.levels[~is_kept].tolist()
+        is_kept[~is_kept] = list(map(matches, dropped))
+    # A level of a single row stands for those that later rows will bring.
+    is_open = 2 * rows[is_kept & (rows > 1)].sum() <= rows.sum()
+    return Column("category", column.levels[is_kept], reading._replace(is_open=bool(is_open)))
+
+
+def _with_own_lists(trees: Trees) -> tuple[Trees, Indices]:
+    """Copy the trees with only the lists in use, sorted by column, and give each entry's column."""
+    nodes = trees.nodes.copy()
+    splits = np.flatnonzero(nodes["n_levels"])
+    keys = np.column_stack(
+        [nodes[field][splits] for field in ("column", "first_level", "n_levels")]
+    )
+    lists, which = np.unique(keys, axis=0, return_inverse=True)
+    columns, firsts, sizes = lists.T
+    starts = sizes.cumsum() - sizes
+    nodes["first_level"] = 0
+    nodes["first_level"][splits] = starts[which.ravel()]
+    levels = trees.levels[np.repeat(firsts - starts, sizes) + np.arange(sizes.sum())]
+    return replace(trees, nodes=nodes, levels=levels), np.repeat(columns, sizes)

@@ -1,0 +1,141 @@
+"""What a model read and learned, for a terminal or a notebook."""
+
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gbdt.data.schema import Schema
+
+if TYPE_CHECKING:
+    from gbdt.model.model import Model
+
+MOST_SHOWN_COLUMNS = 60
+_SHOWN_LEVELS, _LONGEST_TEXT = 3, 40
+_HEADINGS = ("column", "kind", "importance", "reading")
+_FIXED_READINGS = {
+    "text": "by its words",
+    "id": "hardly any value repeats, so only its presence counts",
+    "ignore": "not read",
+    "empty": "all missing at fit",
+}
+
+
+class ColumnSummary(NamedTuple):
+    name: str
+    kind: str
+    importance: float  # Its share of the gain.
+    reading: str
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """Print it, or show it in a notebook. Of a wide table, only the most important columns show.
+
+    ``facts`` describes the fit, and ``columns`` has every input column in order.
+    """
+
+    facts: dict[str, str]
+    columns: list[ColumnSummary]
+
+    def __repr__(self) -> str:
+        rows, rest = self._shown()
+        facts = _align([(f"{name}:", fact) for name, fact in self.facts.items()])
+        return "\n".join([*facts, "", *_align([_HEADINGS, *rows]), *rest])
+
+    def _repr_html_(self) -> str:
+        rows, rest = self._shown()
+        facts = "".join(_html_row(pair, "td") for pair in self.facts.items())
+        columns = _html_row(_HEADINGS, "th") + "".join(_html_row(row, "td") for row in rows)
+        notes = "".join(f"<p>{note}</p>" for note in rest)
+        # These classes stop a notebook from taking dollar signs for a formula.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><table>{facts}</table>'
+            f"<table>{columns}</table>{notes}</div>"
+        )
+
+    def _shown(self) -> tuple[list[tuple[str, ...]], list[str]]:
+        """The rows of the table, and a note on any that are left out."""
+        order = np.argsort([-column.importance for column in self.columns], kind="stable")
+        shown = (self.columns[position] for position in np.sort(order[:MOST_SHOWN_COLUMNS]))
+        rows: list[tuple[str, ...]] = [
+            (_printable(name), kind, f"{importance:6.1%}", reading)
+            for name, kind, importance, reading in shown
+        ]
+        n_left = len(self.columns) - len(rows)
+        return rows, [f"... and {n_left:,} less important columns"] if n_left else []
+
+
+def summarise(model: "Model") -> Summary:
+    schema, derived = model.schema, dict[int, list[str]]()
+    for each in schema.derived:
+        derived.setdefault(each.source, []).append(each.describe())
+    columns = [
+        ColumnSummary(schema.label(j), schema.kinds[j], importance, "; ".join(readings))
+        for j, importance in enumerate(model.feature_importances().tolist())
+        for readings in [_readings(schema, j) + derived.get(j, [])]
+    ]
+    return Summary(_model_facts(model) | _fit_facts(model), columns)
+
+
+def _model_facts(model: "Model") -> dict[str, str]:
+    facts = {"loss": _printable(model.parameters.get("loss", f"with the link {model.link}"))}
+    if model.classes is not None:
+        facts["classes"] = _some(model.classes.tolist())
+    elif model.n_outputs > 1:
+        facts["outputs"] = str(model.n_outputs)
+    n_trees = len(model.trees)
+    n_leaves = (len(model.trees.nodes) + n_trees) // 2
+    facts["size"] = f"{model.n_rounds:,} rounds, {n_trees:,} trees, {n_leaves:,} leaves"
+    return facts | ({"offset": "needed to predict"} if model.needs_offset else {})
+
+
+def _fit_facts(model: "Model") -> dict[str, str]:
+    """How the fit was validated, and how it ended."""
+    return {
+        _printable(name): f"{scores[model.n_rounds - 1]:.6g}"
+        for name, scores in model.history.items()
+        if 0 < model.n_rounds <= len(scores)
+    }
+
+
+def _readings(schema: Schema, position: int) -> list[str]:
+    column = schema.column(position)
+    if column.kind in _FIXED_READINGS:
+        return [_FIXED_READINGS[column.kind]]
+    if column.levels is not None:
+        order = "in order" if column.reading.is_ordered else "kept"
+        levels = column.levels.tolist()
+        return [f"levels {order}: {_some(levels)}" if levels else "no split needs its levels"]
+    reading = column.reading
+    notes = {
+        f"from text, in the format {reading.format!r}": reading.format,
+        "that format is a guess": reading.is_guess,
+        "other text is no error": reading.is_lenient,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _some(values: list[object]) -> str:
+    listed, n_left = ", ".join(map(_printable, values[:_SHOWN_LEVELS])), len(values) - _SHOWN_LEVELS
+    return f"{listed} and {n_left:,} more" if n_left > 0 else listed
+
+
+def _printable(value: object) -> str:
+    """One short line, with nothing that a terminal would act on."""
+    text = str(value)
+    text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _align(rows: list[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _html_row(cells: tuple[str, ...], tag: str) -> str:
+    # A dollar sign in an element of its own starts no formula, even where the classes are ignored.
+    texts = (html.escape(cell).replace("$", "<span>$</span>") for cell in cells)
+    row = "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts)
+    return f"<tr>{row}</tr>"
