@@ -43,11 +43,11 @@ def _compile_chimeraboost() -> None:
     chimeraboost.warmup()
 
 
-def fit_lightgbm(split: Split, settings: Settings) -> Fitted:
+def fit_lightgbm(split: Split, settings: Settings, **extra: Any) -> Fitted:
     from lightgbm import LGBMClassifier, LGBMRegressor
 
     kind = LGBMClassifier if split.n_classes else LGBMRegressor
-    return _fit_on_categories(kind(n_jobs=settings.threads, verbose=-1), split)
+    return _fit_on_categories(kind(n_jobs=settings.threads, verbose=-1, **extra), split)
 
 
 def fit_xgboost(split: Split, settings: Settings) -> Fitted:

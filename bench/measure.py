@@ -7,14 +7,14 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean, median
 
 import pandas as pd
 
 from generated import continuous
-from protocol import Case, Contender, Sample, Settings, Split
+from protocol import Case, Contender, Refused, Sample, Settings, Split
 from suites import all_cases
 
 # Says when it has started, and stops by itself if the benchmark is killed.
@@ -43,27 +43,39 @@ class Result:
     peak_mb: float | None
     predict_seconds: float | None = None  # For the test rows.
     model_mb: float | None = None
+    figures: dict[str, float] = field(default_factory=dict)
 
     @property
     def suite(self) -> str:
         return self.case.partition("/")[0]
 
 
-def run_case(case: Case, repeats: int) -> list[Result]:
+def run_case(case: Case, repeats: int) -> tuple[list[Result], dict[str, str]]:
+    """Return the results, and the reason of each contender that refused the case."""
     splits = case.load()
     contenders = case.ours + case.peers
     for contender in contenders:
         warm_up(contender, splits[0], case.settings)
     turns: dict[str, list[Sample]] = {contender.name: [] for contender in contenders}
+    refusals: dict[str, str] = {}
     for repeat in range(repeats):
         first = repeat % len(contenders)
         for contender in contenders[first:] + contenders[:first]:
-            with busy_process() if contender.beside_busy_process else nullcontext():
-                samples = [case.measure(contender, split, case.settings) for split in splits]
-            turns[contender.name].append(average(samples))
+            if contender.name in refusals:
+                continue
+            try:
+                turns[contender.name].append(take_turn(case, contender, splits))
+            except Refused as error:
+                refusals[contender.name] = str(error)
     shape = splits[0].X.shape
     del splits  # The memory runs load their own copy.
-    return [summarise(case, contender, turns[contender.name], shape) for contender in contenders]
+    finished = [each for each in contenders if each.name not in refusals]
+    return [summarise(case, each, turns[each.name], shape) for each in finished], refusals
+
+
+def take_turn(case: Case, contender: Contender, splits: list[Split]) -> Sample:
+    with busy_process() if contender.beside_busy_process else nullcontext():
+        return average([case.measure(contender, split, case.settings) for split in splits])
 
 
 def summarise(
@@ -84,6 +96,7 @@ def summarise(
         peak_mb=peak_memory(case, contender) if case.memory else None,
         predict_seconds=mean.predict_seconds,
         model_mb=mean.model_mb,
+        figures=dict(mean.figures),
     )
 
 
@@ -95,6 +108,7 @@ def average(samples: list[Sample]) -> Sample:
         phases={name: fmean(sample.phases.get(name, 0) for sample in samples) for name in names},
         predict_seconds=_mean_if_measured([sample.predict_seconds for sample in samples]),
         model_mb=_mean_if_measured([sample.model_mb for sample in samples]),
+        figures={name: fmean(s.figures[name] for s in samples) for name in samples[0].figures},
     )
 
 

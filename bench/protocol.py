@@ -92,6 +92,11 @@ class Sample:
     phases: Mapping[str, float]
     predict_seconds: float | None = None
     model_mb: float | None = None
+    figures: Mapping[str, float] = field(default_factory=dict)  # Further columns of the report.
+
+
+class Refused(Exception):
+    """A contender would not fit a case. The report gives its reason, and the others run on."""
 
 
 def time_fit(contender: Contender, split: Split, settings: Settings) -> Sample:

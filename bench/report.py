@@ -58,12 +58,14 @@ def fastest_peer(results: list[Result]) -> Result | None:
 def print_case(results: list[Result]) -> None:
     first, fastest = results[0], fastest_peer(results)
     print(f"\n{first.case}: {first.rows:,} x {first.columns:,}")
-    extras = "".join(f"{title:>12}" for title in _extras(first))
+    titles = dict.fromkeys(title for result in results for title in _extras(result))
+    extras = "".join(f"{title:>12}" for title in titles)
     print(f"  {'':26}{'seconds':>10}{'spread':>8}{'speed':>8}{'test loss':>12}{extras}")
     for result in results:
         spread = (max(result.repeats) - min(result.repeats)) / result.seconds
         speed = f"{fastest.seconds / result.seconds:.2f}x" if fastest else ""
-        extras = "".join(f"{value:12.4g}" for value in _extras(result).values())
+        values = _extras(result)
+        extras = "".join(f"{values[t]:12.4g}" if t in values else " " * 12 for t in titles).rstrip()
         print(
             f"  {result.contender:26}{result.seconds:10.4f}{spread:8.0%}{speed:>8}"
             f"{result.loss:12.6g}{extras}",
@@ -77,6 +79,7 @@ def _extras(result: Result) -> dict[str, float]:
         "peak MB": result.peak_mb,
         "model MB": result.model_mb,
         "predict s": result.predict_seconds,
+        **result.figures,
     }
     return {title: value for title, value in measures.items() if value is not None}
 

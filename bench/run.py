@@ -103,9 +103,12 @@ def run(cases: list[Case], args: argparse.Namespace) -> None:
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
     results: list[Result] = []
     for case in cases:
-        latest = run_case(case, args.repeats)
+        latest, refusals = run_case(case, args.repeats)
         results += latest
-        report.print_case(latest)
+        if latest:
+            report.print_case(latest)
+        for name, reason in refusals.items():
+            print(f"  {name} refused {case.name}: {reason}")
         for result in latest:
             if case.phases and result.ours:
                 report.print_phases(result)

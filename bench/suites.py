@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cluster
 import defaults
+import dependent
 import raw
 import reading
 import serving
@@ -89,6 +90,7 @@ SUITES = (
     shapes,
     resources,
     default_settings,
+    dependent.cases,
     toolkit,
     serving.predictions,
     serving.explanations,
