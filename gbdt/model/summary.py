@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gbdt.data.schema import Schema
+from gbdt.data.table import Doubles
 
 if TYPE_CHECKING:
     from gbdt.model.model import Model
@@ -29,15 +30,21 @@ class ColumnSummary(NamedTuple):
     reading: str
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Summary:
     """Print it, or show it in a notebook. Of a wide table, only the most important columns show.
 
-    ``facts`` describes the fit, and ``columns`` has every input column in order.
+    ``facts`` describes the fit.
     """
 
     facts: dict[str, str]
-    columns: list[ColumnSummary]
+    _schema: Schema
+    _importances: Doubles
+
+    @property
+    def columns(self) -> list[ColumnSummary]:
+        """Every input column, in order."""
+        return list(map(self._column, range(self._schema.n_columns)))
 
     def __repr__(self) -> str:
         rows, rest = self._shown()
@@ -55,28 +62,27 @@ class Summary:
             f"<table>{columns}</table>{notes}</div>"
         )
 
+    def _column(self, position: int) -> ColumnSummary:
+        schema, importance = self._schema, float(self._importances[position])
+        derived = [each.describe() for each in schema.derived if each.source == position]
+        reading = "; ".join(_readings(schema, position) + derived)
+        return ColumnSummary(schema.label(position), schema.kinds[position], importance, reading)
+
     def _shown(self) -> tuple[list[tuple[str, ...]], list[str]]:
         """The rows of the table, and a note on any that are left out."""
-        order = np.argsort([-column.importance for column in self.columns], kind="stable")
-        shown = (self.columns[position] for position in np.sort(order[:MOST_SHOWN_COLUMNS]))
+        order = np.argsort(-self._importances, kind="stable")
+        shown = map(self._column, sorted(order[:MOST_SHOWN_COLUMNS].tolist()))
         rows: list[tuple[str, ...]] = [
             (_printable(name), kind, f"{importance:6.1%}", reading)
             for name, kind, importance, reading in shown
         ]
-        n_left = len(self.columns) - len(rows)
+        n_left = len(order) - len(rows)
         return rows, [f"... and {n_left:,} less important columns"] if n_left else []
 
 
 def summarise(model: "Model") -> Summary:
-    schema, derived = model.schema, dict[int, list[str]]()
-    for each in schema.derived:
-        derived.setdefault(each.source, []).append(each.describe())
-    columns = [
-        ColumnSummary(schema.label(j), schema.kinds[j], importance, "; ".join(readings))
-        for j, importance in enumerate(model.feature_importances().tolist())
-        for readings in [_readings(schema, j) + derived.get(j, [])]
-    ]
-    return Summary(_model_facts(model) | _fit_facts(model), columns)
+    facts = _model_facts(model) | _fit_facts(model)
+    return Summary(facts, model.schema, model.feature_importances())
 
 
 def _model_facts(model: "Model") -> dict[str, str]:
