@@ -23,6 +23,8 @@ add_project_arguments(
 
 plain_kernels = [
   '_tree',
+  'features/ridge',
+  'features/terms',
   'binning/layout',
   'binning/presort',
   'distributed/suspects',

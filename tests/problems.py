@@ -64,3 +64,15 @@ def assert_same_after_loading(model, other):
         assert_array_equal(model.trees.nodes[field], other.trees.nodes[field], field)
     assert_array_equal(model.trees.levels, other.trees.levels)
     assert_array_equal(model.baseline, other.baseline)
+
+
+def reviews(n_rows, seed=0):
+    """Documents of 5 to 24 words, and the sum of their words' effects, with a variance of 4."""
+    rng = np.random.default_rng(seed)
+    frequency = 1 / np.arange(5, 305)
+    effect = rng.normal(size=300) * (rng.random(300) < 0.3)
+    drawn = rng.choice(300, (n_rows, 24), p=frequency / frequency.sum())
+    words = [row[:n] for row, n in zip(drawn, rng.integers(5, 25, n_rows), strict=True)]
+    signal = np.array([effect[np.unique(row)].sum() for row in words])
+    texts = [" ".join(f"w{word}" for word in row) for row in words]
+    return np.array(texts, object), 2 * (signal - signal.mean()) / signal.std()

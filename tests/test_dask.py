@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+from problems import reviews
 
 import gbdt
 
@@ -226,3 +227,13 @@ def test_bad_input_is_refused(client):
     y[2000] = np.nan  # Only one worker fails, and the others must not wait for it.
     with pytest.raises(ValueError, match="y must be finite"):
         gbdt.dask.train(client, deal(client, X), deal(client, y))
+
+
+def test_free_text_gives_the_same_model(client):
+    texts, y = reviews(N_ROWS)
+    texts[:300], texts[-200:] = None, texts[400:600]  # A blank partition, and copies far apart.
+    frame = pd.DataFrame({"review": pd.array(texts, "str"), "x": make_rows()[0][:, 5]})
+    target, weight = pd.Series(y + 3 * frame.x), pd.Series(np.arange(N_ROWS) % 4)
+    first = check(client, frame, target, {"sample_weight": weight}, n_estimators=3)
+    assert first.schema.derived[0].terms
+    check(client, frame, target, n_estimators=2, init=first)

@@ -26,7 +26,7 @@ MARKERS = {
     *("missing", "unknown", "#n/a", "#na", "#value!", "#div/0!", "#null!", "#num!", "#ref!"),
 }
 
-_CHUNK = 2048  # Values parsed between looks at how many have failed.
+_CHUNK = 256  # Values parsed between looks at how many have failed.
 
 
 class Parsed(NamedTuple):

@@ -1,4 +1,4 @@
-"""Forget the levels that no tree needs, so that a model carries as little of its data as it can.
+"""Forget the levels and words that no tree needs, so that a model carries little of its data.
 
 A split sends a level that it does not list with the missing values, just as it does an unseen one.
 So forgetting a level that no split lists changes no prediction.
@@ -14,6 +14,7 @@ from gbdt.data.columns import Column
 from gbdt.data.dataset import Dataset
 from gbdt.data.schema import Schema
 from gbdt.data.table import Indices
+from gbdt.features import TextScores
 from gbdt.model.trees import Trees
 
 # In a column that trees use, a level this common is kept even if unlisted, as it is the other side
@@ -56,6 +57,27 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
             derived[k] = derived[k].with_levels(schema.encoded_levels[position][is_kept])
         listed[:] = (is_kept.cumsum() - 1)[listed]
     return replace(schema.with_columns(columns), derived=tuple(derived)), trees
+
+
+def prune_text(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
+    """Drop the text scores that no split uses. With a column's last score go its terms."""
+    if "text" not in schema.other_kinds.values():
+        return schema, trees
+    nodes = trees.nodes.copy()
+    is_split = nodes["column"] >= 0
+    is_used = np.bincount(nodes["column"][is_split], minlength=schema.n_encoded) > 0
+    is_kept, derived, stop = np.ones(schema.n_encoded, bool), [], schema.n_columns
+    for each in schema.derived:
+        start, stop = stop, stop + len(each.names)
+        if not isinstance(each, TextScores):
+            derived.append(each)
+            continue
+        is_kept[start:stop] = is_used[start:stop]
+        if is_used[start:stop].any():
+            is_kept[start] = True
+            derived.append(each.narrowed(is_kept[start:stop]))
+    nodes["column"][is_split] = (is_kept.cumsum() - 1)[nodes["column"][is_split]]
+    return replace(schema, derived=tuple(derived)), replace(trees, nodes=nodes)
 
 
 def _keep(column: Column, is_kept: NDArray[np.bool_], rows: Indices) -> Column:

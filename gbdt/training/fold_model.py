@@ -41,8 +41,8 @@ class FoldModel:
         raw = raw_after(None)
         self.scores: list[LevelScore] = []
         if scored:
-            derivatives = _derivatives(problem, weight, raw, context)
-            self.scores = score_levels(dataset, scored, *derivatives, weight, plan.random_state)
+            grad, hess = derivatives(problem, weight, raw, context)
+            self.scores = score_levels(dataset, scored, grad, hess, weight, plan.random_state)
             limits = limits.with_derived([score.source for score in self.scores])
         own = [score.by_row for score in self.scores]
         if own:
@@ -80,7 +80,7 @@ class FoldModel:
         return translate(trees, self.scores, self.n_columns) if self.scores else trees
 
 
-def _derivatives(
+def derivatives(
     problem: Problem, weight: Doubles | None, raw: Doubles, context: Context
 ) -> tuple[Doubles, Doubles]:
     dataset, grad, hess = problem.dataset, np.empty_like(raw), np.empty_like(raw)

@@ -33,20 +33,25 @@ class Folds:
 
 def hold_out(problem: Problem, n_folds: int, share: float, seed: int) -> Folds:
     """Return folds that each validate on that share of the rows, and never on the same row."""
-    dataset, rows = problem.dataset, problem.dataset.rows
-    if dataset.group is not None:
-        query = rows.collect(np.diff(dataset.group, prepend=-1) > 0).cumsum() - 1
-        dealt = _deal(np.zeros(query[-1] + 1), share, seed)[query]
-    elif problem.classes is not None:
-        dealt = _deal(rows.collect(dataset.y[0]), share, seed)
-    else:
-        dealt = _deal(np.zeros(rows.total), share, seed)
+    dataset, rows, dealt = problem.dataset, problem.dataset.rows, deal_rows(problem, share, seed)
     if not all(0 < np.count_nonzero(dealt == fold) < len(dealt) for fold in range(n_folds)):
         raise ValueError(
             f"These {rows.total} samples are too few to hold some out for validation. "
             "Pass an eval_set, or set early_stopping=False."
         )
     return Folds(dataset, rows.own(dealt), n_folds)
+
+
+def deal_rows(problem: Problem, share: float, seed: int) -> NDArray[np.intp]:
+    """The fold of every row, wherever it is held. Each fold has about that share of them."""
+    dataset, rows = problem.dataset, problem.dataset.rows
+    if dataset.group is not None:
+        query = rows.collect(np.diff(dataset.group, prepend=-1) > 0).cumsum() - 1
+        by_row: NDArray[np.intp] = _deal(np.zeros(query[-1] + 1), share, seed)[query]
+        return by_row
+    if problem.classes is not None:
+        return _deal(rows.collect(dataset.y[0]), share, seed)
+    return _deal(np.zeros(rows.total), share, seed)
 
 
 def _deal(strata: Doubles, share: float, seed: int) -> NDArray[np.intp]:

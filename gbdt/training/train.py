@@ -14,6 +14,7 @@ from gbdt.training.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.training.parameters import Parameters, read_parameters
 from gbdt.training.plan import resolve
 from gbdt.training.problem import read_problem
+from gbdt.training.text import with_text_scores
 from gbdt.training.trainer import Trainer
 
 
@@ -62,6 +63,9 @@ def fit(
         with ThreadPool(thread_count(given.n_jobs)) as threads:
             context = Context(threads, communicator)
             plan, folds = resolve(given, problem, context), None
+            if problem.dataset.documents:
+                with stopwatch.phase("score text"):
+                    problem = with_text_scores(problem, plan.random_state, context)
             if problem.validation is None and (plan.early_stopping or plan.calibrate):
                 folds = hold_out(problem, plan.n_folds, plan.validation_fraction, plan.random_state)
             trainer = Trainer(problem, folds, plan, context)

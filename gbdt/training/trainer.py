@@ -14,7 +14,7 @@ from gbdt.learner.leaves import Leaves
 from gbdt.losses.metrics import make_metric
 from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
-from gbdt.model.pruning import count_levels, prune_levels
+from gbdt.model.pruning import count_levels, prune_levels, prune_text
 from gbdt.model.trees import Trees
 from gbdt.runtime.context import Context
 from gbdt.training.continuation import after_earlier, warn_of_seen_rows
@@ -182,6 +182,7 @@ class Trainer:
         }
         rounds = after_earlier(problem.earlier, **rounds) if problem.earlier else rounds
         schema, rounds["trees"] = prune_levels(problem.schema, rounds["trees"], self.level_counts)
+        schema, rounds["trees"] = prune_text(schema, rounds["trees"])
         return Model(
             **rounds,
             schema=schema,

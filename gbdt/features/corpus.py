@@ -1,0 +1,60 @@
+"""The documents that text scores are fitted on: a bounded sample, with its terms and weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.table import Indices
+from gbdt.features.documents import batches, pack
+from gbdt.features.terms import Vocabulary, distinct_keys, whole_keys
+
+MOST_TERMS = 2**15
+WORD_WEIGHT, PHRASE_WEIGHT = 10, 6  # Per unit of inverse document frequency.
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Which of the commonest terms each document has. No term is in only one document."""
+
+    vocabulary: Vocabulary
+    terms: tuple[str, ...]
+    weight: NDArray[np.int16]
+    is_marginal: NDArray[np.bool_]  # Whether a term would be unknown with one document fewer.
+    starts: Indices  # Document i has the terms `entries[starts[i]:starts[i + 1]]`.
+    entries: NDArray[np.int32]
+
+
+def read_corpus(documents: list[bytes]) -> Corpus:
+    parts = list(batches(documents))
+    keys, counts = _repeated(np.concatenate([distinct_keys(*batch) for batch in parts]))
+    too_few = np.sort(counts)[-MOST_TERMS - 1] if len(counts) > MOST_TERMS else 1
+    keys, counts = keys[counts > too_few], counts[counts > too_few]
+    vocabulary, spellings = Vocabulary(keys), [b""] * len(keys)
+    is_spelled, lengths, entries = np.zeros(len(keys), bool), [], []
+    for text, bounds in parts:
+        starts, found, spans = vocabulary.find(text, bounds)
+        lengths.append(np.diff(starts))
+        entries.append(found)
+        new = np.flatnonzero((spans[:, 1] > 0) & ~is_spelled)
+        is_spelled[new] = True
+        for term, (start, end) in zip(new.tolist(), spans[new].tolist(), strict=True):
+            spellings[term] = b" ".join(text[start:end].split())
+    rarity = 1 + np.log((1 + len(documents)) / (1 + counts))
+    weight = rarity * np.where(whole_keys(*pack(spellings))[1] == 1, WORD_WEIGHT, PHRASE_WEIGHT)
+    return Corpus(
+        vocabulary,
+        terms=tuple(spelling.decode() for spelling in spellings),
+        weight=np.round(weight).astype(np.int16),
+        is_marginal=counts == too_few + 1,
+        starts=np.concatenate([[0], *lengths]).cumsum(),
+        entries=np.concatenate(entries),
+    )
+
+
+def _repeated(keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], Indices]:
+    """The keys that occur more than once, and how often. Sorts ``keys`` in place."""
+    keys.sort()
+    is_repeat = np.concatenate([[False], keys[1:] == keys[:-1], [False]])
+    first, last = np.flatnonzero(is_repeat[1:] != is_repeat[:-1]).reshape(-1, 2).T
+    return keys[first], last - first + 1
