@@ -1,15 +1,15 @@
 cimport cython
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint32_t
 
-from gbdt.runtime.arena cimport Arena
+from gbdt.binning.layout cimport Layout
 from gbdt.learner.cells cimport Cell
+from gbdt.learner.histogram cimport Histograms
 from gbdt.learner.split.cuts cimport Cut, Search
 from gbdt.learner.split.gain cimport LeafFit, Rules
-from gbdt.learner.histogram cimport Histograms
-from gbdt.binning.layout cimport Layout
 from gbdt.learner.split.scanner cimport Scanner
 from gbdt.learner.split.scanning cimport Suspect
 from gbdt.learner.split.screening cimport Edges, Stretch
+from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.sorting cimport Keyed
 from gbdt.runtime.thread_pool cimport ThreadPool
 

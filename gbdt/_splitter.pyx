@@ -35,8 +35,8 @@ cdef enum:
     FEWEST_STRIDES = 8
 
 
-cdef void search_task(void* splitter, Py_ssize_t part, int thread) noexcept nogil:
-    (<Splitter>splitter).search_slice(part, &(<Splitter>splitter).scratches[thread])
+cdef void search_task(void* splitter, Py_ssize_t index, int thread) noexcept nogil:
+    (<Splitter>splitter).search_slice(index, &(<Splitter>splitter).scratches[thread])
 
 
 @cython.final
@@ -53,11 +53,12 @@ cdef class Splitter:
     cdef int plan_runs(self) except -1:
         # A run's columns are searched together. They share a slice and a monotone direction.
         cdef const Column* columns = self.layout.columns
-        cdef Py_ssize_t part, index, start, n_columns = self.layout.n_columns
+        cdef const Block* slice
+        cdef Py_ssize_t index, start, n_columns = self.layout.n_columns
         self.run_ends = <Py_ssize_t*>self.arena.take(n_columns, sizeof(Py_ssize_t))
-        for part in range(self.histograms.n_slices):
-            start = self.histograms.slices[part].first_column
-            for index in range(start, self.histograms.slices[part].end_column):
+        for slice in self.histograms.slices[:self.histograms.n_slices]:
+            start = slice.first_column
+            for index in range(start, slice.end_column):
                 if end_cell(&columns[index]) - columns[start].first_cell > CELLS_PER_RUN or (
                     self.directions[columns[index].position]
                     != self.directions[columns[start].position]
@@ -204,11 +205,11 @@ cdef class Splitter:
 
     cdef void search_slice(self, Py_ssize_t index, Scratch* scratch) noexcept nogil:
         # One thread takes a slice's cells from zero to their scores, so they stay in its cache.
-        cdef const Block* part = &self.histograms.slices[index]
-        cdef Py_ssize_t start, end = part.first_column
+        cdef const Block* slice = &self.histograms.slices[index]
+        cdef Py_ssize_t start, end = slice.first_column
         cdef int child
-        self.histograms.fill_slice(part)
-        while end < part.end_column:
+        self.histograms.fill_slice(slice)
+        while end < slice.end_column:
             start, end = end, self.run_ends[end]
             self.histograms.finish(
                 start, end, self.leaves[0].fit.total,

@@ -6,17 +6,17 @@ from libc.stdint cimport int8_t, uint8_t, uint64_t
 from libc.string cimport memset
 
 from gbdt._splitter cimport Leaf, Splitter
-from gbdt.runtime.arena cimport Arena
-from gbdt.learner.grown_tree cimport GrownNode, export_nodes, order_values
-from gbdt.runtime.buffers cimport doubles, writable_doubles
-from gbdt.learner.cells cimport Cell, Pair, minus
-from gbdt.learner.split.cuts cimport Cut
-from gbdt.learner.split.gain cimport LeafFit, Rules, fit_leaf, split_gain
-from gbdt.learner.histogram cimport Histograms
 from gbdt.binning.layout cimport Layout
+from gbdt.binning.presort cimport Column
+from gbdt.learner.cells cimport Cell, Pair, minus
+from gbdt.learner.grown_tree cimport GrownNode, export_nodes, order_values
+from gbdt.learner.histogram cimport Histograms
 from gbdt.learner.leaves cimport Leaves
 from gbdt.learner.partition cimport Route
-from gbdt.binning.presort cimport Column
+from gbdt.learner.split.cuts cimport Cut
+from gbdt.learner.split.gain cimport LeafFit, Rules, fit_leaf, split_gain
+from gbdt.runtime.arena cimport Arena
+from gbdt.runtime.buffers cimport doubles, writable_doubles
 from gbdt.runtime.context cimport Context
 from gbdt.runtime.sorting cimport scramble
 

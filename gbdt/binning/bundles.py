@@ -30,7 +30,7 @@ def group_columns(n_codes: list[int], n_rows: int, n_threads: int) -> list[list[
     def fitting(block: list[Bundle]) -> list[list[Bundle]]:
         if len(block) == 1 or sum(map(size, block)) <= BLOCK_CELLS:
             return [block]
-        return [part for half in _deal(block, 2, size) for part in fitting(half)]
+        return [piece for half in _deal(block, 2, size) for piece in fitting(half)]
 
     bundles = _combine(n_codes, min(n_rows // ROWS_PER_COMBINATION, MOST_COMBINATIONS))
     n_cells = sum(map(size, bundles))
@@ -39,13 +39,13 @@ def group_columns(n_codes: list[int], n_rows: int, n_threads: int) -> list[list[
     n_blocks = math.ceil(len(bundles) / width)
     n_blocks += -n_blocks % n_threads * (n_blocks > n_threads)
     equally_wide = _deal(bundles, n_blocks, lambda bundle: size(bundle) + 2**40)
-    blocks = [part for block in equally_wide for part in fitting(block)]
+    blocks = [piece for block in equally_wide for piece in fitting(block)]
     n_slices = math.ceil(n_threads / max(len(blocks), 1))
     return [_deal(b, n_slices, lambda bundle: searched(bundle) + CELLS_PER_BUNDLE) for b in blocks]
 
 
 def _combine(n_codes: list[int], most_combinations: int) -> list[Bundle]:
-    """BinnedColumns with few bins share a bundle, so that one add serves them all.
+    """Columns with few bins share a bundle, so that one add serves them all.
 
     Every leaf pays to take the combinations apart again, so there must be far fewer than rows.
     """

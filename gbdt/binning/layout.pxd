@@ -11,7 +11,7 @@ cdef struct Bundle:
     Py_ssize_t n_cells
     Py_ssize_t n_columns
     Py_ssize_t* columns
-    uint32_t* parts  # With several columns: each combination's cell in each of them.
+    uint32_t* column_cells  # With several columns: each combination's cell in each of them.
 
 
 # A few bundles, or many sparse columns, stored row by row as cells counted from `first_cell`.

@@ -108,12 +108,12 @@ cdef class Layout:
             bundle.first_cell, bundle.n_cells = column.first_cell, column.n_bins + 1
             return 0
         bundle.first_cell = self.take_cells(bundle.n_cells)
-        bundle.parts = <uint32_t*>self.arena.take(bundle.n_cells * n, sizeof(uint32_t))
+        bundle.column_cells = <uint32_t*>self.arena.take(bundle.n_cells * n, sizeof(uint32_t))
         for cell in range(bundle.n_cells):
             rest = cell
             for member in range(n):
                 column = &self.columns[bundle.columns[member]]
-                bundle.parts[cell * n + member] = (
+                bundle.column_cells[cell * n + member] = (
                     column.first_cell + (not column.has_missing) + rest % count_codes(column)
                 )
                 rest //= count_codes(column)
@@ -123,21 +123,21 @@ cdef class Layout:
         # `slices` holds lists of bundles of `given` columns. `places` receives where those land.
         cdef Py_ssize_t index, place = 0, width = sum(map(len, slices))
         cdef Block* block = &self.blocks[self.n_blocks]
-        cdef Block* part
+        cdef Block* slice
         block[0] = Block(
             self.n_columns, 0, self.histogram_size, <Bundle*>self.arena.take(width, sizeof(Bundle)),
             width, width, <uint16_t*>self.arena.take(self.n_rows, 2 * width), NULL, NULL,
         )
         for bundles in slices:
-            part = &self.slices[self.n_slices]
-            part[0] = block[0]
-            part.bundles, part.dense_cells = block.bundles + place, block.dense_cells + place
-            part.first_column, part.width = self.n_columns, len(bundles)
+            slice = &self.slices[self.n_slices]
+            slice[0] = block[0]
+            slice.bundles, slice.dense_cells = block.bundles + place, block.dense_cells + place
+            slice.first_column, slice.width = self.n_columns, len(bundles)
             # Plain columns stay together, so that they can be searched as one.
             for _, index in sorted([(is_plain(&given[<int>j]), j) for b in bundles for j in b]):
                 places[index] = self.add_column(&given[index])
-            part.end_column = block.end_column = self.n_columns
-            place, self.n_slices = place + part.width, self.n_slices + 1
+            slice.end_column = block.end_column = self.n_columns
+            place, self.n_slices = place + slice.width, self.n_slices + 1
         for place, members in enumerate([bundle for bundles in slices for bundle in bundles]):
             self.make_bundle(&block.bundles[place], [places[index] for index in members])
         if self.histogram_size - block.first_cell > UINT16_MAX + 1 or width > WIDEST_BLOCK:

@@ -34,8 +34,8 @@ cdef class Presorter:
     """Prepares some of a table's columns, on one thread.
 
     A numeric column with ``m`` non-zero values gets ``bins_per_root * sqrt(m)`` bins, up to
-    ``max_bins``. BinnedColumns that cannot put ``min_rows`` rows on each side are left out. The
-    bins are those of all ``total_rows`` rows, wherever they are held.
+    ``max_bins``. Columns that cannot put ``min_rows`` rows on each side are left out. The bins
+    are those of all ``total_rows`` rows, wherever they are held.
     """
 
     cdef Arena arena

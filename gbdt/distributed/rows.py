@@ -20,22 +20,22 @@ class DistributedRows(Rows):
         super().__init__(sum(sizes))
         self.communicator, self.rank, self.size = communicator, communicator.rank, communicator.size
         self.sizes, self.held = sizes, held
-        self.ends = np.cumsum([sizes[part] for part in held], dtype=np.intp)
+        self.ends = np.cumsum([sizes[k] for k in held], dtype=np.intp)
 
     def reduce(self, value: Value, merge: Callable[[Value, Value], Value]) -> Value:
         return self.communicator.reduce(value, merge)
 
     def spans(self) -> list[tuple[int, int]]:
         firsts = list(accumulate(self.sizes, initial=0))
-        return [(firsts[part], self.sizes[part]) for part in self.held] or [(0, 0)]
+        return [(firsts[k], self.sizes[k]) for k in self.held] or [(0, 0)]
 
     def take(self, kept: Indices) -> "DistributedRows":
         """No row may leave its partition."""
-        sizes, parts = np.zeros(len(self.sizes), np.intp), self.ends.searchsorted(kept, "right")
-        sizes[self.held] = np.bincount(parts, minlength=len(self.held))
+        sizes, places = np.zeros(len(self.sizes), np.intp), self.ends.searchsorted(kept, "right")
+        sizes[self.held] = np.bincount(places, minlength=len(self.held))
         return DistributedRows(self.communicator, self.sum(sizes).tolist(), self.held)
 
     def collect(self, values: NDArray[Any]) -> NDArray[Any]:
         own = dict(zip(self.held, np.split(values, self.ends), strict=False))
-        by_part = self.reduce(own, operator.or_)
-        return join([by_part[part] for part in sorted(by_part)])
+        by_partition = self.reduce(own, operator.or_)
+        return join([by_partition[k] for k in sorted(by_partition)])

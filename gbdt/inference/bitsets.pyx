@@ -18,13 +18,13 @@ cdef class CategoryBitsets:
     def __cinit__(self, trees, slots):
         cdef const Node[::1] nodes = trees.nodes
         cdef const int32_t[::1] levels = trees.levels
-        listing = trees.nodes["n_levels"].nonzero()[0]
-        if len(listing) == 0:
+        by_level = trees.nodes["n_levels"].nonzero()[0]
+        if len(by_level) == 0:
             return
         # Of the splits on a column that share one list, the first stands for all.
         lists = np.array([slots, trees.nodes["first_level"], trees.nodes["n_levels"]])
-        _, first, which = np.unique(lists[:, listing], True, True, axis=1)
-        cdef const Py_ssize_t[::1] splits = listing[first]
+        _, first, which = np.unique(lists[:, by_level], True, True, axis=1)
+        cdef const Py_ssize_t[::1] splits = by_level[first]
         cdef const Py_ssize_t[::1] category_slots = np.unique(slots[splits])
         self.category_of = np.searchsorted(category_slots, slots)
         self.place_of = np.zeros(len(slots), np.intp)
@@ -38,7 +38,7 @@ cdef class CategoryBitsets:
         assign_codes(self, &nodes[0], &levels[0], splits)
         fill_tables(self, &nodes[0], &levels[0], splits)
         places = np.asarray(self.place_of)
-        places[listing] = places[listing[first[which.ravel()]]]
+        places[by_level] = places[by_level[first[which.ravel()]]]
 
     def __dealloc__(self):
         free(self.categories)

@@ -16,10 +16,10 @@ from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, 
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memset
 
-from gbdt.inference.nodes cimport Node
-from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
 from gbdt.inference.bitsets cimport SPLITS_PER_TABLE, CategoryBitsets
+from gbdt.inference.nodes cimport Node
 from gbdt.inference.sweep cimport BLOCK, MAX_SWEPT_NODES, Sweeper
+from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
 
 import numpy as np
 
@@ -50,7 +50,7 @@ cdef object float32 = np.dtype(np.float32), float64 = np.dtype(np.float64)
 
 cdef union Test:
     double threshold
-    int64_t listing  # Eight times the place of the split's table, plus its bit.
+    int64_t table_bit  # Eight times the place of the split's table, plus its bit.
     double value  # Of a leaf, which saves a cache miss.
 
 
@@ -62,7 +62,7 @@ cdef struct Step:
 
 
 # One call's input and output. It fills either `raw` or `leaves`; the other is NULL.
-cdef struct Job:
+cdef struct Call:
     Strided* columns  # Of a dense table, by slot. NULL for a sparse one.
     const int64_t* row_starts
     const int32_t* entry_columns
@@ -115,16 +115,16 @@ cdef class Predictor:
 
     def add(self, table, raw, Py_ssize_t start, Py_ssize_t stop):
         """Add the trees to ``raw[start:stop]``: float64, C-ordered, one column per output."""
-        cdef Job job
+        cdef Call call
         cdef View output = view_of(raw)
-        job.raw, job.leaves, job.n_outputs = <double*>output.last_axis.data, NULL, output.length
-        self.run(&job, table, start, stop)
+        call.raw, call.leaves, call.n_outputs = <double*>output.last_axis.data, NULL, output.length
+        self.run(&call, table, start, stop)
 
     def apply(self, table, leaves, Py_ssize_t start, Py_ssize_t stop):
         """Overwrite ``leaves[start:stop]``: int32, C-ordered, one column per tree."""
-        cdef Job job
-        job.raw, job.leaves = NULL, <int32_t*>address_of(leaves)
-        self.run(&job, table, start, stop)
+        cdef Call call
+        call.raw, call.leaves = NULL, <int32_t*>address_of(leaves)
+        self.run(&call, table, start, stop)
 
     def predict_row(self, X, baseline):
         """``baseline`` plus the trees if ``X`` is a matrix of one row of floats, or else None."""
@@ -138,23 +138,23 @@ cdef class Predictor:
         if given.length != self.row_width or (<uintptr_t>row.data | row.stride) % item_size:
             return None
         raw = empty((1, start.length))
-        cdef Job job
+        cdef Call call
         cdef Py_ssize_t i
-        job.raw, job.leaves = <double*>address_of(raw), NULL
-        job.n_outputs, job.pitch = start.length, 1
+        call.raw, call.leaves = <double*>address_of(raw), NULL
+        call.n_outputs, call.pitch = start.length, 1
         for i in range(start.length):
-            job.raw[i] = read(start.last_axis, i)
-        job.block = <double*>checked(malloc((2 * self.n_slots + 1) * sizeof(double)))
+            call.raw[i] = read(start.last_axis, i)
+        call.block = <double*>checked(malloc((2 * self.n_slots + 1) * sizeof(double)))
         try:
             for i in range(self.n_slots):
-                job.block[i] = read(row, self.columns[i])
+                call.block[i] = read(row, self.columns[i])
                 if self.row_codes is not None and self.row_codes[i] is not None:
-                    job.block[i] = (<dict>self.row_codes[i]).get(job.block[i], MISSING)
+                    call.block[i] = (<dict>self.row_codes[i]).get(call.block[i], MISSING)
             with nogil:
-                encode_levels(self, &job, 1)
-                walk_row(self, &job, job.block, 0)
+                encode_levels(self, &call, 1)
+                walk_row(self, &call, call.block, 0)
         finally:
-            free(job.block)
+            free(call.block)
         return raw
 
     cdef void prepare_steps(self, const Node[::1] nodes, const Py_ssize_t[::1] slots) noexcept:
@@ -171,31 +171,31 @@ cdef class Predictor:
                     category = &self.bitsets.categories[slot - self.n_slots]
                     place = self.bitsets.place_of[i]
                     table = category.first_table + place // SPLITS_PER_TABLE * category.n_codes
-                    step.test.listing = 8 * table + place % SPLITS_PER_TABLE
+                    step.test.table_bit = 8 * table + place % SPLITS_PER_TABLE
                 step.source = 2 * slot + 1 - node.missing_left
                 step.to_left = self.starts[tree] + node.left - i
 
-    cdef int run(self, Job* job, table, Py_ssize_t start, Py_ssize_t stop) except -1:
+    cdef int run(self, Call* call, table, Py_ssize_t start, Py_ssize_t stop) except -1:
         cdef bint sweeps = self.should_sweep(stop - start)
         cdef char* scratch = NULL
-        job.columns = NULL
-        job.pitch = BLOCK if sweeps else min(stop - start, <Py_ssize_t>BLOCK)
-        cdef Py_ssize_t n_values = (self.n_slots + self.bitsets.n_categories) * job.pitch
+        call.columns = NULL
+        call.pitch = BLOCK if sweeps else min(stop - start, <Py_ssize_t>BLOCK)
+        cdef Py_ssize_t n_values = (self.n_slots + self.bitsets.n_categories) * call.pitch
         cdef Py_ssize_t n_bytes = self.sweeper.n_pages * BLOCK if sweeps else 0
         try:
             if isinstance(table, SparseTable):
-                self.read_sparse(job, table)
+                self.read_sparse(call, table)
             else:
-                self.read_dense(job, table.columns)
+                self.read_dense(call, table.columns)
             scratch = <char*>checked(malloc(n_values * sizeof(double) + n_bytes + CACHE_LINE))
-            job.block = <double*>(scratch + -<uintptr_t>scratch % CACHE_LINE)
-            job.pages = <int8_t*>(job.block + n_values) if sweeps else NULL
+            call.block = <double*>(scratch + -<uintptr_t>scratch % CACHE_LINE)
+            call.pages = <int8_t*>(call.block + n_values) if sweeps else NULL
             with nogil:
-                memset(job.block, 0, n_values * sizeof(double))
-                run_blocks(self, job, start, stop)
+                memset(call.block, 0, n_values * sizeof(double))
+                run_blocks(self, call, start, stop)
         finally:
             free(scratch)
-            free(job.columns)
+            free(call.columns)
         return 0
 
     cdef bint should_sweep(self, Py_ssize_t n_rows) except -1:
@@ -208,25 +208,25 @@ cdef class Predictor:
                     self.sweeper = sweeper
         return True
 
-    cdef int read_dense(self, Job* job, columns) except -1:
+    cdef int read_dense(self, Call* call, columns) except -1:
         cdef Py_ssize_t slot
         cdef View matrix
         cdef bint is_list = isinstance(columns, list)
         if not is_list:
             matrix = view_of(columns)
-        job.columns = <Strided*>checked(malloc((self.n_slots + 1) * sizeof(Strided)))
+        call.columns = <Strided*>checked(malloc((self.n_slots + 1) * sizeof(Strided)))
         for slot in range(self.n_slots):
             if is_list:
-                job.columns[slot] = view_of(columns[self.columns[slot]]).last_axis
+                call.columns[slot] = view_of(columns[self.columns[slot]]).last_axis
             else:
-                job.columns[slot] = matrix.last_axis
-                job.columns[slot].data += self.columns[slot] * matrix.first_stride
+                call.columns[slot] = matrix.last_axis
+                call.columns[slot].data += self.columns[slot] * matrix.first_stride
         return 0
 
-    cdef int read_sparse(self, Job* job, table) except -1:
-        job.last_column = self.columns[self.n_slots - 1] if self.n_slots else -1
+    cdef int read_sparse(self, Call* call, table) except -1:
+        call.last_column = self.columns[self.n_slots - 1] if self.n_slots else -1
         if self.slot_after is None:
-            slot_after = np.zeros(job.last_column + 1, np.int32)
+            slot_after = np.zeros(call.last_column + 1, np.int32)
             slot_after[np.asarray(self.columns)] = np.arange(1, self.n_slots + 1)
             with cython.critical_section(self):
                 if self.slot_after is None:
@@ -234,9 +234,9 @@ cdef class Predictor:
         cdef const int32_t[::1] slots = self.slot_after
         cdef const int64_t[::1] row_starts = table.row_starts
         cdef const int32_t[::1] entry_columns = table.columns
-        job.slot_after, job.row_starts = &slots[0], &row_starts[0]
-        job.entry_columns = &entry_columns[0] if entry_columns.shape[0] else NULL
-        job.entry_values = view_of(table.values).last_axis
+        call.slot_after, call.row_starts = &slots[0], &row_starts[0]
+        call.entry_columns = &entry_columns[0] if entry_columns.shape[0] else NULL
+        call.entry_values = view_of(table.values).last_axis
         return 0
 
 
@@ -246,106 +246,106 @@ cdef void* checked(void* memory) except NULL:
     return memory
 
 
-cdef void run_blocks(Predictor self, const Job* job, Py_ssize_t start,
+cdef void run_blocks(Predictor self, const Call* call, Py_ssize_t start,
                      Py_ssize_t stop) noexcept nogil:
     cdef Py_ssize_t n_rows, row
     while start < stop:
         n_rows = min(<Py_ssize_t>BLOCK, stop - start)
-        if job.columns != NULL:
-            copy_dense(job, self.n_slots, start, n_rows)
+        if call.columns != NULL:
+            copy_dense(call, self.n_slots, start, n_rows)
         else:
-            copy_sparse(job, start, n_rows, False)
-        encode_levels(self, job, n_rows)
+            copy_sparse(call, start, n_rows, False)
+        encode_levels(self, call, n_rows)
         if n_rows < MIN_SWEPT_ROWS:
             for row in range(n_rows):
-                walk_row(self, job, job.block + row, start + row)
+                walk_row(self, call, call.block + row, start + row)
         else:
-            run_trees(self, job, start, n_rows)
-        if job.columns == NULL:
-            copy_sparse(job, start, n_rows, True)
+            run_trees(self, call, start, n_rows)
+        if call.columns == NULL:
+            copy_sparse(call, start, n_rows, True)
         start += n_rows
 
 
-cdef void copy_dense(const Job* job, Py_ssize_t n_slots, Py_ssize_t start,
+cdef void copy_dense(const Call* call, Py_ssize_t n_slots, Py_ssize_t start,
                      Py_ssize_t n_rows) noexcept nogil:
     cdef Py_ssize_t slot, row
     for slot in range(n_slots):
-        column, x = job.columns[slot], job.block + slot * job.pitch
+        column, x = call.columns[slot], call.block + slot * call.pitch
         for row in range(n_rows):
             x[row] = read(column, start + row)
 
 
-cdef void copy_sparse(const Job* job, Py_ssize_t start, Py_ssize_t n_rows,
+cdef void copy_sparse(const Call* call, Py_ssize_t start, Py_ssize_t n_rows,
                       bint erase) noexcept nogil:
     # Requires a block of zeros. Erasing the same entries restores it, however wide it is.
     cdef Py_ssize_t row, entry, slot
     for row in range(n_rows):
-        for entry in range(job.row_starts[start + row], job.row_starts[start + row + 1]):
-            if job.entry_columns[entry] > job.last_column:
+        for entry in range(call.row_starts[start + row], call.row_starts[start + row + 1]):
+            if call.entry_columns[entry] > call.last_column:
                 break
-            slot = job.slot_after[job.entry_columns[entry]] - 1
+            slot = call.slot_after[call.entry_columns[entry]] - 1
             if slot >= 0:
-                job.block[slot * job.pitch + row] = 0 if erase else read(job.entry_values, entry)
+                call.block[slot * call.pitch + row] = 0 if erase else read(call.entry_values, entry)
 
 
-cdef inline void encode_levels(Predictor self, const Job* job, Py_ssize_t n_rows) noexcept nogil:
+cdef inline void encode_levels(Predictor self, const Call* call, Py_ssize_t n_rows) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(self.bitsets.n_categories):
-        x = job.block + self.bitsets.categories[i].slot * job.pitch
-        self.bitsets.encode(i, x, n_rows, job.block + (self.n_slots + i) * job.pitch)
+        x = call.block + self.bitsets.categories[i].slot * call.pitch
+        self.bitsets.encode(i, x, n_rows, call.block + (self.n_slots + i) * call.pitch)
 
 
-cdef void run_trees(Predictor self, const Job* job, Py_ssize_t start,
+cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
                     Py_ssize_t n_rows) noexcept nogil:
-    # Rows past n_rows hold leftovers. Sweeps give them valid labels too, which nothing reads.
-    cdef uint8_t[GROUP][BLOCK] labels
+    # Rows past n_rows hold leftovers. Sweeps give them valid tags too, which nothing reads.
+    cdef uint8_t[GROUP][BLOCK] tags
     cdef const double* values[GROUP]
     cdef Py_ssize_t i, row, tree, following, n_waiting = 0
     cdef const int32_t* leaves
     cdef double* raw
-    if job.pages != NULL:
-        self.sweeper.fill_pages(job.block, job.pages)
+    if call.pages != NULL:
+        self.sweeper.fill_pages(call.block, call.pages)
     for i in range(self.n_trees):
         tree = self.by_output[i]
-        if not is_swept(self, job, tree):
-            walk_tree(self, job, tree, start, n_rows)
+        if not is_swept(self, call, tree):
+            walk_tree(self, call, tree, start, n_rows)
             continue
-        self.sweeper.sweep(tree, job.pages, labels[n_waiting])
-        if job.raw == NULL:
+        self.sweeper.sweep(tree, call.pages, tags[n_waiting])
+        if call.raw == NULL:
             leaves = &self.sweeper.leaves[self.starts[tree]]
             for row in range(n_rows):
-                job.leaves[(start + row) * self.n_trees + tree] = leaves[labels[0][row]]
+                call.leaves[(start + row) * self.n_trees + tree] = leaves[tags[0][row]]
             continue
         values[n_waiting] = &self.sweeper.values[self.starts[tree]]
         n_waiting += 1
         if n_waiting < GROUP and i + 1 < self.n_trees:
             following = self.by_output[i + 1]
-            if is_swept(self, job, following) and self.outputs[following] == self.outputs[tree]:
+            if is_swept(self, call, following) and self.outputs[following] == self.outputs[tree]:
                 continue
-        raw = job.raw + start * job.n_outputs + self.outputs[tree]
+        raw = call.raw + start * call.n_outputs + self.outputs[tree]
         if n_waiting == GROUP:  # Given a constant, the compiler unrolls the inner loop.
-            add_values(raw, job.n_outputs, n_rows, values, labels[0], GROUP)
+            add_values(raw, call.n_outputs, n_rows, values, tags[0], GROUP)
         else:
-            add_values(raw, job.n_outputs, n_rows, values, labels[0], n_waiting)
+            add_values(raw, call.n_outputs, n_rows, values, tags[0], n_waiting)
         n_waiting = 0
 
 
-cdef inline bint is_swept(Predictor self, const Job* job, Py_ssize_t tree) noexcept nogil:
-    return job.pages != NULL and self.starts[tree + 1] - self.starts[tree] <= MAX_SWEPT_NODES
+cdef inline bint is_swept(Predictor self, const Call* call, Py_ssize_t tree) noexcept nogil:
+    return call.pages != NULL and self.starts[tree + 1] - self.starts[tree] <= MAX_SWEPT_NODES
 
 
 cdef inline void add_values(double* raw, Py_ssize_t stride, Py_ssize_t n_rows,
-                            const double** values, const uint8_t* labels,
+                            const double** values, const uint8_t* tags,
                             Py_ssize_t n_trees) noexcept nogil:
     cdef Py_ssize_t row, k
     for row in range(n_rows):
         total = raw[row * stride]
         for k in range(n_trees):
-            total += values[k][labels[k * BLOCK + row]]
+            total += values[k][tags[k * BLOCK + row]]
         raw[row * stride] = total
 
 
-cdef void walk_tree(Predictor self, const Job* job, Py_ssize_t tree, Py_ssize_t start,
+cdef void walk_tree(Predictor self, const Call* call, Py_ssize_t tree, Py_ssize_t start,
                     Py_ssize_t n_rows) noexcept nogil:
     cdef const Step* steps[LANES]
     cdef Py_ssize_t i, n, first = 0
@@ -353,13 +353,13 @@ cdef void walk_tree(Predictor self, const Job* job, Py_ssize_t tree, Py_ssize_t 
         n = min(<Py_ssize_t>LANES, n_rows - first)
         for i in range(n):
             steps[i] = &self.steps[self.starts[tree]]
-        descend(self, job.block + first, job.pitch, 1, steps, n, self.bitsets.n_categories)
+        descend(self, call.block + first, call.pitch, 1, steps, n, self.bitsets.n_categories)
         for i in range(n):
-            record(self, job, start + first + i, tree, steps[i])
+            record(self, call, start + first + i, tree, steps[i])
         first += n
 
 
-cdef void walk_row(Predictor self, const Job* job, const double* x, Py_ssize_t row) noexcept nogil:
+cdef void walk_row(Predictor self, const Call* call, const double* x, Py_ssize_t row) noexcept nogil:
     cdef const Step* steps[LANES]
     cdef Py_ssize_t i, n, first = 0
     while first < self.n_trees:
@@ -367,27 +367,27 @@ cdef void walk_row(Predictor self, const Job* job, const double* x, Py_ssize_t r
         for i in range(n):
             steps[i] = &self.steps[self.starts[first + i]]
         # Given constants, the compiler makes a much shorter loop for the commonest request.
-        if job.pitch == 1 and self.bitsets.n_categories == 0:
+        if call.pitch == 1 and self.bitsets.n_categories == 0:
             descend(self, x, 1, 0, steps, n, False)
         else:
-            descend(self, x, job.pitch, 0, steps, n, self.bitsets.n_categories)
-        if job.raw != NULL and job.n_outputs == 1:
-            total = job.raw[row]  # In a register, no addition waits for a store.
+            descend(self, x, call.pitch, 0, steps, n, self.bitsets.n_categories)
+        if call.raw != NULL and call.n_outputs == 1:
+            total = call.raw[row]  # In a register, no addition waits for a store.
             for i in range(n):
                 total += steps[i].test.value
-            job.raw[row] = total
+            call.raw[row] = total
         else:
             for i in range(n):
-                record(self, job, row, first + i, steps[i])
+                record(self, call, row, first + i, steps[i])
         first += n
 
 
-cdef inline void record(Predictor self, const Job* job, Py_ssize_t row, Py_ssize_t tree,
+cdef inline void record(Predictor self, const Call* call, Py_ssize_t row, Py_ssize_t tree,
                         const Step* leaf) noexcept nogil:
-    if job.raw != NULL:
-        job.raw[row * job.n_outputs + self.outputs[tree]] += leaf.test.value
+    if call.raw != NULL:
+        call.raw[row * call.n_outputs + self.outputs[tree]] += leaf.test.value
     else:
-        job.leaves[row * self.n_trees + tree] = leaf - self.steps - self.starts[tree]
+        call.leaves[row * self.n_trees + tree] = leaf - self.steps - self.starts[tree]
 
 
 cdef inline void descend(Predictor self, const double* block, Py_ssize_t pitch,
@@ -412,8 +412,8 @@ cdef inline void descend(Predictor self, const double* block, Py_ssize_t pitch,
             right = (x > step.test.threshold) | ((x != x) & step.source)
             if has_categories:
                 is_category = -<int64_t>(step.source >> 1 >= n_slots)
-                place = ((step.test.listing >> 3) + to_code(x)) & is_category
-                listed = tables[place] >> (step.test.listing & 7)
+                place = ((step.test.table_bit >> 3) + to_code(x)) & is_category
+                listed = tables[place] >> (step.test.table_bit & 7)
                 right ^= (right ^ listed ^ step.source) & is_category & 1
             step += step.to_left + right
             steps[lane] = step
@@ -425,4 +425,4 @@ cdef inline int64_t to_code(double x) noexcept nogil:
     # number in the low bits.
     cdef Test shifted
     shifted.threshold = x + 4503599627370496.0
-    return <uint32_t>shifted.listing
+    return <uint32_t>shifted.table_bit

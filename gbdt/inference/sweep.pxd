@@ -1,19 +1,19 @@
 cimport cython
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
-from gbdt.inference.nodes cimport Node
 from gbdt.inference.bitsets cimport CategoryBitsets
+from gbdt.inference.nodes cimport Node
 
 cdef enum:
     BLOCK = 256  # Rows in a block.
-    MAX_SWEPT_NODES = 511  # 256 leaves, one for each label.
+    MAX_SWEPT_NODES = 511  # 256 leaves, one for each tag.
 
 
-# Rows with `label`, whose byte in `page` exceeds `bound` once masked, get the next new label.
+# Rows with `tag`, whose byte in `page` exceeds `bound` once masked, get the next new tag.
 cdef struct Split:
     int32_t page
     int8_t mask, bound
-    uint8_t label
+    uint8_t tag
 
 
 # The distinct thresholds of a slot, and where to start a search among them.
@@ -38,8 +38,8 @@ cdef class Sweeper:
     cdef Py_ssize_t[::1] first_pages  # By category. These pages come after the scales'.
     # Tree t's part of each of these begins at starts[t].
     cdef Split* splits
-    cdef int32_t[::1] leaves  # By label.
-    cdef double[::1] values  # By label.
+    cdef int32_t[::1] leaves  # By tag.
+    cdef double[::1] values  # By tag.
 
     cdef void fill_pages(self, const double* block, int8_t* pages) noexcept nogil
-    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* labels) noexcept nogil
+    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags) noexcept nogil

@@ -1,8 +1,8 @@
 """Apply every split of a small tree to a whole block of rows, a byte per row.
 
-Each row carries a *label*, 0 at the root. A split hands its own label to the child that takes
-missing values, and a new label to the other. So a split only has to relabel the rows that have its
-label and pass one test, and at the end each label stands for one leaf.
+Each row carries a *tag*, 0 at the root. A split hands its own tag to the child that takes
+missing values, and a new tag to the other. So a split only has to retag the rows that have its
+tag and pass one test, and at the end each tag stands for one leaf.
 
 The tests read *pages*, which hold a byte for each row and are filled once for all trees. A category
 page is a look-up in one table of `bitsets`. A number is replaced by its rank among the column's
@@ -46,7 +46,7 @@ cdef class Sweeper:
         cdef Py_ssize_t tree
         for tree in range(len(trees)):
             if self.starts[tree + 1] - self.starts[tree] <= MAX_SWEPT_NODES:
-                assign_labels(self, &node_view[0], self.starts[tree], self.starts[tree + 1])
+                assign_tags(self, &node_view[0], self.starts[tree], self.starts[tree + 1])
 
     def __dealloc__(self):
         free(self.scales)
@@ -69,7 +69,7 @@ cdef class Sweeper:
                 for row in range(BLOCK):
                     page[row] = listed[ranks[row]]
 
-    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* labels) noexcept nogil:
+    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags) noexcept nogil:
         cdef uint8_t[BLOCK] held  # Local, so that it can stay in registers.
         cdef const Split* splits = self.splits + self.starts[tree]
         cdef Py_ssize_t i, row
@@ -80,11 +80,11 @@ cdef class Sweeper:
             held[row] = 0
         for i in range((self.starts[tree + 1] - self.starts[tree]) >> 1):
             page, new = pages + <Py_ssize_t>splits[i].page * BLOCK, i + 1
-            old, mask, bound = splits[i].label, splits[i].mask, splits[i].bound
+            old, mask, bound = splits[i].tag, splits[i].mask, splits[i].bound
             for row in range(BLOCK):
                 moves = (held[row] == old) & (<int8_t>(page[row] & mask) > bound)
                 held[row] = new if moves else held[row]
-        memcpy(labels, held, BLOCK)
+        memcpy(tags, held, BLOCK)
 
 
 cdef int rank_thresholds(Sweeper self, const Node* nodes, const Py_ssize_t[::1] slots,
@@ -159,22 +159,22 @@ cdef int test_categories(Sweeper self, const Node* nodes, Py_ssize_t n_nodes) ex
     return 0
 
 
-cdef void assign_labels(Sweeper self, const Node* nodes, Py_ssize_t root,
+cdef void assign_tags(Sweeper self, const Node* nodes, Py_ssize_t root,
                         Py_ssize_t stop) noexcept nogil:
     # Also moves the tree's splits to the front of its part. Parents come before their children,
-    # so a node has its label by the time we reach it.
-    cdef uint8_t[MAX_SWEPT_NODES] labels
+    # so a node has its tag by the time we reach it.
+    cdef uint8_t[MAX_SWEPT_NODES] tags
     cdef Py_ssize_t i, n_splits = 0
-    labels[0] = 0
+    tags[0] = 0
     for i in range(stop - root):
         node = &nodes[root + i]
         if node.column < 0:
-            self.leaves[root + labels[i]], self.values[root + labels[i]] = i, node.value
+            self.leaves[root + tags[i]], self.values[root + tags[i]] = i, node.value
             continue
         self.splits[root + n_splits] = self.splits[root + i]
-        self.splits[root + n_splits].label = labels[node.left + 1 - node.missing_left] = labels[i]
+        self.splits[root + n_splits].tag = tags[node.left + 1 - node.missing_left] = tags[i]
         n_splits += 1
-        labels[node.left + node.missing_left] = n_splits
+        tags[node.left + node.missing_left] = n_splits
 
 
 cdef inline void find_ranks(const Scale* given, const double* x, int32_t* ranks) noexcept nogil:

@@ -1,7 +1,7 @@
 cimport cython
 
-from gbdt.runtime.arena cimport Arena
 from gbdt.learner.cells cimport Cell, Pair
+from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.context cimport Context
 
 

@@ -4,8 +4,8 @@ cimport cython
 from libc.math cimport isfinite
 from libc.stdint cimport int64_t
 
-from gbdt.runtime.buffers cimport doubles
 from gbdt.learner.cells cimport plus
+from gbdt.runtime.buffers cimport doubles
 from gbdt.runtime.grid cimport grid_scale, rounded, rounded_to_integer
 from gbdt.runtime.sums cimport sum_magnitudes
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks

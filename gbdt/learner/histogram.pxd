@@ -1,10 +1,10 @@
 cimport cython
 from libc.stdint cimport uint32_t
 
-from gbdt.runtime.arena cimport Arena
-from gbdt.learner.cells cimport Cell, Pair
 from gbdt.binning.layout cimport Block, Layout
+from gbdt.learner.cells cimport Cell, Pair
 from gbdt.learner.partition cimport Partition
+from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.context cimport Context
 
 
@@ -23,7 +23,7 @@ cdef class Histograms:
     cdef bint is_filled  # Otherwise each slice is filled by the thread that searches it.
 
     cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil
-    cdef void fill_slice(self, const Block* thread_slice) noexcept nogil
+    cdef void fill_slice(self, const Block* slice) noexcept nogil
     cdef void merge_parts(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil
     cdef int add_up(self) except -1
     cdef void fill_column(

@@ -7,11 +7,11 @@ cimport cython
 from libc.stdint cimport int64_t, uint16_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from gbdt.binning.layout cimport Bundle
+from gbdt.binning.presort cimport Column, end_cell
 from gbdt.learner.cells cimport add_to, cell_of, minus, plus, prefetch
 from gbdt.learner.gradients cimport Gradients
-from gbdt.binning.layout cimport Bundle
 from gbdt.learner.partition cimport Span, leaf_of
-from gbdt.binning.presort cimport Column, end_cell
 
 import numpy as np
 
@@ -115,12 +115,12 @@ cdef void clear_block(Cell* histogram, const Block* block, const Column* columns
 
 cdef void take_apart(Cell* histogram, const Bundle* bundle) noexcept nogil:
     cdef Py_ssize_t combination, member, n_columns = bundle.n_columns
-    cdef const uint32_t* parts = bundle.parts
+    cdef const uint32_t* column_cells = bundle.column_cells
     cdef Cell cell
     for combination in range(bundle.n_cells):
         cell = histogram[bundle.first_cell + combination]
         for member in range(n_columns):
-            add_to(histogram + parts[combination * n_columns + member], cell)
+            add_to(histogram + column_cells[combination * n_columns + member], cell)
 
 
 cdef void fill_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
@@ -181,9 +181,9 @@ cdef class Histograms:
             histogram[start:end], sums = sums[:end - start], sums[end - start:]
         return 0
 
-    cdef void fill_slice(self, const Block* thread_slice) noexcept nogil:
+    cdef void fill_slice(self, const Block* slice) noexcept nogil:
         if not self.is_filled:
-            self.fill_part(thread_slice, 0)
+            self.fill_part(slice, 0)
 
     cdef inline void merge_parts(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
         cdef Cell* cells = self.parts[0]

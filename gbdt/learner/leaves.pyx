@@ -4,10 +4,10 @@ cimport cython
 from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
-from gbdt.runtime.arena cimport Arena
-from gbdt.runtime.buffers cimport doubles, writable_doubles
 from gbdt.learner.cells cimport Pair
 from gbdt.learner.partition cimport LeafIds, Span
+from gbdt.runtime.arena cimport Arena
+from gbdt.runtime.buffers cimport doubles, writable_doubles
 from gbdt.runtime.sorting cimport Keyed, choose_pivot, move_to_front
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
 
@@ -91,7 +91,7 @@ cdef void add_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef Py_ssize_t row, start = chunk * CHUNK_ROWS
     cdef Py_ssize_t end = start + chunk_size(chunk, (<Partition>job.partition).n_rows)
     cdef double[256] by_id
-    if leaf_ids.narrow:  # Without a own, which row sampling would make unpredictable.
+    if leaf_ids.narrow:  # Without a branch, which row sampling would make unpredictable.
         memcpy(by_id, job.values, job.n_leaves * sizeof(double))
         by_id[255] = -0.0
         for row in range(start, end):
@@ -111,7 +111,7 @@ cdef class Leaves:
     """The rows of a tree's leaves, with their weights. It starts as one leaf of all rows.
 
     Arguments hold a float64 for each row, and results one for each leaf. On a cluster, the
-    arguments cover this scratch's rows and the results all rows.
+    arguments cover the rows held here, and the results all rows.
     """
 
     def __init__(self, Py_ssize_t n_rows, weight, Context context=None, Py_ssize_t max_leaves=1):

@@ -1,9 +1,9 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
 
+from gbdt.binning.presort cimport Column
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.compress cimport Masks
-from gbdt.binning.presort cimport Column
 from gbdt.runtime.thread_pool cimport ThreadPool
 
 

@@ -3,8 +3,8 @@
 cimport cython
 from libc.string cimport memcpy
 
-from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
 from gbdt.runtime.buffers cimport Strided, read
+from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
 
 cdef enum:
     BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.

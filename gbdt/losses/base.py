@@ -26,7 +26,7 @@ class Loss(ABC):
     """The cost of a raw prediction. Subclasses define `value` and `derivatives`.
 
     Every array holds one float64 per row, and only ``grad`` and ``hess`` may be written to.
-    Training applies the dataset weights.
+    Training applies the sample weights.
 
     Attributes
     ----------

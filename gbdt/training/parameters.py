@@ -94,7 +94,7 @@ class Parameters:
     ensemble: Literal["boosting", "forest"] = parameter(
         "boosting",
         one_of("boosting", "forest"),
-        "A forest averages deep trees, each grown on a bootstrap dataset.",
+        "A forest averages deep trees, each grown on a bootstrap sample.",
     )
     max_leaf_nodes: int | Auto | None = parameter(
         "auto",

@@ -3,6 +3,7 @@
 from libc.math cimport NAN
 from libc.stdint cimport int8_t, uint8_t
 
+from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Cell, minus
 from gbdt.learner.split.gain cimport (
     LeafFit,
@@ -16,7 +17,6 @@ from gbdt.learner.split.gain cimport (
     squared_with_margin,
     worst_deviation,
 )
-from gbdt.binning.presort cimport Column
 
 
 cdef struct Cut:

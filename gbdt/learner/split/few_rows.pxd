@@ -3,9 +3,9 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 
+from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
 from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
-from gbdt.binning.presort cimport Column
 from gbdt.runtime.buffers cimport read
 from gbdt.runtime.sorting cimport Keyed, sort_keyed
 

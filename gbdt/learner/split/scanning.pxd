@@ -3,11 +3,11 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint32_t
 
-from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
-from gbdt.runtime.compress cimport Masks, store_places
-from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
-from gbdt.learner.partition cimport LeafIds, leaf_of
 from gbdt.binning.presort cimport Column, value_at
+from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
+from gbdt.learner.partition cimport LeafIds, leaf_of
+from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
+from gbdt.runtime.compress cimport Masks, store_places
 
 cdef enum:
     ROWS_PER_CEILING = 16

@@ -3,12 +3,12 @@
 
 from libc.stdint cimport int64_t
 
+from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Cell, minus
-from gbdt.runtime.buffers cimport OwnDoubles, round_up
-from gbdt.runtime.grid cimport bits_of, from_bits
 from gbdt.learner.split.cuts cimport Search, needed_sign
 from gbdt.learner.split.gain cimport l1_ceiling, reach_of, squared_with_margin, worst_deviation
-from gbdt.binning.presort cimport Column
+from gbdt.runtime.buffers cimport OwnDoubles, round_up
+from gbdt.runtime.grid cimport bits_of, from_bits
 
 
 cdef enum:
