@@ -1,7 +1,7 @@
 """Presort a table's columns on several threads, and lay out their histograms."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,15 @@ MOST_EXACT_BINS = 1400  # Up to a million rows. Beyond, scans cost more than lea
 NARROW_COLUMNS = 12  # Fewer leave room in the cache for more bins each.
 MOST_BINS = 65_000  # What 16-bit codes can tell apart, with room for zeros and missing values.
 VALUES_BETWEEN_SIGNALS = 2**23
+
+
+class BinRules(NamedTuple):
+    exact: bool
+    bins_per_root: float  # A column of m non-zero values gets this many bins times sqrt(m).
+    max_bins: int
+    most_codes: int  # A category column of more levels is stored as a sparse one.
+    min_rows: int  # Columns that cannot put this many on each side are left out.
+    min_level_rows: int
 
 
 def bin_table(
@@ -44,17 +53,9 @@ def bin_table(
         chosen = np.setdiff1d(np.arange(table.n_columns), left_out).astype(np.int64)
     positions = first_position + chosen
     levels = np.array([n_levels.get(j, 0) for j in chosen.tolist()], np.int64)
+    rules = _bin_rules(table, limits, context)
     idle = [
-        Presorter(
-            table.n_rows,
-            len(chosen),
-            context.communicator,
-            total_rows=rows.total,
-            **_bin_counts(table, limits, context),
-            most_codes=MOST_BINS,
-            min_rows=limits.min_rows,
-            min_level_rows=limits.min_level_rows,
-        )
+        Presorter(table.n_rows, len(chosen), context.communicator, rows.total, rules)
         for _ in range(min(threads.size, len(chosen)))
     ]
     n_values = len(values) if isinstance(table, SparseTable) else table.n_rows * len(chosen)
@@ -77,19 +78,16 @@ def bin_table(
     return Layout(binned, context, base)
 
 
-def _bin_counts(table: Table, limits: "TreeLimits", context: Context) -> dict[str, Any]:
-    plan = limits.plan
+def _bin_rules(table: Table, limits: "TreeLimits", context: Context) -> BinRules:
+    plan, bounds = limits.plan, (MOST_BINS, limits.min_rows, limits.min_level_rows)
     if plan.split_search == "histogram":
-        return {"exact": False, "bins_per_root": np.inf, "max_bins": plan.max_bins}
+        return BinRules(False, np.inf, plan.max_bins, *bounds)
     n_leaves = min(plan.max_leaf_nodes or 500, 2 ** min(plan.max_depth or 9, 9), 500)
     room = max(1, NARROW_COLUMNS / table.n_columns) ** (1 / 3)
     # Where every histogram must travel, more bins never pay.
     growth = max(1, table.n_rows / 1e6) ** 0.5 if context.is_alone else 1
-    return {
-        "exact": True,
-        "bins_per_root": room * BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3),
-        "max_bins": int(room * MOST_EXACT_BINS * growth),
-    }
+    bins_per_root = room * BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3)
+    return BinRules(True, bins_per_root, int(room * MOST_EXACT_BINS * growth), *bounds)
 
 
 def _by_column(table: SparseTable) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[Any]]:

@@ -44,9 +44,9 @@ cdef inline double value_at(const Column* column, Py_ssize_t rank) noexcept nogi
 
 @cython.final
 cdef class BinnedColumns:
-    cdef readonly Py_ssize_t n_rows  # Those held here. Bins describe all `rows`.
+    cdef Py_ssize_t n_rows  # Those held here. Bins describe all `rows`.
     cdef object rows
-    cdef readonly Py_ssize_t n_columns  # Only those that can be split, dense ones first.
+    cdef Py_ssize_t n_columns  # Only those that can be split, dense ones first.
     cdef Py_ssize_t n_dense
     cdef Column* columns
     cdef list owners

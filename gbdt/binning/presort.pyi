@@ -1,6 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.binning.binning import BinRules
 from gbdt.data.table import Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
@@ -11,14 +12,8 @@ class Presorter:
         n_rows: int,
         n_columns: int,
         communicator: Communicator,
-        *,
         total_rows: int,
-        exact: bool,
-        bins_per_root: float,
-        max_bins: int,
-        most_codes: int,
-        min_rows: int,
-        min_level_rows: int,
+        rules: BinRules,
     ) -> None: ...
     def add_dense(
         self, positions: NDArray[np.int64], vectors: list[Floats], n_levels: NDArray[np.int64]
@@ -34,6 +29,4 @@ class Presorter:
     ) -> None: ...
 
 class BinnedColumns:
-    n_rows: int
-    n_columns: int
     def __init__(self, n_rows: int, rows: Rows, presorters: list[Presorter]) -> None: ...

@@ -31,12 +31,7 @@ cdef inline double boundary_at(int step, int n_steps, Py_ssize_t n_present) noex
 
 @cython.final
 cdef class Presorter:
-    """Prepares some of a table's columns, on one thread.
-
-    A numeric column with ``m`` non-zero values gets ``bins_per_root * sqrt(m)`` bins, up to
-    ``max_bins``. Columns that cannot put ``min_rows`` rows on each side are left out. The bins
-    are those of all ``total_rows`` rows, wherever they are held.
-    """
+    """Bins some columns on one thread, by `BinRules`. Bins describe all rows, wherever held."""
 
     cdef Arena arena
     cdef list owners
@@ -57,19 +52,16 @@ cdef class Presorter:
     cdef double[::1] ascending
     cdef uint32_t[::1] bin_starts
 
-    def __init__(
-        self, n_rows, n_columns, communicator, *, total_rows, exact, bins_per_root, max_bins,
-        most_codes, min_rows, min_level_rows,
-    ):
+    def __init__(self, n_rows, n_columns, communicator, total_rows, rules):
         self.communicator, self.total_rows = communicator, total_rows
-        self.is_shared = self.communicator.size > 1
+        self.is_shared = communicator.size > 1
         self.arena = Arena()
         self.owners = [self.arena]
         self.columns = <Column*>self.arena.take(n_columns, sizeof(Column))
         self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
-        self.exact, self.bins_per_root = exact, bins_per_root
-        self.max_bins, self.most_codes = min(max_bins, most_codes), most_codes
-        self.min_rows, self.min_level_rows = min_rows, min_level_rows
+        self.exact, self.bins_per_root = rules.exact, rules.bins_per_root
+        self.max_bins, self.most_codes = min(rules.max_bins, rules.most_codes), rules.most_codes
+        self.min_rows, self.min_level_rows = rules.min_rows, rules.min_level_rows
         self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
         self.tile = np.empty((min(16, 1 + TILE_VALUES // max(n_rows, 1)), n_rows))
         self.by_row, self.ascending = &self.tile[0, 0], np.empty(n_rows)
@@ -136,9 +128,8 @@ cdef class Presorter:
     cdef double* densify(
         self, Strided values, const uint32_t* rows, Py_ssize_t n
     ) except NULL nogil:
-        cdef double* dense = <double*>self.arena.take(self.n_rows, sizeof(double))
+        cdef double* dense = <double*>self.arena.zeros(self.n_rows, sizeof(double))
         cdef Py_ssize_t i
-        memset(dense, 0, self.n_rows * sizeof(double))
         for i in range(n):
             dense[rows[i]] = read(values, i)
         return dense
@@ -370,9 +361,8 @@ cdef class Presorter:
     cdef int list_levels(self, Column* column) except -1 nogil:
         # Too many levels for 16-bit codes are stored as a sparse column is, whose unlisted rows
         # are the missing ones. `keys` holds each row's bin, by which this is a counting sort.
-        cdef uint32_t* starts = <uint32_t*>self.arena.take(column.n_bins + 3, sizeof(uint32_t))
+        cdef uint32_t* starts = <uint32_t*>self.arena.zeros(column.n_bins + 3, sizeof(uint32_t))
         cdef Py_ssize_t row, bin
-        memset(starts, 0, (column.n_bins + 3) * sizeof(uint32_t))
         for row in range(self.n_rows):
             starts[self.keys[row] + 2] += self.keys[row] > 0
         for bin in range(column.n_bins + 1):

@@ -1,6 +1,8 @@
 cimport cython
 from libc.stdint cimport int8_t, int32_t
 
+from gbdt.runtime.arena cimport Arena
+
 cdef enum:
     SPLITS_PER_TABLE = 7  # A bit each, in a byte that must not be negative.
 
@@ -16,6 +18,7 @@ cdef struct Category:
 
 @cython.final
 cdef class CategoryBitsets:
+    cdef Arena arena
     cdef Py_ssize_t n_categories
     cdef Category* categories
     cdef int32_t[::1] codes

@@ -6,7 +6,6 @@ each split. So the size follows the levels in use, and one look-up serves seven 
 """
 
 cimport cython
-from libc.stdlib cimport calloc, free
 
 from gbdt.inference.nodes cimport Node
 
@@ -29,9 +28,8 @@ cdef class CategoryBitsets:
         self.category_of = np.searchsorted(category_slots, slots)
         self.place_of = np.zeros(len(slots), np.intp)
         self.n_categories = category_slots.shape[0]
-        self.categories = <Category*>calloc(self.n_categories, sizeof(Category))
-        if self.categories == NULL:
-            raise MemoryError()
+        self.arena = Arena()
+        self.categories = <Category*>self.arena.zeros(self.n_categories, sizeof(Category))
         cdef Py_ssize_t i
         for i in range(self.n_categories):
             self.categories[i].slot = category_slots[i]
@@ -39,9 +37,6 @@ cdef class CategoryBitsets:
         fill_tables(self, &nodes[0], &levels[0], splits)
         places = np.asarray(self.place_of)
         places[by_level] = places[by_level[first[which.ravel()]]]
-
-    def __dealloc__(self):
-        free(self.categories)
 
     cdef void encode(self, Py_ssize_t category, const double* x, Py_ssize_t n_rows,
                      double* out) noexcept nogil:

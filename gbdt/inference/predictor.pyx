@@ -13,12 +13,13 @@ Both reach the same leaves and add a row's values in tree order, so they give th
 cimport cython
 from libc.math cimport NAN
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
-from libc.stdlib cimport calloc, free, malloc
+from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 from gbdt.inference.bitsets cimport SPLITS_PER_TABLE, CategoryBitsets
 from gbdt.inference.nodes cimport Node
 from gbdt.inference.sweep cimport BLOCK, MAX_SWEPT_NODES, Sweeper
+from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
 
 import numpy as np
@@ -91,6 +92,7 @@ cdef class Predictor:
     cdef const Py_ssize_t[::1] by_output  # The trees, in a stable order.
     cdef const int32_t[::1] columns  # By slot, ascending.
     cdef Py_ssize_t n_trees, n_slots, row_width
+    cdef Arena arena
     cdef Step* steps  # By node.
     cdef CategoryBitsets bitsets
     cdef list row_codes  # By slot: a dict, or None for numbers.
@@ -107,11 +109,9 @@ cdef class Predictor:
         self.n_trees, self.n_slots, self.row_width = len(trees), len(columns), row_width
         self.row_codes = list(map(row_codes.get, columns.tolist())) if row_codes else None
         self.bitsets = CategoryBitsets(trees, self.slots)
-        self.steps = <Step*>checked(calloc(len(node_columns) + 1, sizeof(Step)))
+        self.arena = Arena()
+        self.steps = <Step*>self.arena.zeros(len(node_columns), sizeof(Step))
         self.prepare_steps(trees.nodes, self.slots)
-
-    def __dealloc__(self):
-        free(self.steps)
 
     def add(self, table, raw, Py_ssize_t start, Py_ssize_t stop):
         """Add the trees to ``raw[start:stop]``: float64, C-ordered, one column per output."""

@@ -6,7 +6,7 @@ down it, a chunk at a time.
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
 from gbdt.runtime.arena cimport Arena
@@ -77,7 +77,7 @@ cdef class Router:
     cdef int mark_levels(self, Py_ssize_t index) except -1 nogil:
         cdef const Node* node = &self.nodes[index]
         cdef Py_ssize_t place, size = self.past_listed(node) + 1
-        self.is_listed[index] = <uint8_t*>memset(self.tree_arena.take(size, 1), False, size)
+        self.is_listed[index] = <uint8_t*>self.tree_arena.zeros(size, 1)
         for place in range(node.first_level, node.first_level + node.n_levels):
             self.is_listed[index][self.levels[place]] = True
         return 0

@@ -3,6 +3,7 @@ from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
 from gbdt.inference.bitsets cimport CategoryBitsets
 from gbdt.inference.nodes cimport Node
+from gbdt.runtime.arena cimport Arena
 
 cdef enum:
     BLOCK = 256  # Rows in a block.
@@ -29,6 +30,7 @@ cdef struct Scale:
 
 @cython.final
 cdef class Sweeper:
+    cdef Arena arena
     cdef CategoryBitsets bitsets
     cdef const int64_t[::1] starts
     cdef Py_ssize_t n_slots, n_scales, n_pages

@@ -13,7 +13,6 @@ missing value can always rank lowest.
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from gbdt.inference.bitsets cimport SPLITS_PER_TABLE
@@ -32,10 +31,9 @@ cdef class Sweeper:
     def __cinit__(self, trees, slots, Py_ssize_t n_slots, CategoryBitsets bitsets):
         self.starts, self.n_slots, self.bitsets = trees.starts, n_slots, bitsets
         self.leaves, self.values = np.empty(len(slots), np.int32), np.empty(len(slots))
-        self.scales = <Scale*>calloc(n_slots + 1, sizeof(Scale))
-        self.splits = <Split*>calloc(len(slots) + 1, sizeof(Split))
-        if self.scales == NULL or self.splits == NULL:
-            raise MemoryError()
+        self.arena = Arena()
+        self.scales = <Scale*>self.arena.zeros(n_slots, sizeof(Scale))
+        self.splits = <Split*>self.arena.zeros(len(slots), sizeof(Split))
         nodes, sizes = trees.nodes, trees.starts[1:] - trees.starts[:len(trees)]
         is_swept = (sizes <= MAX_SWEPT_NODES).repeat(sizes)
         numeric = (is_swept & (nodes["column"] >= 0) & (nodes["n_levels"] == 0)).nonzero()[0]
@@ -47,10 +45,6 @@ cdef class Sweeper:
         for tree in range(len(trees)):
             if self.starts[tree + 1] - self.starts[tree] <= MAX_SWEPT_NODES:
                 assign_tags(self, &node_view[0], self.starts[tree], self.starts[tree + 1])
-
-    def __dealloc__(self):
-        free(self.scales)
-        free(self.splits)
 
     cdef void fill_pages(self, const double* block, int8_t* pages) noexcept nogil:
         # `block` holds the slots, then each category's codes.

@@ -19,15 +19,14 @@ cdef int order_values(
     cdef double[::1] weight, mean, lower, upper
     weight, mean, lower, upper = np.zeros((4, n_nodes))
     cdef Py_ssize_t node, left
-    cdef double middle
+    cdef double middle, difference
     cdef int direction
     for node in reversed(range(n_nodes)):
         left = grown[node].left
         if left:
             weight[node] = weight[left] + weight[left + 1] + 1e-300
-            mean[node] = mean[left] + (
-                mean[left + 1] - mean[left]
-            ) * weight[left + 1] / weight[node]
+            difference = mean[left + 1] - mean[left]
+            mean[node] = mean[left] + difference * weight[left + 1] / weight[node]
         else:
             weight[node], mean[node] = weights[grown[node].leaf], values[grown[node].leaf]
     lower[0], upper[0] = -INFINITY, INFINITY

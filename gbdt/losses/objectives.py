@@ -72,8 +72,5 @@ class Objective:
         values = [loss.value(y, raw[k]) for k, loss, y in self._each(dataset)]
         if len(values) == 1:
             return values[0][None]
-        return (
-            np.stack(values)
-            if len(self.targets(dataset)) > 1
-            else np.mean(values, axis=0, keepdims=True)
-        )
+        has_one_target = len(dataset.y) == self.loss.target_width
+        return np.mean(values, axis=0, keepdims=True) if has_one_target else np.stack(values)

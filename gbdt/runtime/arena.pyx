@@ -1,6 +1,7 @@
 """Memory for kernels that is freed with its owner."""
 
 cimport cython
+from libc.string cimport memset
 
 import numpy as np
 
@@ -12,7 +13,7 @@ cdef enum:
 
 @cython.final
 cdef class Arena:
-    """Hands out uninitialised, cache-line-aligned memory, to one thread at a time.
+    """Hands out cache-line-aligned memory, to one thread at a time.
 
     The chunks come from NumPy, which asks for huge pages and raises MemoryError.
     """
@@ -29,6 +30,9 @@ cdef class Arena:
         self.cursor += n_bytes
         self.n_free -= n_bytes
         return self.cursor - n_bytes
+
+    cdef void* zeros(self, Py_ssize_t count, Py_ssize_t item_size) except NULL nogil:
+        return memset(self.take(count, item_size), 0, count * item_size)
 
     cdef int add_chunk(self, Py_ssize_t n_bytes) except -1:
         chunk = np.empty(n_bytes + CACHE_LINE, np.uint8)

@@ -16,9 +16,7 @@ def exact_mean(values, communicator):
     values = np.ravel(values, "K").astype(np.float64, copy=False)
     cdef Py_ssize_t i, n = len(values)
     cdef const double* terms = doubles(values, n)
-    cdef double magnitude = sum_magnitudes(terms, NULL, n), count = n
-    if communicator.size > 1:
-        magnitude, count = communicator.sum(np.array([magnitude, count]))
+    magnitude, count = communicator.sum(np.array([sum_magnitudes(terms, NULL, n), n])).tolist()
     if not isfinite(magnitude):
         return float(communicator.sum(values.sum()))
     cdef double term, scale = grid_scale(magnitude)
@@ -27,6 +25,5 @@ def exact_mean(values, communicator):
         term = terms[i] * scale
         whole += rounded_to_integer(term)
         rest += rounded_to_integer((term - rounded(term)) * FINER)
-    if communicator.size > 1:
-        whole, rest = communicator.sum(np.array([whole, rest]))
+    whole, rest = communicator.sum(np.array([whole, rest]))
     return (whole + <double>rest / FINER) / scale / count

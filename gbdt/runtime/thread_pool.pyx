@@ -13,7 +13,6 @@ from cpython.pythread cimport (
     PyThread_free_lock,
     PyThread_release_lock,
 )
-from libc.string cimport memset
 
 import threading
 import time
@@ -82,8 +81,7 @@ cdef class ThreadPool:
         self.arena, self.threads, self.errors = Arena(), [], []
         self.n_unfinished = <atomic_llong*>self.arena.take(1, sizeof(atomic_llong))
         self.closing = <atomic_llong*>self.arena.take(1, sizeof(atomic_llong))
-        self.queues = <TaskQueue*>self.arena.take(size, sizeof(TaskQueue))
-        memset(self.queues, 0, size * sizeof(TaskQueue))
+        self.queues = <TaskQueue*>self.arena.zeros(size, sizeof(TaskQueue))
         self.size = size
 
     def __enter__(self):
