@@ -359,7 +359,8 @@ cdef void walk_tree(Predictor self, const Call* call, Py_ssize_t tree, Py_ssize_
         first += n
 
 
-cdef void walk_row(Predictor self, const Call* call, const double* x, Py_ssize_t row) noexcept nogil:
+cdef void walk_row(Predictor self, const Call* call, const double* x,
+                   Py_ssize_t row) noexcept nogil:
     cdef const Step* steps[LANES]
     cdef Py_ssize_t i, n, first = 0
     while first < self.n_trees:

@@ -154,7 +154,7 @@ cdef int test_categories(Sweeper self, const Node* nodes, Py_ssize_t n_nodes) ex
 
 
 cdef void assign_tags(Sweeper self, const Node* nodes, Py_ssize_t root,
-                        Py_ssize_t stop) noexcept nogil:
+                      Py_ssize_t stop) noexcept nogil:
     # Also moves the tree's splits to the front of its part. Parents come before their children,
     # so a node has its tag by the time we reach it.
     cdef uint8_t[MAX_SWEPT_NODES] tags
