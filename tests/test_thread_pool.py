@@ -1,5 +1,6 @@
 """The thread pool runs every task once, wakes its threads, and leaves none behind."""
 
+import _thread
 import threading
 import time
 
@@ -67,12 +68,15 @@ def test_the_caller_does_the_work_if_no_thread_can_start(monkeypatch):
 
 
 def test_ctrl_c_while_threads_start_leaves_none(monkeypatch):
-    def start_two(thread, start=threading.Thread.start):
-        start(thread)
+    def start_and_interrupt(thread, start=threading.Thread.start):
         if len(pool_threads()) == 2:
-            raise KeyboardInterrupt
+            _thread.interrupt_main()
+        starters.append(threading.get_ident())
+        start(thread)
 
-    monkeypatch.setattr(threading.Thread, "start", start_two)
+    starters = []
+    monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
     with pytest.raises(KeyboardInterrupt), ThreadPool(4):
-        pass
+        pool_threads()
     assert not pool_threads()
+    assert threading.get_ident() not in starters  # `start` is not safe to interrupt.

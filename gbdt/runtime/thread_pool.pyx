@@ -14,10 +14,11 @@ from cpython.pythread cimport (
     PyThread_release_lock,
 )
 
-import threading
 import time
+from _thread import start_new_thread
 from concurrent.futures import CancelledError
 from contextvars import copy_context
+from threading import Thread
 
 
 cdef extern from * nogil:
@@ -59,6 +60,13 @@ cdef inline void spin(long long n_spins) noexcept nogil:
         sched_yield()
 
 
+cdef inline void await_zero(atomic_llong* counter) noexcept nogil:
+    cdef long long n_spins = 0
+    while atomic_load(counter):
+        n_spins += 1
+        spin(n_spins)
+
+
 cdef void call_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
     with gil:
         call(<tuple>job, index, thread)
@@ -85,19 +93,33 @@ cdef class ThreadPool:
         self.size = size
 
     def __enter__(self):
+        if self.size == 1:
+            return self
         atomic_store(self.closing, False)
+        # The copied context carries settings such as `np.errstate`.
+        self.threads = [
+            Thread(None, copy_context().run, "gbdt", (self._serve, index), daemon=True)
+            for index in range(1, self.size)
+        ]
+        # Ctrl-C inside `Thread.start` can strand the new thread on a lock for ever. So they are
+        # started by a bare thread, which hears no signals, while this one runs no Python code.
+        atomic_store(self.n_unfinished, 1)
         try:
-            for index in range(1, self.size):
-                # The copied context carries settings such as `np.errstate`.
-                work = {"target": copy_context().run, "args": (self._serve, index)}
-                self.threads.append(threading.Thread(**work, name="gbdt", daemon=True))
-                self.threads[index - 1].start()
+            start_new_thread(self._start_threads, ())
+        except RuntimeError:
+            return self
+        with nogil:
+            await_zero(self.n_unfinished)
+        return self
+
+    def _start_threads(self):
+        try:
+            for thread in self.threads:
+                thread.start()
         except RuntimeError:  # The system allows no more threads; the others do the work.
             pass
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        finally:
+            atomic_store(self.n_unfinished, 0)
 
     def __exit__(self, *_error):
         # No Python code runs, so no Ctrl-C can arrive, before every thread is told to end.
@@ -168,16 +190,14 @@ cdef class ThreadPool:
         self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds
     ) noexcept nogil:
         # Calls `task` for each index below `n_tasks`. `nanoseconds` guesses their total time.
-        cdef long long index, n_spins = 0
+        cdef long long index
         if self.size == 1 or n_tasks <= 1 or nanoseconds < WORTH_SHARING_NANOSECONDS:
             for index in range(n_tasks):
                 task(job, index, 0)
             return
         self.post(task, job, n_tasks)
         self.work(0)
-        while atomic_load(self.n_unfinished):
-            n_spins += 1
-            spin(n_spins)
+        await_zero(self.n_unfinished)
 
     cdef inline void post(self, Task task, void* job, Py_ssize_t n_tasks) noexcept nogil:
         # A thread gets the same stretch of tasks each time, whose data is still in its cache.
