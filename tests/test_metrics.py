@@ -60,6 +60,27 @@ def test_a_metric_of_two_classes_gets_probabilities_or_labels(metric, takes_labe
     assert_allclose(metric(Y_NEW > 0, share > 0.5 if takes_labels else share), best(scores))
 
 
+@pytest.mark.parametrize(
+    ("labels", "settings"), [([1, 2], {}), (["no", "yes"], {"pos_label": "no"})]
+)
+def test_a_metric_gets_the_probability_of_the_class_that_it_calls_positive(labels, settings):
+    y, y_new = (np.array(labels)[(values > 0) * 1] for values in (Y, Y_NEW))
+    metric = partial(metrics.average_precision_score, **settings)
+    model, scores = fit(y, y_new, metric, loss="log_loss", learning_rate=0.3)
+    assert_allclose(metric(y_new, model.predict_proba(X_NEW)[:, 0]), max(scores))
+
+
+def test_a_metric_of_counts_is_never_tried_on_a_prediction_of_zero():
+    y, y_new = (np.random.default_rng(0).poisson(np.exp(values / 2)) for values in (Y, Y_NEW))
+    model, scores = fit(y, y_new, metrics.mean_poisson_deviance, loss="poisson")
+    assert_allclose(metrics.mean_poisson_deviance(y_new, model.predict(X_NEW)), min(scores))
+
+
+def test_a_metric_that_refuses_every_form_says_why_it_refused_labels():
+    with pytest.raises(ValueError, match="average='binary'"):
+        gbdt.train(X, np.digitize(Y, [-1, 1]), loss="log_loss", eval_metric=metrics.f1_score)
+
+
 def test_metrics_of_three_classes():
     y, y_new = np.digitize([Y, Y_NEW], [-1, 1])
     model, scores = fit(y, y_new, metrics.roc_auc_score, loss="log_loss", learning_rate=0.3)

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,11 +34,16 @@ class UserMetric:
             if self.takes_labels:
                 prediction = self.labels[prediction.argmax(axis=1)]
             elif len(self.labels) == 2:
-                prediction = prediction[:, 1]
+                prediction = prediction[:, self._positive_class(self.labels)]
         # Copies, since the function may write to them.
         arguments = [np.array(a[:, 0] if a.shape[1:] == (1,) else a) for a in (y, prediction)]
         weights = {} if weight is None else {"sample_weight": weight.copy()}
         return float(self.function(*arguments, **weights))
+
+    def _positive_class(self, labels: NDArray[Any]) -> int:
+        """The second, unless the function's ``pos_label`` names the first, as 1 does of 1 and 2."""
+        named = _parameters(self.function).get("pos_label")
+        return 0 if named and labels[:1].tolist() == [named.default] else 1
 
 
 def study(
@@ -76,6 +81,8 @@ def study(
             f"The eval_metric {name!r} is called as (y, prediction), with values, probabilities "
             "or labels as the prediction. Bind any other argument with functools.partial."
         )
+        if len(errors) > 1 and str(errors[1]) != str(errors[0]):
+            errors[0].add_note(f"Given labels in place of probabilities, it says: {errors[1]}")
         raise errors[0]
     declared = getattr(function, "greater_is_better", chosen.greater_is_better)
     return replace(chosen, greater_is_better=bool(declared))
@@ -97,12 +104,11 @@ def _forms(function: Callable[..., float], classes: NDArray[Any] | None) -> Iter
 
 
 def _trials(y: Doubles, n_outputs: int) -> list[Doubles]:
-    """Nearly perfect; then in reverse order, too low and too high. All stay in the range of y."""
+    """Nearly perfect; then in reverse order, too low and too high. All stay inside y's range."""
     y = y[:, np.arange(n_outputs) % y.shape[1]]
     low, high = y.min(axis=0), y.max(axis=0)
-    reverse = low + (high - y)
-    poor = [0.1 * y + 0.9 * wrong for wrong in (reverse, low, high)]
-    return [NEARLY * y + (1 - NEARLY) * reverse, *poor]
+    poor = [0.1 * y + 0.9 * wrong for wrong in (low + (high - y), low, high)]
+    return [NEARLY * trial + (1 - NEARLY) * (low + high) / 2 for trial in (y, *poor)]
 
 
 def _class_trials(y: Doubles, n_classes: int) -> list[Doubles]:
@@ -111,6 +117,13 @@ def _class_trials(y: Doubles, n_classes: int) -> list[Doubles]:
         NEARLY * (np.arange(n_classes) == chosen) + (1 - NEARLY) / n_classes
         for chosen in (y, (y + 1) % n_classes)
     ]
+
+
+def _parameters(function: Callable[..., float]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:
+        return {}
 
 
 def _takes_weights(function: Callable[..., float]) -> bool:
