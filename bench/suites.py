@@ -10,6 +10,7 @@ import dependent
 import raw
 import reading
 import serving
+import text
 from contenders import (
     EXACT,
     HISTOGRAM,
@@ -95,6 +96,7 @@ SUITES = (
     serving.predictions,
     serving.explanations,
     reading.cases,
+    text.cases,
     cluster.cases,
 )
 

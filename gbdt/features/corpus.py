@@ -26,16 +26,15 @@ class Corpus:
 
 
 def read_corpus(documents: list[bytes]) -> Corpus:
-    parts = list(batches(documents))
-    keys, counts = _repeated(np.concatenate([distinct_keys(*batch) for batch in parts]))
+    keys, counts = _repeated_keys(documents)
     too_few = np.sort(counts)[-MOST_TERMS - 1] if len(counts) > MOST_TERMS else 1
     keys, counts = keys[counts > too_few], counts[counts > too_few]
     vocabulary, spellings = Vocabulary(keys), [b""] * len(keys)
-    is_spelled, lengths, entries = np.zeros(len(keys), bool), [], []
-    for text, bounds in parts:
+    is_spelled, lengths, entries = np.zeros(len(keys), bool), [], bytearray()
+    for text, bounds in batches(documents):
         starts, found, spans = vocabulary.find(text, bounds)
         lengths.append(np.diff(starts))
-        entries.append(found)
+        entries += found.data
         new = np.flatnonzero((spans[:, 1] > 0) & ~is_spelled)
         is_spelled[new] = True
         for term, (start, end) in zip(new.tolist(), spans[new].tolist(), strict=True):
@@ -48,12 +47,16 @@ def read_corpus(documents: list[bytes]) -> Corpus:
         weight=np.round(weight).astype(np.int16),
         is_marginal=counts == too_few + 1,
         starts=np.concatenate([[0], *lengths]).cumsum(),
-        entries=np.concatenate(entries),
+        entries=np.frombuffer(entries, np.int32),
     )
 
 
-def _repeated(keys: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], Indices]:
-    """The keys that occur more than once, and how often. Sorts ``keys`` in place."""
+def _repeated_keys(documents: list[bytes]) -> tuple[NDArray[np.uint64], Indices]:
+    """The keys of the terms that several documents have, and how many documents that is."""
+    buffer = bytearray()  # Grows in place, where joining arrays would need twice the memory.
+    for batch in batches(documents):
+        buffer += distinct_keys(*batch).data
+    keys = np.frombuffer(buffer, np.uint64)
     keys.sort()
     is_repeat = np.concatenate([[False], keys[1:] == keys[:-1], [False]])
     first, last = np.flatnonzero(is_repeat[1:] != is_repeat[:-1]).reshape(-1, 2).T

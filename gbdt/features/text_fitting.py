@@ -25,6 +25,7 @@ N_FOLDS = N_MODELS - 1  # The last model leaves no row out.
 MODULI = (20, 21, 23)
 PENALTIES = (27, 9, 3, 1, 1 / 3, 1 / 9, 1 / 27)  # For a mean hessian of 1.
 MOST_SWEEPS, TOLERANCE = 12, 1e-3
+RUN = 32  # Examples visited in order, which spares a large sample most of its cache misses.
 LEAST_EVIDENCE = 16  # A chi-squared statistic that text unrelated to the target rarely reaches.
 STEPS_PER_SPREAD = 3  # Of the rounded values that copies get.
 
@@ -144,7 +145,7 @@ def _fit_score(
     for penalty in PENALTIES:
         enough = TOLERANCE * (grad**2 / (hess + penalty)).sum()
         for _ in range(MOST_SWEEPS):
-            if ridge.sweep(random.permutation(len(grad)), penalty) <= enough:
+            if ridge.sweep(_shuffled_runs(len(grad), random), penalty) <= enough:
                 break
         # Trees ignore a score's scale, so it is judged at the scale that suits it best.
         values = ridge.out_of_fold()
@@ -157,6 +158,11 @@ def _fit_score(
         elif best or (penalty <= 1 and evidence < LEAST_EVIDENCE / 4):
             break
     return best
+
+
+def _shuffled_runs(n_examples: int, random: np.random.Generator) -> Indices:
+    order = (random.permutation(np.arange(0, n_examples, RUN))[:, None] + np.arange(RUN)).ravel()
+    return order.compress(order < n_examples)
 
 
 def _length_matters(examples: Examples, lengths: NDArray[np.float32]) -> bool:
