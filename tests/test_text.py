@@ -161,3 +161,10 @@ def test_dropping_unused_scores_changes_no_prediction():
         assert rmse(fitted, frame[2000:], y[2000:]) == pytest.approx(expected, rel=1e-12)
         widths.add(fitted.schema.n_encoded)
     assert len(widths) > 1
+
+
+def test_a_few_rows_with_a_clear_word_are_enough():
+    y = np.arange(40) % 2
+    notes = [f"{text} {('fine', 'broken')[k]}" for text, k in zip(X.review[1:41], y, strict=True)]
+    fitted = gbdt.train({"note": notes}, y, loss="log_loss", n_jobs=1)
+    assert fitted.predict({"note": ["it was fine", "it was broken"]}).tolist() == [0, 1]

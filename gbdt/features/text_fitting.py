@@ -161,8 +161,8 @@ def _fit_score(
 
 
 def _shuffled_runs(n_examples: int, random: np.random.Generator) -> Indices:
-    order = (random.permutation(np.arange(0, n_examples, RUN))[:, None] + np.arange(RUN)).ravel()
-    return order.compress(order < n_examples)
+    order: Indices = random.permutation(np.arange(0, n_examples, RUN))[:, None] + np.arange(RUN)
+    return order[order < n_examples]
 
 
 def _length_matters(examples: Examples, lengths: NDArray[np.float32]) -> bool:
