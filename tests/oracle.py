@@ -267,7 +267,9 @@ def number_levels(model, X):
     X = X.astype(np.float64)
     for j, levels in model.schema.levels.items():
         positions = {level: position for position, level in enumerate(levels.tolist())}
-        X[:, j] = [x if x != x else positions[x] for x in X[:, j].tolist()]
+        # A model keeps only the levels that its trees list. The others are numbered after those.
+        column = X[:, j].tolist()
+        X[:, j] = [x if x != x else positions.setdefault(x, len(positions)) for x in column]
     return X
 
 
