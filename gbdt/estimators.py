@@ -123,6 +123,7 @@ class _Estimator(Parameters, BaseEstimator):
     round_ends = _model_attribute("round_ends")
     schema = _model_attribute("schema")
     timings = _model_attribute("timings")
+    validation = _model_attribute("validation")
     trees = _model_attribute("trees")
     trees_per_round = _model_attribute("trees_per_round")
 
@@ -253,15 +254,15 @@ class GBDTRegressor(RegressorMixin, _Estimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        group: Any = None,
         offset: Any = None,
         eval_set: Any = None,
         callbacks: Sequence[Callback] | None = None,
     ) -> Self:
         """Fit to ``y``, which may have a column per target. The arguments are `gbdt.train`'s."""
         self._check_parameters()
-        return self._train(
-            X, y, sample_weight=sample_weight, offset=offset, eval_set=eval_set, callbacks=callbacks
-        )
+        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
+        return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The coefficient of determination, R², averaged over the targets.
@@ -314,6 +315,7 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
         y: Any,
         sample_weight: Any = None,
         *,
+        group: Any = None,
         offset: Any = None,
         eval_set: Any = None,
         callbacks: Sequence[Callback] | None = None,
@@ -328,9 +330,8 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
                 X, has_classes=True, y=y, sample_weight=sample_weight, offset=offset
             )
             sample_weight, eval_set = _weigh(self.class_weight, X, y, sample_weight, eval_set)
-        return self._train(
-            X, y, sample_weight=sample_weight, offset=offset, eval_set=eval_set, callbacks=callbacks
-        )
+        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
+        return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose label is predicted."""
@@ -387,7 +388,9 @@ class GBDTRanker(_Estimator):
         )
         scores = DenseTable([self.predict(X, offset=offset)], open_table(X).n_rows)
         rows, grades = Rows(scores.n_rows), read_numbers(y, "y", scores.n_rows)
-        dataset = tidy(read_dataset(scores, rows, grades, sample_weight, group=group))
+        dataset = tidy(
+            read_dataset(scores, rows, grades, sample_weight, group=group), has_queries=True
+        )
         return ndcg(dataset, dataset.table.column(0)[None].astype(float), 10, ThreadPool(1))
 
 

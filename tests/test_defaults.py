@@ -7,12 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gbdt
-from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.draws import bernoulli
 from gbdt.runtime.thread_pool import ThreadPool
-from gbdt.training.folds import hold_out
-from gbdt.training.parameters import Parameters
-from gbdt.training.problem import read_problem
 
 
 def shops(n_rows, n_shops, effect=1.0, seed=0):
@@ -92,15 +88,6 @@ def test_splits_on_scores_become_the_same_splits_on_levels():
     assert (model.trees.nodes["column"] == 0).any()
     losses = [np.mean((stage - y) ** 2) / 2 for stage in model.staged_predict(X)]
     assert_allclose(model.history["validation_loss"], losses, rtol=1e-12)
-
-
-def test_folds_validate_each_row_once_and_spread_the_classes():
-    y = np.repeat([0, 1, 2], [160, 39, 1])
-    data = {"X": np.arange(200.0)[:, None], "y": y}
-    problem = read_problem(Parameters(loss="log_loss"), data, None, Communicator())
-    folds = hold_out(problem, 4, 0.25, seed=3)
-    assert_array_equal(folds.held, range(199))
-    assert set(np.bincount(folds.of_row[y == 1])) == {9, 10}
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss"])

@@ -21,8 +21,8 @@ class Summary(NamedTuple):
     queries: tuple[Any, Any] | None  # The least and the greatest id.
 
 
-def summarise(partition: dict[str, Any], where: str) -> Summary:
-    X, group = partition["X"], partition.get("group", ())
+def summarise(partition: dict[str, Any], where: str, has_queries: bool) -> Summary:
+    X, group = partition["X"], partition.get("group", ()) if has_queries else ()
     if is_sparse(X):
         raise TypeError(
             f"gbdt.dask.train does not support sparse partitions, which {where}X has. "

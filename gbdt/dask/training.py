@@ -20,6 +20,7 @@ from gbdt.model.model import Model
 from gbdt.training.monitor import Callback, Progress, check_callbacks
 from gbdt.training.parameters import read_parameters
 from gbdt.training.plan import draw_seed
+from gbdt.training.problem import choose_loss
 
 POLL_SECONDS = 0.05
 SECONDS_TO_WIND_DOWN = 5.0
@@ -94,6 +95,7 @@ class _ClusterFit:
         self.tasks: dict[str, Any] = {}  # By worker, in order of rank.
         self.journal: list[Any] = []
         self.model: Model | None = None
+        self.has_queries = choose_loss(read_parameters(parameters)).needs_queries
         self.stops: dict[int, bool] = {}  # What the callbacks said after each round.
 
     def run(self, delayed: list[list[Any]]) -> Model:
@@ -118,7 +120,9 @@ class _ClusterFit:
         futures: list[Any] = []
         try:
             futures += [
-                self.client.map(summarise, table, where=where, pure=False)
+                self.client.map(
+                    summarise, table, where=where, has_queries=self.has_queries, pure=False
+                )
                 for table, where in zip(self.tables, _WHERE, strict=False)
             ]
             last_seen = time.monotonic()

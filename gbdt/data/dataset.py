@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import DenseTable, Doubles, Indices, Table
+from gbdt.data.table import DenseTable, Doubles, Indices, Table, chain_tables
 from gbdt.data.targets import read_groups, read_numbers, read_weights
 from gbdt.data.vectors import Coded
 from gbdt.losses.queries import Queries
@@ -27,7 +27,7 @@ class Dataset:
     weight: Doubles | None  # None if all are equal.
     weight_scale: float  # The user's weights are these times `weight`.
     offset: Doubles | None
-    group: Indices | None  # Each row's query. Ascends once the data set is tidy.
+    group: Indices | None  # Numbered from 0 up. For ranking, it ascends.
     rows: Rows
     # The text columns by position, which `table` holds as all missing.
     documents: dict[int, Coded] = field(default_factory=dict)
@@ -73,6 +73,31 @@ class Dataset:
             documents={j: texts.take(kept) for j, texts in self.documents.items() if with_table},
         )
 
+    def chain(self, other: "Dataset") -> "Dataset":
+        """These rows and then the other's, whose groups all differ. Documents stay behind."""
+        weight, group = None, None
+        scales = [1.0, other.weight_scale / self.weight_scale]
+        if self.weight is not None or other.weight is not None or scales[1] != 1:
+            weight = np.concatenate(
+                [
+                    np.full(part.n_rows, scale) if part.weight is None else scale * part.weight
+                    for part, scale in zip((self, other), scales, strict=True)
+                ]
+            )
+        if self.group is not None:
+            others = other.rows.numbers() if other.group is None else other.group
+            group = np.append(self.group, others + 1 + self.rows.max(self.group.max(initial=0)))
+        offset = None
+        if self.offset is not None and other.offset is not None:
+            n_outputs = max(len(self.offset), len(other.offset))
+            offset = np.hstack(
+                [o.repeat(n_outputs // len(o), 0) for o in (self.offset, other.offset)]
+            )
+        table, y = chain_tables(self.table, other.table), np.hstack([self.y, other.y])
+        return Dataset(
+            table, y, weight, self.weight_scale, offset, group, self.rows.chain(other.rows)
+        )
+
 
 def check_size(table: Table, rows: Rows, where: str) -> None:
     if not rows.total or table.n_rows > MOST_ROWS:
@@ -93,16 +118,16 @@ def read_dataset(
     if offset is not None:
         offset = _rows_last(read_numbers(offset, f"{where}offset", n_rows))
     if group is not None:
-        group = read_groups(group, f"{where}group", n_rows)
+        group = read_groups(group, f"{where}group", n_rows, rows)
     if sample_weight is not None:
         sample_weight = read_weights(sample_weight, n_rows, f"{where}sample_weight", rows)
     return Dataset(table, _rows_last(y), sample_weight, 1.0, offset, group, rows)
 
 
-def tidy(dataset: Dataset) -> Dataset:
+def tidy(dataset: Dataset, has_queries: bool) -> Dataset:
     """Bring each query's rows together, drop rows of weight 0, and rescale the other weights."""
     rows = dataset.rows
-    if dataset.group is not None and rows.max((np.diff(dataset.group) < 0).any()):
+    if has_queries and dataset.group is not None and rows.max((np.diff(dataset.group) < 0).any()):
         dataset = dataset.take(np.argsort(dataset.group, kind="stable"))
     if dataset.weight is None:
         return dataset

@@ -32,6 +32,10 @@ class DenseTable:
             return DenseTable([column[rows] for column in self.columns], len(rows))
         return DenseTable(self.columns.T[rows].T, len(rows))
 
+    def select(self, positions: Indices) -> "DenseTable":
+        """The columns at these ascending positions."""
+        return DenseTable([self.columns[position] for position in positions], self.n_rows)
+
     def column(self, position: int) -> Floats:
         values: Floats = self.columns[position]
         return values
@@ -60,6 +64,14 @@ class SparseTable:
         starts = np.concatenate([[0], np.cumsum(lengths)])
         entries = np.repeat(self.row_starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])
         return SparseTable(starts, self.columns[entries], self.values[entries], self.n_columns)
+
+    def select(self, positions: Indices) -> "SparseTable":
+        """The columns at these ascending positions."""
+        kept = np.flatnonzero(np.isin(self.columns, positions))
+        columns = positions.searchsorted(self.columns[kept]).astype(np.int32)
+        return SparseTable(
+            kept.searchsorted(self.row_starts), columns, self.values[kept], len(positions)
+        )
 
     def column(self, position: int) -> Floats:
         entries = np.flatnonzero(self.columns == position)
@@ -97,3 +109,16 @@ def as_matrix(table: Table) -> Doubles:
         rows = np.repeat(np.arange(table.n_rows), np.diff(table.row_starts))
         matrix[rows, table.columns] = table.values
     return matrix
+
+
+def chain_tables(first: Table, second: Table) -> Table:
+    """Copy the rows of one table and then the other's. The result is sparse if both are."""
+    if isinstance(first, SparseTable) and isinstance(second, SparseTable):
+        return SparseTable(
+            np.append(first.row_starts, first.row_starts[-1] + second.row_starts[1:]),
+            np.append(first.columns, second.columns),
+            np.append(first.values, second.values),
+            first.n_columns,
+        )
+    parts = [t.columns if isinstance(t, DenseTable) else as_matrix(t).T for t in (first, second)]
+    return DenseTable(list(map(np.append, *parts)), first.n_rows + second.n_rows)

@@ -128,12 +128,18 @@ def same_labels(y: Any, predicted: NDArray[Any], classes: NDArray[Any]) -> NDArr
     return np.equal(_positions(given, classes), _positions(read_array(predicted).coded(), classes))
 
 
-def read_groups(values: Any, name: str, n_rows: int) -> NDArray[np.intp]:
-    """Number each row's query by the sorted order of the query ids."""
+def read_groups(values: Any, name: str, n_rows: int, rows: Rows) -> NDArray[np.intp]:
+    """Number each row's group by the sorted order of the ids."""
     vector = _read_label_column(values, name, n_rows)
     if isinstance(vector, Plain):
-        return np.unique(vector.values, return_inverse=True)[1]
-    return _positions(vector, object_array(sort_levels(set(vector.levels))))
+        ids, codes = np.unique(vector.values, return_inverse=True)
+    else:
+        ids = sort_levels(vector.levels)
+        codes = _positions(vector, ids)
+    if len(found := rows.gather(ids)) == 1:
+        return codes
+    every = sort_levels(level for each in found for level in read_array(each).coded().levels)
+    return _positions(read_array(ids).coded(), every)[codes]
 
 
 def labels_to_json(classes: NDArray[Any]) -> dict[str, Any]:

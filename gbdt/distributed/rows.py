@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +34,10 @@ class DistributedRows(Rows):
         sizes, places = np.zeros(len(self.sizes), np.intp), self.ends.searchsorted(kept, "right")
         sizes[self.held] = np.bincount(places, minlength=len(self.held))
         return DistributedRows(self.communicator, self.sum(sizes).tolist(), self.held)
+
+    def chain(self, other: Self) -> "DistributedRows":
+        held = [*self.held, *(len(self.sizes) + part for part in other.held)]
+        return DistributedRows(self.communicator, self.sizes + other.sizes, held)
 
     def collect(self, values: NDArray[Any]) -> NDArray[Any]:
         own = dict(zip(self.held, np.split(values, self.ends), strict=False))

@@ -21,6 +21,7 @@ FEWEST_LEVELS = 16
 MOST_SEARCHED_LEVELS = 256
 ROWS_PER_SEARCHED_LEVEL = 200  # Levels this large are searched however many there are.
 MOST_SINGLE_ROW_LEVELS = 8192  # Splits list levels, so beyond this such levels count as missing.
+CLEAR_EXCESS = 3  # Small levels whose effects stand out less would only be searched for noise.
 N_FOLDS = 8
 STEPS_PER_SPREAD = 4  # Finer scores would only tell the folds apart.
 
@@ -37,17 +38,36 @@ class LevelScore:
         return self.by_level[_codes(table.column(self.source), len(self.by_level) - 1)]
 
 
-def choose_columns(dataset: Dataset, n_levels: Mapping[int, int]) -> tuple[list[int], list[int]]:
+def choose_columns(
+    dataset: Dataset, n_levels: Mapping[int, int], grad: Doubles, hess: Doubles
+) -> tuple[list[int], list[int]]:
     """Return the category columns to score, and those of them that are searched only by score."""
-    # The schema may list levels that none of these rows has.
-    n_present = {
-        j: np.count_nonzero(_count_rows(_codes(dataset.table.column(j), n), n, dataset.rows)[:-1])
-        for j, n in n_levels.items()
-        if n >= FEWEST_LEVELS
-    }
-    most_levels = max(MOST_SEARCHED_LEVELS, dataset.rows.total // ROWS_PER_SEARCHED_LEVEL)
-    scored = [j for j, n in n_present.items() if n >= FEWEST_LEVELS]
-    return scored, [j for j in scored if n_present[j] > most_levels]
+    rows, scored, unsearched = dataset.rows, [], []
+    derivatives = _on_grid(grad, hess, dataset.weight, rows)
+    for j, n in n_levels.items():
+        codes = _codes(dataset.table.column(j), n)
+        # The schema may list levels that none of these rows has.
+        n_present = np.count_nonzero(_count_rows(codes, n, rows)[:-1])
+        if n_present >= FEWEST_LEVELS:
+            scored.append(j)
+            if n_present * ROWS_PER_SEARCHED_LEVEL > rows.total and (
+                n_present > MOST_SEARCHED_LEVELS
+                or not any(_has_effect(codes, n, g, h, rows) for g, h in derivatives)
+            ):
+                unsearched.append(j)
+    return scored, unsearched
+
+
+def _has_effect(codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, rows: Rows) -> bool:
+    G, H = (rows.sum(np.bincount(codes, w, n_levels + 1).astype(np.float64)) for w in (grad, hess))
+    excess, chance = _excess(G, H, rows.mean(np.square(grad)) / rows.mean(hess))
+    return excess > CLEAR_EXCESS * chance
+
+
+def _excess(grad: Doubles, hess: Doubles, noise: float) -> tuple[float, float]:
+    """How much more the levels' sums gain than chance gives, and the spread of that by chance."""
+    seen = hess > 0
+    return (grad[seen] ** 2 / hess[seen]).sum() - noise * seen.sum(), noise * np.sqrt(seen.sum())
 
 
 def score_levels(
@@ -56,47 +76,70 @@ def score_levels(
     grad: Doubles,
     hess: Doubles,
     weight: Doubles | None,
-    seed: int,
+    fold: Indices,
 ) -> list[LevelScore]:
-    """Score the columns in ``n_levels`` by the derivatives of the rows that have ``weight``."""
+    """Score the columns in ``n_levels`` by the derivatives of the rows that have ``weight``.
+
+    Rows that depend on each other must share a ``fold``, which is below `N_FOLDS`.
+    """
     rows, weight = dataset.rows, np.ones(dataset.n_rows) if weight is None else weight
-    grad, hess = (_on_grid(values * weight, rows) for values in (grad, np.maximum(hess, 0)))
-    usable = rows.max(np.array([grad.any(axis=1), hess.any(axis=1)])).all(axis=0)
+    derivatives = _on_grid(grad, hess, weight, rows)
     # The other rows make a last fold that adds nothing, so they get the scores of all.
-    fold = np.where(weight > 0, rows.uniform(seed % 2**63 + 1) * N_FOLDS, N_FOLDS).astype(np.intp)
+    fold = np.where(weight > 0, fold, N_FOLDS)
     scores = []
     for j, n in n_levels.items():
         codes = _codes(dataset.table.column(j), n)
         counts = _count_rows(codes[weight > 0], n, rows)
         too_rare = int(np.count_nonzero(counts == 1) > MOST_SINGLE_ROW_LEVELS)
         pooled = np.where(counts > too_rare, np.arange(n + 1), n)
-        codes, counts[-1] = pooled[codes], 0
-        frequency = np.round(4 * np.log1p(counts[pooled])).astype(np.float32)
-        scores.append(LevelScore(j, frequency, frequency[codes]))
-        for g, h in zip(grad[usable], hess[usable], strict=True):
-            effects = _effects(codes, n, g, h, fold, rows)
-            scores.append(LevelScore(j, effects[pooled, N_FOLDS], effects[codes, fold]))
+        codes = pooled[codes]
+        scores.append(_score(j, _frequencies(codes, n, fold, rows), pooled, codes, fold))
+        for g, h in derivatives:
+            scores.append(_score(j, _effects(codes, n, g, h, fold, rows), pooled, codes, fold))
     return scores
 
 
-def _on_grid(values: Doubles, rows: Rows) -> Doubles:
-    """Whole numbers that do not depend on the values' scale, and sum exactly in any order."""
-    largest = rows.max(np.abs(values).max(axis=1, keepdims=True, initial=0))
-    grid: Doubles = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
-    return grid
+def _score(
+    source: int, table: Floats, pooled: Indices, codes: Indices, fold: Indices
+) -> LevelScore:
+    """``table`` has a score for each level without each fold."""
+    return LevelScore(source, table[pooled, N_FOLDS], table[codes, fold])
+
+
+def _by_fold(codes: Indices, n_levels: int, fold: Indices, values: Doubles, rows: Rows) -> Doubles:
+    shape = (n_levels + 1, N_FOLDS + 1)
+    sums = np.bincount(codes * shape[1] + fold, values, shape[0] * shape[1]).astype(np.float64)
+    return rows.sum(sums.reshape(shape))
+
+
+def _frequencies(codes: Indices, n_levels: int, fold: Indices, rows: Rows) -> Floats:
+    """Each level's rows, coarsely. One that only a row's own fold has looks as new as it would."""
+    counts = _by_fold(codes, n_levels, fold, (fold < N_FOLDS).astype(np.float64), rows)
+    totals = counts.sum(axis=1, keepdims=True)
+    frequencies: Floats = np.round(4 * np.log1p(totals * (counts < totals))).astype(np.float32)
+    frequencies[-1] = 0
+    return frequencies
+
+
+def _on_grid(
+    grad: Doubles, hess: Doubles, weight: Doubles | None, rows: Rows
+) -> list[tuple[Doubles, Doubles]]:
+    """Each telling output's weighted derivatives, as whole numbers that sum exactly in any order."""
+    values = np.array([grad, np.maximum(hess, 0)]) * (1 if weight is None else weight)
+    largest = rows.max(np.abs(values).max(axis=2, keepdims=True, initial=0))
+    grid = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
+    return [(g, h) for g, h, is_telling in zip(*grid, largest.all(axis=(0, 2)), strict=True) if is_telling]
 
 
 def _effects(
     codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, fold: Indices, rows: Rows
 ) -> Floats:
     """Each level's shrunk Newton step without each fold."""
-    cells, shape = codes * (N_FOLDS + 1) + fold, (n_levels + 1, N_FOLDS + 1)
-    G, H = (rows.sum(np.bincount(cells, w, np.prod(shape)).reshape(shape)) for w in (grad, hess))
+    G, H = (_by_fold(codes, n_levels, fold, values, rows) for values in (grad, hess))
     all_g, all_h = G.sum(axis=1, keepdims=True), H.sum(axis=1, keepdims=True)
     # Levels differ by chance too. What is left over is the variance of their true effects.
-    noise, seen = rows.mean(np.square(grad)) / rows.mean(hess), all_h > 0
-    excess = (all_g[seen] ** 2 / all_h[seen]).sum() - noise * seen.sum()
-    variance = max(excess, noise * np.sqrt(seen.sum())) / all_h.sum()
+    noise = rows.mean(np.square(grad)) / rows.mean(hess)
+    variance = max(_excess(all_g, all_h, noise)) / all_h.sum()
     effects = -(all_g - G) / (all_h - H + noise / variance)
     steps: Floats = np.round(effects / (np.sqrt(variance) / STEPS_PER_SPREAD)).astype(np.float32)
     return steps

@@ -36,6 +36,7 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "parameters": (dict,),
     "metadata": (dict,),
     "history": (dict,),
+    "validation": (dict,),
     "margins": (list,),
     "trees": (dict,),
 }
@@ -71,6 +72,7 @@ def to_document(model: Model) -> dict[str, Any]:
         "parameters": model.parameters,
         "metadata": model.metadata,
         "history": {name: _floats_to_json(values) for name, values in model.history.items()},
+        "validation": model.validation,
         "margins": model.margins,
         "trees": _trees_to_arrays(model.trees),
     }
@@ -252,6 +254,7 @@ def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Mo
         parameters=document["parameters"],
         history={name: _floats(document["history"], name).tolist() for name in document["history"]},
         margins=[_floats({"margins": row}, "margins").tolist() for row in document["margins"]],
+        validation={name: str(words) for name, words in document["validation"].items()},
         metadata=document["metadata"],
     )
 

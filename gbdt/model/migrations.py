@@ -15,6 +15,7 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
                 n_rounds = len(round_ends(len(trees), size))
                 return document | {
                     "trees_per_round": [size] * n_rounds,
+                    "validation": {},
                     "n_averaged_rounds": _count_averaged(given, n_rounds),
                 }
     raise ValueError("Its trees, trees_per_round or parameters are not those of version 1.")

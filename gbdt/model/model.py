@@ -42,6 +42,7 @@ class Model:
     needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
     parameters : the training parameters.
     history : each metric by round, including the rounds that early stopping discarded.
+    validation : the ``"scheme"`` by which the fit was validated, and its ``"ending"``, in words.
     margins : what calibrates `predict_interval`; empty if the model has no intervals.
     metadata : anything else that JSON can hold and that should be saved with the model.
     timings : seconds spent in each phase of the fit that made this model. Not saved.
@@ -61,6 +62,7 @@ class Model:
         needs_offset: bool = False,
         parameters: dict[str, Any],
         history: dict[str, list[float]],
+        validation: dict[str, str] | None = None,
         margins: list[list[float]] | None = None,
         metadata: dict[str, Any] | None = None,
         n_jobs: int | None = None,
@@ -75,6 +77,7 @@ class Model:
         self.needs_offset = bool(needs_offset)
         self.parameters = parameters
         self.history = history
+        self.validation = validation or {}
         self.margins = margins or []
         self.metadata = {} if metadata is None else metadata
         self.n_jobs = n_jobs

@@ -99,7 +99,11 @@ def _model_facts(model: "Model") -> dict[str, str]:
 
 def _fit_facts(model: "Model") -> dict[str, str]:
     """How the fit was validated, and how it ended."""
+    names = {"scheme": "validation", "ending": "ending"}
+    said = {names[key]: words for key, words in model.validation.items() if key in names}
     return {
+        name: words if words.isprintable() else ascii(words) for name, words in said.items()
+    } | {
         _printable(name): f"{scores[model.n_rounds - 1]:.6g}"
         for name, scores in model.history.items()
         if 0 < model.n_rounds <= len(scores)

@@ -1,6 +1,6 @@
 """The rows of a data set: how many there are, their numbers and their random draws."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,9 @@ class Rows(Communicator):
 
     def take(self, kept: Indices) -> "Rows":
         return Rows(len(kept))
+
+    def chain(self, other: Self) -> "Rows":
+        return Rows(self.total + other.total)
 
     def collect(self, values: NDArray[Any]) -> NDArray[Any]:
         """All rows' values in order, for what is no sum over rows. Use it sparingly."""

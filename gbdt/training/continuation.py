@@ -1,14 +1,14 @@
 """Add rounds to an earlier model."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
+from gbdt._warnings import warn
 from gbdt.model.model import Model
 from gbdt.model.trees import Trees
-from gbdt.training.scoreboard import Scoreboard
+from gbdt.validation.scoreboard import Scoreboard
 
 SEEN = 0.95  # A loss below this share of the validated one is more than averaging folds explains.
 
@@ -37,9 +37,8 @@ def warn_of_seen_rows(earlier: Model, scoreboard: Scoreboard) -> None:
     """Held-out rows pass as new if the earlier model does no better on them than it validated."""
     validated = earlier.history.get("validation_loss", [])[earlier.n_rounds - 1 : earlier.n_rounds]
     if not validated or scoreboard.is_surely_below(scoreboard.first_losses, SEEN * validated[0]):
-        warnings.warn(
+        warn(
             "The init model may have been fitted on the rows that are now held out. Their scores "
             "in history would then be too good, and would stop the fit too soon. To be sure, pass "
-            "rows that it has not seen as eval_set.",
-            stacklevel=5,
+            "rows that it has not seen as eval_set."
         )

@@ -7,7 +7,7 @@ import numpy as np
 from gbdt.binning.binning import bin_table
 from gbdt.binning.layout import Layout
 from gbdt.data.table import DenseTable, Doubles
-from gbdt.features.level_scores import LevelScore, score_levels, translate
+from gbdt.features.level_scores import N_FOLDS, LevelScore, score_levels, translate
 from gbdt.inference.router import Router
 from gbdt.learner.leaves import Leaves
 from gbdt.model.trees import Tree, Trees
@@ -42,7 +42,8 @@ class FoldModel:
         self.scores: list[LevelScore] = []
         if scored:
             grad, hess = derivatives(problem, weight, raw, context)
-            self.scores = score_levels(dataset, scored, grad, hess, weight, plan.random_state)
+            fold = problem.units().inner_folds(dataset, N_FOLDS, plan.random_state)
+            self.scores = score_levels(dataset, scored, grad, hess, weight, fold)
             limits = limits.with_derived([score.source for score in self.scores])
         own = [score.by_row for score in self.scores]
         if own:

@@ -197,6 +197,18 @@ class Parameters:
         whole(1, 100) | AUTO,
         "Average this many models, each holding out different rows, so that every row is used.",
     )
+    time_column: ColumnKey | None = parameter(
+        None,
+        instance("a column's name", str) | whole(0) | NONE,
+        "The column that orders rows in time. Validation then uses the latest rows.",
+        "has_time",
+    )
+    refit: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        "Once early stopping has chosen the rounds, train one model on the validation rows too. "
+        '"auto" is on with a ``time_column``, unless there is an ``eval_set``.',
+    )
     n_iter_no_change: int | Auto = parameter(
         "auto",
         whole(1) | AUTO,
@@ -290,6 +302,7 @@ def _check_effects(p: Parameters) -> None:
         raise ValueError("A forest averages its own trees. Remove learning_rate and init.")
     for name, is_set in [
         ("n_iter_no_change", p.n_iter_no_change != "auto"),
+        ("refit", p.refit not in ("auto", False)),
         ("n_folds", p.n_folds not in ("auto", 1)),
         ("validation_fraction", p.validation_fraction != "auto" and p.calibrate is not True),
     ]:

@@ -21,6 +21,7 @@ SMALL_ROWS = 10_000
 LARGE_ROWS = 400_000
 MOST_HELD_OUT_ROWS = 100_000
 
+N_TIME_FOLDS, LATEST_SHARE = 3, 0.45  # With a time column: periods, and the rows in all of them.
 MOST_SCORED_OUTPUTS = 10  # Target statistics add a column for each output.
 MOST_ROUNDS = 20_000
 # Rounds times the learning rate: how far a fit may go, and how long it waits for an improvement.
@@ -42,6 +43,9 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
         choices |= _tuned_choices(given, problem, unit)
     values = {field.name: getattr(given, field.name) for field in fields(given)}
     values |= {name: value for name, value in choices.items() if values[name] == "auto"}
+    if values["refit"] == "auto":
+        is_timed = given.time_column is not None and problem.validation is None
+        values["refit"] = is_timed and bool(values["early_stopping"])
     plan = Plan(**values | {"random_state": draw_seed(given.random_state)})
     _check_against_data(given, plan, problem)
     return plan
@@ -84,6 +88,7 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
 
 def _textbook_choices(given: Parameters, problem: Problem, unit: float) -> dict[str, Any]:
     n_rows = problem.dataset.rows.total
+    n_folds = 1 if given.n_folds == "auto" else given.n_folds
     may_hold_out = bool(given.early_stopping) and not isinstance(given.init, Model)
     may_calibrate = problem.validation is not None or may_hold_out
     return {
@@ -99,9 +104,10 @@ def _textbook_choices(given: Parameters, problem: Problem, unit: float) -> dict[
         "subsample": 1.0,
         "max_features": 1.0,
         "early_stopping": given.n_iter_no_change != "auto"
+        or given.refit not in ("auto", False)
         or given.n_folds not in ("auto", 1)
         or (given.validation_fraction != "auto" and given.calibrate is not True),
-        "validation_fraction": 0.15 if given.n_folds in ("auto", 1) else 1 / int(given.n_folds),
+        "validation_fraction": 0.15 if n_folds == 1 else _share_of_all_folds(given) / n_folds,
         "n_iter_no_change": 20,
         "calibrate": problem.objective.link == "sorted"
         and may_calibrate
@@ -129,12 +135,14 @@ def _forest_choices(given: Parameters, problem: Problem) -> dict[str, Any]:
 
 def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str, Any]:
     dataset, is_rough = problem.dataset, problem.objective.loss.is_rough
-    n_rows = n_units = dataset.rows.total
-    if dataset.group is not None:
-        n_units = dataset.rows.sum(len(dataset.queries.starts) - 1)
+    n_rows = dataset.rows.total
+    n_leaves = round(_clip(math.sqrt(n_rows) / 3, 8, 255))
     # A model that is continued has something to lose, so its new rounds are always checked.
-    if n_units < FEWEST_ROWS_TO_HOLD_OUT and problem.validation is None and not problem.earlier:
-        return {"n_estimators": 100, "max_leaf_nodes": 4}
+    if problem.validation is None and not problem.earlier:
+        if n_rows < FEWEST_ROWS_TO_HOLD_OUT:
+            return {"n_estimators": 100, "max_leaf_nodes": 4}
+        if dataset.group is not None and problem.units().count(dataset) == 1:
+            return {"n_estimators": 100, "max_leaf_nodes": min(n_leaves, 31)}
     rate = 0.08 if n_rows < LARGE_ROWS else 0.15
     rate = rate if given.learning_rate == "auto" else given.learning_rate
     distance: float = STOPPED_DISTANCE if given.early_stopping else UNCHECKED_DISTANCE
@@ -143,11 +151,14 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
     patience = LONG_PATIENCE if is_rough or n_rows > SMALL_ROWS else SHORT_PATIENCE
     leaf_rows = min(20, n_rows // 20 + 1) if is_rough else round(n_rows**0.25 / 3 + 0.5)
     column_share = _clip(math.sqrt(n_rows) / 500, 0.3, 0.8)
-    n_folds = _count_folds(given, problem, n_units)
+    if problem.validation is None and problem.units().are_runs:
+        column_share = 0.8  # Left out, a true cause is replaced by whatever drifts along with it.
+    n_folds = _count_folds(given, problem)
+    share = min(0.15, MOST_HELD_OUT_ROWS / n_rows)
     return {
         "n_estimators": math.ceil(min(distance / rate, MOST_ROUNDS)),
         "learning_rate": rate,
-        "max_leaf_nodes": round(_clip(math.sqrt(n_rows) / 3, 8, 255)),
+        "max_leaf_nodes": n_leaves,
         "min_samples_leaf": leaf_rows,
         "min_split_significance": 3.0 if is_rough else 12.0,
         "l2_regularization": unit * (1 if problem.classes is None else 2),
@@ -157,14 +168,12 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         "target_statistics": problem.objective.n_outputs <= MOST_SCORED_OUTPUTS,
         "early_stopping": True,
         "n_folds": n_folds,
-        "validation_fraction": 1 / n_folds
-        if n_folds > 1
-        else min(0.15, MOST_HELD_OUT_ROWS / n_rows),
+        "validation_fraction": share if n_folds == 1 else _share_of_all_folds(given) / n_folds,
         "n_iter_no_change": math.ceil(_clip(patience / rate, 10, 500)),
     }
 
 
-def _count_folds(given: Parameters, problem: Problem, n_units: int) -> int:
+def _count_folds(given: Parameters, problem: Problem) -> int:
     """Averaging folds pays most on small data, where it also costs least."""
     if given.n_folds != "auto":
         return given.n_folds
@@ -172,7 +181,13 @@ def _count_folds(given: Parameters, problem: Problem, n_units: int) -> int:
     is_free = problem.validation is None and given.validation_fraction == "auto"
     if not (is_free and given.early_stopping) or size >= LARGE_ROWS:
         return 1
-    return min(6 if size < SMALL_ROWS else 4, n_units)
+    if given.time_column is not None:
+        return N_TIME_FOLDS if given.refit else 1
+    return min(6 if size < SMALL_ROWS else 4, problem.units().count(problem.dataset))
+
+
+def _share_of_all_folds(given: Parameters) -> float:
+    return 1 if given.time_column is None else LATEST_SHARE
 
 
 def _clip(value: float, least: float, most: float) -> float:

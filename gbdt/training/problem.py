@@ -1,6 +1,8 @@
 """Turn the user's arguments into a checked problem: rows, targets and an objective."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
 from gbdt.training.constraints import check_inherited, read_directions
 from gbdt.training.parameters import Parameters
+from gbdt.validation.units import Units, find_units
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,16 @@ class Problem:
     dataset: Dataset
     validation: Dataset | None
     earlier: Model | None  # The model to continue.
+    times: Doubles | None  # Of the data set's rows.
+    units: Callable[[], Units]  # Found at the first call, since a plain fit needs none.
+
+    def with_validation_rows(self) -> "Problem":
+        """The problem of training on the rows of ``eval_set`` too."""
+        if self.validation is None:
+            return self
+        dataset = self.dataset.chain(self.validation)
+        units = cache(partial(find_units, dataset, self.schema, None))
+        return replace(self, dataset=dataset, validation=None, times=None, units=units)
 
     def starting_raw(
         self, dataset: Dataset, baseline: Doubles, n_jobs: int, n_rounds: int | None = None
@@ -52,7 +65,7 @@ def read_problem(
     communicator: Communicator,
 ) -> Problem:
     """Each dict has ``X`` and the per-row arguments; and ``rows``, if they are not all here."""
-    loss = _choose_loss(given)
+    loss = choose_loss(given)
     earlier = given.init if isinstance(given.init, Model) else None
     X, rows, per_row = _unpack(data, loss, "")
     schema, table = _read_table(X, given, earlier, communicator)
@@ -75,10 +88,28 @@ def read_problem(
         _, validation = _read(loss, table, documents, rows, per_row, classes, "eval_set's ")
         _check_alike(dataset, validation)
         _check_offset(validation, objective)
-    return Problem(schema, classes, objective, dataset, validation, earlier)
+    times = None if given.time_column is None else _read_times(given.time_column, schema, dataset)
+    units = cache(partial(find_units, dataset, schema, times))
+    return Problem(schema, classes, objective, dataset, validation, earlier, times, units)
 
 
-def _choose_loss(given: Parameters) -> Loss:
+def _read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:
+    (position,) = schema.positions([column], "time_column")
+    kind, times = schema.column(position).kind, dataset.table.column(position)
+    if position in schema.encoded_levels or kind in ("text", "id", "ignore"):
+        raise ValueError(
+            f"time_column {column!r} must hold times or numbers, but its kind is {kind!r}. "
+            "Convert it, or give its format in column_kinds."
+        )
+    if n_missing := dataset.rows.sum(np.count_nonzero(np.isnan(times))):
+        raise ValueError(
+            f"Every row needs a time, but time_column {column!r} is missing in {n_missing:,}. "
+            "Drop or mend those rows."
+        )
+    return times.astype(np.float64)
+
+
+def choose_loss(given: Parameters) -> Loss:
     if given.quantile is not None:
         levels = np.atleast_1d(given.quantile).tolist()
         return Quantile(*levels) if len(levels) == 1 else Quantiles(levels=tuple(levels))
@@ -109,12 +140,9 @@ def _read(
     # Before tidying, while errors can still give the user's row numbers.
     for target in Objective([loss], loss.link).targets(dataset):
         loss.check(target)
-    if loss.needs_queries != (dataset.group is not None):
-        raise ValueError(
-            "loss='lambdarank' and group, one query id per row, go together: pass both or "
-            "neither, in eval_set too."
-        )
-    return classes, tidy(replace(dataset, documents=documents))
+    if loss.needs_queries and dataset.group is None:
+        raise ValueError(f"loss={loss.name!r} needs {where}group, with a query id for each row.")
+    return classes, tidy(replace(dataset, documents=documents), loss.needs_queries)
 
 
 def _read_table(
@@ -140,8 +168,7 @@ def _check_not_a_quantity(classes: NDArray[Any], n_rows: int) -> None:
 
 
 def _check_continuation(earlier: Model, dataset: Dataset, objective: Objective) -> None:
-    ours = (objective.link, objective.n_outputs, 0)
-    if (earlier.link, earlier.n_outputs, len(earlier.trees) % earlier.n_outputs) != ours:
+    if (earlier.link, earlier.n_outputs) != (objective.link, objective.n_outputs):
         raise ValueError(
             f"init has {earlier.n_outputs} output(s) under the link {earlier.link!r}, but this "
             f"fit has {objective.n_outputs} under {objective.link!r}. Use the same kind of loss."

@@ -12,7 +12,6 @@ from gbdt.features.text_fitting import N_FOLDS, FittedText, fit_text_scores
 from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.training.fold_model import derivatives
-from gbdt.training.folds import deal_rows
 from gbdt.training.monitor import Stopwatch
 from gbdt.training.parameters import Parameters
 from gbdt.training.plan import resolve
@@ -26,7 +25,7 @@ ALIKE = 0.93  # Columns with this correlation tell much the same.
 def with_text_scores(problem: Problem, seed: int, context: Context) -> Problem:
     dataset, rows = problem.dataset, problem.dataset.rows
     grad, hess = _targets(problem, seed, context)
-    fold = rows.own(deal_rows(problem, 1 / N_FOLDS, seed))
+    fold = rows.own(problem.units().deal(dataset, 1 / N_FOLDS, seed, problem.classes is not None))
     for source, texts in dataset.documents.items():
         documents = object_array([*texts.levels, None])[texts.codes]
         # The sample must not follow the folds' draws.

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gbdt._warnings import warn
 from gbdt.data.dataset import unpack_eval_set
 from gbdt.model.model import Model
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.context import Context
 from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
-from gbdt.training.folds import hold_out
 from gbdt.training.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.training.parameters import Parameters, read_parameters
-from gbdt.training.plan import resolve
-from gbdt.training.problem import read_problem
+from gbdt.training.plan import Plan, resolve
+from gbdt.training.problem import Problem, read_problem
 from gbdt.training.text import with_text_scores
-from gbdt.training.trainer import Trainer
+from gbdt.training.trainer import AT_THE_CAP, Trainer
+from gbdt.validation.folds import Folds, hold_out, hold_out_latest
 
 
 def train(
@@ -32,9 +33,10 @@ def train(
     """Fit gradient-boosted trees to a table, and return the model.
 
     ``X`` is a frame, an array or a sparse matrix. ``y``, ``sample_weight``, ``offset`` (which
-    is added to the raw prediction) and ``group`` (query ids, for ranking) have an entry for each
-    row. ``eval_set`` is ``(X, y)``, or a dict with those keys and any of the other three. After
-    each round, each of ``callbacks`` gets a `Progress`, and may return True to stop.
+    is added to the raw prediction) and ``group`` (ids of rows that belong together, or queries)
+    each have an entry for each row, or name a column. ``eval_set`` is ``(X, y)``, or a dict with
+    those keys and any of the other three. After each round, each of ``callbacks`` gets a
+    `Progress`, and may return True to stop.
 
     On Ctrl-C, the ``KeyboardInterrupt`` carries the rounds done so far as its ``model``. While
     the table is still being read, that is the ``init`` model or None.
@@ -56,31 +58,55 @@ def fit(
     callbacks: Sequence[Callback],
     communicator: Communicator,
 ) -> Model:
-    stopwatch, trainer, margins = Stopwatch(), None, None
+    stopwatch, trainer, judge, margins = Stopwatch(), None, None, None
     try:
         with stopwatch.phase("prepare the table"):
             problem = read_problem(given, data, eval_set, communicator)
         with ThreadPool(thread_count(given.n_jobs)) as threads:
             context = Context(threads, communicator)
-            plan, folds = resolve(given, problem, context), None
+            with stopwatch.phase("choose folds"):
+                plan = resolve(given, problem, context)
+                folds = _choose_folds(problem, plan)
             if problem.dataset.documents:
                 with stopwatch.phase("score text"):
                     problem = with_text_scores(problem, plan.random_state, context)
-            if problem.validation is None and (plan.early_stopping or plan.calibrate):
-                folds = hold_out(problem, plan.n_folds, plan.validation_fraction, plan.random_state)
             trainer = Trainer(problem, folds, plan, context)
             if folds and not plan.early_stopping:
                 # Rows are held out only to calibrate intervals, so the model can have them all.
                 trainer.run((), stopwatch)
                 margins, trainer = trainer.margins(), Trainer(problem, None, plan, context)
             trainer.run(callbacks, stopwatch)
-            model = trainer.model(margins or trainer.margins())
+            margins = margins or trainer.margins()
+            if plan.refit:
+                refitter = trainer.refitter()
+                refitter.run((), stopwatch)
+                judge, trainer = trainer, refitter
+            model = trainer.model(margins, judge)
     except KeyboardInterrupt as interrupt:
         so_far = given.init if isinstance(given.init, Model) else None
         if trainer:  # Calibrating takes every process, and some may be gone.
-            so_far = trainer.model(margins or (trainer.margins() if context.is_alone else None))
+            so_far = trainer.model(
+                margins or (trainer.margins() if context.is_alone else None), judge
+            )
         interrupt.model = so_far  # type: ignore[attr-defined]
         interrupt.add_note("Any rounds done so far are in this exception's .model.")
         raise
+    if (
+        given.n_estimators == "auto"
+        and not problem.earlier
+        and AT_THE_CAP in model.validation["ending"]
+    ):
+        warn(f"The fit {model.validation['ending']}. Raise learning_rate to get further.")
     model.timings = dict(stopwatch.seconds)
     return model
+
+
+def _choose_folds(problem: Problem, plan: Plan) -> Folds | None:
+    if problem.validation is not None or not (plan.early_stopping or plan.calibrate):
+        return None
+    dataset, sizes = problem.dataset, (plan.n_folds, plan.validation_fraction)
+    if problem.times is not None:
+        return hold_out_latest(dataset, problem.times, *sizes)
+    return hold_out(
+        dataset, problem.units(), *sizes, plan.random_state, problem.classes is not None
+    )

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gbdt.binning.binning import bin_table
-from gbdt.data.table import Doubles
+from gbdt.data.table import Doubles, Indices
 from gbdt.features.level_scores import choose_columns
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.metrics import make_metric
@@ -18,18 +19,20 @@ from gbdt.model.pruning import count_levels, prune_levels, prune_text
 from gbdt.model.trees import Trees
 from gbdt.runtime.context import Context
 from gbdt.training.continuation import after_earlier, warn_of_seen_rows
-from gbdt.training.fold_model import FoldModel
-from gbdt.training.folds import Folds
+from gbdt.training.fold_model import FoldModel, derivatives
 from gbdt.training.monitor import Callback, Progress, ProgressBar, Stopwatch
 from gbdt.training.plan import Plan, report
 from gbdt.training.problem import Problem
-from gbdt.training.scoreboard import Scoreboard
 from gbdt.training.tree_limits import tree_limits
+from gbdt.validation.folds import Folds
+from gbdt.validation.scoreboard import Scoreboard
 
 # Below this many values a tree grows so fast that threads would only queue for the GIL.
 TINY_TREE_WORK = 20_000
 ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
+HEAVY, FEWEST_VOTERS = 10, 400  # A held-out row counts as up to 10 rows, or 1/400 of all.
 SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
+AT_THE_CAP = "reached the cap"
 
 
 class Trainer:
@@ -37,7 +40,9 @@ class Trainer:
 
     def __init__(self, problem: Problem, folds: Folds | None, plan: Plan, context: Context) -> None:
         self.problem, self.folds, self.plan, self.context = problem, folds, plan, context
-        self.n_rounds, self.may_keep_rounds = 0, True
+        self.n_rounds, self.ending = 0, "interrupted"
+        # For each output, or one for all. Set to cut the model at these rounds.
+        self.chosen_rounds: Indices | None = None
         self.fold_models: list[FoldModel] = []
         self.level_counts = count_levels(problem.schema, problem.dataset)
         self.weights = [problem.dataset.weight]
@@ -76,7 +81,22 @@ class Trainer:
             for choice in (choices if isinstance(choices, list) else [choices])
         ]
         name = "train" if scored is problem.dataset else "validation"
-        return Scoreboard(name, scored, start, objective, metrics)
+        # Weights that balance classes must not let a few held-out rows decide for all.
+        heaviest = math.inf
+        if self.folds and scored.weight is not None:
+            heaviest = scored.rows.mean(scored.weight) * max(
+                HEAVY, scored.rows.total / FEWEST_VOTERS
+            )
+        return Scoreboard(
+            name,
+            scored,
+            start,
+            objective,
+            metrics,
+            heaviest,
+            self.plan.ensemble == "boosting",
+            self.folds.slack if self.folds else 0,
+        )
 
     def run(self, callbacks: Sequence[Callback], stopwatch: Stopwatch) -> None:
         plan, earlier = self.plan, self.problem.earlier
@@ -96,17 +116,35 @@ class Trainer:
                 bar.show(self.n_rounds, scores)
                 progress = Progress(self.n_rounds, scores, self.model)
                 if any([callback(progress) for callback in callbacks]):  # noqa: C419  (call all)
+                    self.ending = "stopped by a callback"
                     break
-        if earlier and plan.early_stopping and self.scoreboard:
-            self.may_keep_rounds = self.scoreboard.has_surely_improved()
+        self.ending = self.ending if self.ending != "interrupted" else self._describe_end()
+        if (
+            earlier
+            and plan.early_stopping
+            and self.scoreboard
+            and not self.scoreboard.has_surely_improved()
+        ):
+            self.chosen_rounds, self.ending = np.zeros(1, np.intp), "no new round clearly helped"
+
+    def _describe_end(self) -> str:
+        if self._has_stalled():
+            return f"{self.plan.n_iter_no_change} rounds brought no improvement"
+        lowest = max(self.scoreboard.lowest_rounds) if self.scoreboard else 0
+        if self.plan.early_stopping and self.n_rounds - lowest < self.plan.n_iter_no_change:
+            return f"{AT_THE_CAP} of {self.n_rounds:,} rounds while still improving"
+        return f"ran all {self.n_rounds:,} rounds"
 
     def _make_fold_models(self) -> None:
         """Bin the table once. Each fold model gets a thread, or else all threads in turn."""
         problem, context, dataset = self.problem, self.context, self.problem.dataset
         n_levels = {j: len(levels) for j, levels in problem.schema.encoded_levels.items()}
-        scored, unsearched = choose_columns(
-            dataset, n_levels if self.plan.target_statistics else {}
-        )
+        scored: list[int] = []
+        unsearched: list[int] = []
+        if n_levels and self.plan.target_statistics:
+            raw = problem.starting_raw(dataset, self.baseline, context.threads.size)
+            grad, hess = derivatives(problem, dataset.weight, raw, context)
+            scored, unsearched = choose_columns(dataset, n_levels, grad, hess)
         limits, n_models = (
             tree_limits(self.plan, problem).shared_by(len(self.weights)),
             len(self.weights),
@@ -148,10 +186,49 @@ class Trainer:
         return bool(self.n_rounds - self.n_kept_rounds >= self.plan.n_iter_no_change)
 
     @property
-    def n_kept_rounds(self) -> int:
+    def kept_rounds(self) -> Indices:
+        """For each output, or one for all."""
+        if self.chosen_rounds is not None:
+            return np.minimum(self.chosen_rounds, self.n_rounds)
         if self.plan.early_stopping and self.scoreboard:
-            return self.scoreboard.best_round if self.may_keep_rounds else 0
-        return self.n_rounds
+            return self.scoreboard.best_rounds
+        return np.array([self.n_rounds])
+
+    @property
+    def n_kept_rounds(self) -> int:
+        return int(self.kept_rounds.max())
+
+    @property
+    def history(self) -> dict[str, list[float]]:
+        return self.scoreboard.history if self.scoreboard else {}
+
+    def describe_validation(self) -> dict[str, str]:
+        scheme = (
+            self.folds.description
+            if self.folds
+            else "eval_set"
+            if self.problem.validation
+            else "none"
+        )
+        return {"scheme": scheme + ", then refitted" * self.plan.refit, "ending": self.ending}
+
+    def refitter(self) -> "Trainer":
+        """A trainer of the chosen rounds on all rows. More rows bear more rounds."""
+        problem = self.problem.with_validation_rows()
+        trained = [
+            self.problem.dataset.n_rows if w is None else np.count_nonzero(w) for w in self.weights
+        ]
+        growth = problem.dataset.rows.total * len(trained) / problem.dataset.rows.sum(sum(trained))
+        rounds = np.ceil(
+            self.kept_rounds * (math.sqrt(growth) if self.plan.ensemble == "boosting" else 1)
+        )
+        n_rounds = min(int(rounds.max()), self.plan.n_estimators)
+        changes = {"n_estimators": n_rounds, "early_stopping": False, "eval_metric": None}
+        if self.plan.ensemble == "forest":
+            changes["learning_rate"] = 1 / n_rounds
+        trainer = Trainer(problem, None, Plan(**vars(self.plan) | changes), self.context)
+        trainer.chosen_rounds = rounds.astype(np.intp)
+        return trainer
 
     def margins(self) -> list[list[float]] | None:
         """Calibrate intervals on the validation rows, if the plan asks for it."""
@@ -160,12 +237,17 @@ class Trainer:
             return None
         raw = board.best_raw if self.plan.early_stopping else board.last_raw
         quantiles, y, weight = board.dataset.collect(
-            np.sort((raw if self.may_keep_rounds else board.start).T)
+            np.sort((raw if self.n_kept_rounds else board.start).T)
         )
         return learn_margins(quantiles, y[:, 0], weight)
 
-    def model(self, margins: list[list[float]] | None = None) -> Model:
-        """The model of the rounds so far, cut at the best one if stopping early."""
+    def model(
+        self, margins: list[list[float]] | None = None, judge: "Trainer | None" = None
+    ) -> Model:
+        """The model of the rounds so far, cut at the best one if stopping early.
+
+        ``judge`` is the trainer that chose the rounds, if this one refits.
+        """
         problem, n_rounds, n_models = self.problem, self.n_kept_rounds, len(self.fold_models)
         n_outputs = problem.objective.n_outputs
         trees = Trees.chain(
@@ -173,10 +255,13 @@ class Trainer:
         )
         trees.nodes["value"] *= 1 / max(n_models, 1) * self._stretch(n_rounds)
         by_model = np.arange(len(trees)).reshape(n_models, n_rounds, n_outputs)
-        history = self.scoreboard.history if self.scoreboard else {}
+        is_kept = np.broadcast_to(
+            np.arange(n_rounds)[:, None, None] < self.kept_rounds, (n_rounds, n_models, n_outputs)
+        )
+        history = (judge or self).history
         rounds: dict[str, Any] = {
-            "trees": trees.take(by_model.swapaxes(0, 1).ravel()),
-            "trees_per_round": [n_outputs * n_models] * n_rounds,
+            "trees": trees.take(by_model.swapaxes(0, 1)[is_kept]),
+            "trees_per_round": is_kept.sum(axis=(1, 2)).tolist(),
             "n_averaged_rounds": n_rounds if self.plan.ensemble == "forest" else 0,
             "history": {name: list(scores) for name, scores in history.items()},
         }
@@ -190,7 +275,8 @@ class Trainer:
             link=problem.objective.link,
             classes=problem.classes,
             needs_offset=problem.dataset.offset is not None,
-            parameters=report(self.plan, problem),
+            parameters=report((judge or self).plan, (judge or self).problem),
+            validation=(judge or self).describe_validation(),
             margins=margins,
             n_jobs=self.plan.n_jobs,
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,16 @@ from gbdt.losses.metrics import Metric
 from gbdt.losses.objectives import Objective
 
 TOLERANCE = 1e-7
+SLACK_ROUNDS = 5  # Times the best round.
 STANDARD_ERRORS = 2  # By which a mean must differ to be more than luck.
 
 
 class Scoreboard:
-    """Each metric by round. The first picks the best round; the loss breaks ties."""
+    """Each metric by round. The first picks the best round; the loss breaks ties.
+
+    If the loss decides ``by_target``, each target has its own best round. No row has more say
+    than the weight ``heaviest``.
+    """
 
     def __init__(
         self,
@@ -24,6 +30,9 @@ class Scoreboard:
         start: Doubles,
         objective: Objective,
         metrics: Sequence[Metric],
+        heaviest: float,
+        by_target: bool,
+        slack: float,
     ) -> None:
         self.dataset, self.start, self.objective, self.metrics = dataset, start, objective, metrics
         self.history: dict[str, list[float]] = {}
@@ -33,7 +42,15 @@ class Scoreboard:
         with np.errstate(over="ignore"):
             self.first_losses = objective.value(dataset, start)
         self.units = list(map(self._unit, self.first_losses, objective.targets(dataset)))
-        self.n_rounds, self.best_round, self.best = 0, 0, (math.inf, math.inf)
+        self.judged = (
+            dataset
+            if dataset.weight is None
+            else replace(dataset, weight=dataset.weight.clip(max=heaviest))
+        )
+        n_verdicts = len(self.units) if by_target and not metrics[0].score else 1
+        self.n_rounds, self.best_rounds = 0, np.zeros(n_verdicts, np.intp)
+        self.slack, self.lowest_rounds = slack * (not metrics[0].score), [0] * n_verdicts
+        self.best = [(math.inf, math.inf)] * n_verdicts
         self.best_raw = self.last_raw = start
 
     def _unit(self, losses: Doubles, y: Doubles) -> float:
@@ -60,7 +77,8 @@ class Scoreboard:
             history.append(score)
         self.n_rounds, self.last_raw = self.n_rounds + 1, raw
         score = -scores[0] if first.greater_is_better else scores[0]
-        self._compare(score if first.score else 0.0, self.dataset.mean(self._changes(losses)))
+        for target, changes in enumerate(np.split(self._changes(losses), len(self.best))):
+            self._compare(target, score if first.score else 0.0, self.judged.mean(changes))
         return dict(zip(self.history, scores, strict=True))
 
     def _changes(self, losses: Doubles) -> Doubles:
@@ -71,15 +89,16 @@ class Scoreboard:
         changes: Doubles = (losses - self.first_losses) / np.array(self.units)[:, None]
         return changes
 
-    def _compare(self, score: float, change: float) -> None:
+    def _compare(self, target: int, score: float, change: float) -> None:
         # Near either end, a change that is small beside the whole loss can still be real.
         margin = TOLERANCE * min(abs(change), abs(1 + change))
-        if (score, change + margin) < self.best or not self.best_round:
-            self.best_round, self.best, self.best_raw = (
-                self.n_rounds,
-                (score, change),
-                self.last_raw,
-            )
+        if (score, change + margin) < self.best[target] or not self.best_rounds[target]:
+            self.best_rounds[target], self.best[target] = self.n_rounds, (score, change)
+            self.best_raw, self.lowest_rounds[target] = self.last_raw, self.n_rounds
+        elif 1 + change < (1 + self.best[target][1]) * (1 + self.slack) - TOLERANCE and (
+            self.slack and self.n_rounds <= SLACK_ROUNDS * self.lowest_rounds[target]
+        ):
+            self.best_rounds[target], self.best_raw = self.n_rounds, self.last_raw
 
     def has_surely_improved(self) -> bool:
         """Whether the best round's loss is below that of the start by more than luck."""

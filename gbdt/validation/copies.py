@@ -1,0 +1,110 @@
+"""Find copies of a row, as repeated joins and oversampling leave them.
+
+Rows of a few discrete columns also repeat by chance. New rows will repeat them too, so those are
+no copies, and holding them out together would hide what there is to learn.
+"""
+
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.dataset import Dataset
+from gbdt.data.table import Doubles, Floats, Indices
+from gbdt.validation.probe import Probe, finite
+
+FIRST_COLUMNS = 3  # Most tables show in these that they have no copies.
+FEWEST_COPIES = 0.01  # As a share of the rows. Fewer cannot sway a score.
+LARGEST_FAMILY = 0.05  # Likewise. A larger set of equal rows could not fit into one fold.
+MOST_CHANCE_TWINS = 0.1  # For each row, if columns were independent.
+LEAST_AGREEMENT = 0.8  # Of equal rows' targets, beyond chance.
+FEWEST_FAMILIES = 20  # To show that sizes have a common factor.
+MOST_ID_CHANCE, FEWEST_RECURRING = 0.01, 0.4
+# Columns that vary, yet stay the same for one person.
+MOST_TRAIT_CHANCE, FEWEST_TRAITS, MOST_TRAITS = 0.6, 2, 16
+
+
+def find_originals(dataset: Dataset, probe: Probe) -> Indices | None:
+    """Return the first copy of each of all rows, or None if there are hardly any."""
+    n_rows, chance = dataset.rows.total, _chance_of_equal(probe)
+    # A row number may have been added after the copying.
+    order = [j for j in np.argsort(chance, kind="stable") if not _counts_rows(probe.X[j])]
+    for chosen in (order[:FIRST_COLUMNS], order):
+        keys = _hash_columns(dataset, np.sort(probe.columns[chosen]), with_text=True)
+        if np.mean(np.diff(np.sort(keys)) == 0) < FEWEST_COPIES:
+            return None
+    targets = _hash_targets(dataset)
+    _, first, family, sizes = np.unique(keys + targets, True, True, True)
+    is_rare = bool(dataset.documents) or n_rows * chance[order].prod() < MOST_CHANCE_TWINS
+    if is_rare and _agreement(keys, targets) > LEAST_AGREEMENT:
+        is_copy = sizes[family] <= max(2, LARGEST_FAMILY * n_rows)
+        return np.where(is_copy, first[family], np.arange(n_rows))
+    if len(sizes) >= FEWEST_FAMILIES and (factor := np.gcd.reduce(sizes)) > 1:
+        # The whole table was repeated, so each family holds that many copies of each of its rows.
+        in_order, originals = np.argsort(family, kind="stable"), np.empty(n_rows, np.intp)
+        originals[in_order] = in_order[::factor].repeat(factor)
+        return originals
+    return None
+
+
+def find_people(dataset: Dataset, probe: Probe) -> Indices | None:
+    """Return a person for each of all rows, if some column singles out people who recur.
+
+    Such rows agree in their target and in other columns too, so they are copies in all but detail.
+    """
+    chance, n_rows = _chance_of_equal(probe), dataset.rows.total
+    order = np.argsort(chance, kind="stable")
+    telling = np.sort(probe.columns[order[chance[order] < MOST_TRAIT_CHANCE][:MOST_TRAITS]])
+    for j in order[:FIRST_COLUMNS] if len(telling) > FEWEST_TRAITS else ():
+        if chance[j] > MOST_ID_CHANCE:
+            break
+        ids = _hash_columns(dataset, probe.columns[[j]])
+        if np.mean(np.diff(np.sort(ids)) == 0) < FEWEST_RECURRING:
+            continue
+        if _agreement(ids, _hash_targets(dataset)) > LEAST_AGREEMENT:
+            traits = [_agreement(ids, _hash_columns(dataset, telling[[k]])) for k in range(len(telling))]
+            if sum(agreement > LEAST_AGREEMENT for agreement in traits) > FEWEST_TRAITS:
+                _, first, person, sizes = np.unique(ids, True, True, True)
+                return np.where(sizes[person] <= LARGEST_FAMILY * n_rows, first[person], np.arange(n_rows))
+    return None
+
+
+def _chance_of_equal(probe: Probe) -> Doubles:
+    """For each column, that two rows have one value."""
+    partner = np.random.default_rng(0).permutation(len(probe.y))
+    chance: Doubles = np.maximum((probe.X[:, partner] == probe.X).mean(axis=1), 1 / len(partner))
+    return chance
+
+
+def _counts_rows(values: Floats) -> bool:
+    return bool((values == np.rint(values)).all()) and len(np.unique(values)) == len(values)
+
+
+def _agreement(keys: NDArray[np.uint64], targets: NDArray[np.uint64]) -> float:
+    """Cohen's kappa of the targets of rows with equal keys."""
+    order = np.argsort(keys, kind="stable")
+    observed = np.mean((np.diff(targets[order]) == 0)[np.diff(keys[order]) == 0])
+    expected = np.square(np.unique(targets, return_counts=True)[1] / len(targets)).sum()
+    return float((observed - expected) / max(1 - expected, 1e-9))
+
+
+def _hash_targets(dataset: Dataset) -> NDArray[np.uint64]:
+    return dataset.rows.collect(_hash(list(dataset.y), dataset.n_rows))
+
+
+def _hash_columns(dataset: Dataset, columns: Indices, *, with_text: bool = False) -> NDArray[np.uint64]:
+    table = dataset.table.select(columns)
+    values = [*map(table.column, range(len(columns)))]
+    for texts in dataset.documents.values() if with_text else ():
+        values.append(texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects]))
+    return dataset.rows.collect(_hash(values, dataset.n_rows))
+
+
+def _hash(columns: list[Floats], n_rows: int) -> NDArray[np.uint64]:
+    keys = np.zeros(n_rows, np.uint64)
+    for column in columns:
+        keys += (finite(column) + 0.0).view(np.uint64)  # Adding 0 drops the sign of a zero.
+        for _ in range(2):
+            keys ^= keys >> np.uint64(32)
+            keys *= np.uint64(0x9E3779B97F4A7C15)
+    return keys

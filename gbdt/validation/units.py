@@ -1,0 +1,96 @@
+"""The sets of rows that must stay together, lest one of them give away another's target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.data.dataset import Dataset
+from gbdt.data.schema import Schema
+from gbdt.data.table import Doubles, Indices
+from gbdt.runtime.draws import uniform
+from gbdt.validation.copies import find_originals, find_people
+from gbdt.validation.probe import take_probe
+from gbdt.validation.runs import N_RUNS, find_runs
+
+FEWEST_ROWS = 20  # Fewer show no pattern.
+
+
+@dataclass(frozen=True)
+class Units:
+    """``of_row`` numbers the unit of each of all rows, from 0 up. None makes each row its own."""
+
+    name: str
+    of_row: Indices | None = None
+    are_runs: bool = False
+    are_copies: bool = False
+
+    def count(self, dataset: Dataset) -> int:
+        return dataset.rows.total if self.of_row is None else int(self.of_row.max()) + 1
+
+    def slack(self) -> float:
+        """The share of the best validation loss that a fit may give up to learn its rows by heart.
+
+        Where some rows have copies, so will some new ones. Where most have, they were multiplied.
+        """
+        if self.of_row is None or not self.are_copies:
+            return 0.0
+        share = float(np.mean(np.bincount(self.of_row)[self.of_row] > 1))
+        return max(share * (1 - 2 * share), 0) / 4
+
+    def deal(self, dataset: Dataset, share: float, seed: int, has_classes: bool) -> Indices:
+        """Give each of all rows a fold. Each fold gets that share of the units, and of each class.
+
+        Runs go to the folds in turn. A unit that is alone in its class gets -1, which is no fold.
+        """
+        strata = np.zeros(self.count(dataset), np.intp)
+        if has_classes and not self.are_runs:
+            labels = dataset.rows.collect(dataset.y[0]).astype(np.intp)
+            rarest_last = np.argsort(-np.bincount(labels)[labels], kind="stable")
+            units = rarest_last if self.of_row is None else self.of_row[rarest_last]
+            strata[units] = labels[rarest_last]
+        place = np.arange(len(strata), dtype=np.float64)
+        if not self.are_runs:
+            place = strata + uniform(seed % 2**63, len(strata))
+        folds = _deal_in_turn(place, share)
+        folds[np.bincount(strata)[strata] == 1] = -1
+        return folds if self.of_row is None else folds[self.of_row]
+
+    def inner_folds(self, dataset: Dataset, n_folds: int, seed: int) -> Indices:
+        """A fold for each row held here, for statistics that must leave a row's own unit out."""
+        if self.of_row is None:
+            return (dataset.rows.uniform(seed % 2**63 + 1) * n_folds).astype(np.intp)
+        folds = _deal_in_turn(uniform(seed % 2**63 + 1, self.count(dataset)), 1 / n_folds)
+        return folds.take(dataset.rows.own(self.of_row))
+
+
+def _deal_in_turn(place: Doubles, share: float) -> NDArray[np.intp]:
+    folds = np.empty(len(place), np.intp)
+    folds[np.argsort(place)] = (np.arange(len(place)) + 0.5) * share % 1 / share
+    return folds
+
+
+def find_units(dataset: Dataset, schema: Schema, times: Doubles | None) -> Units:
+    if dataset.group is not None:
+        return Units("whole groups", _renumber(dataset.rows.collect(dataset.group)))
+    if times is not None:
+        times = dataset.rows.collect(times)
+        return Units(
+            "periods", _renumber(np.sort(times).searchsorted(times) * N_RUNS // len(times)), True
+        )
+    if dataset.rows.total < FEWEST_ROWS:
+        return Units("random rows")
+    probe = take_probe(dataset, schema.n_columns)
+    kinds = [schema.column(j).kind for j in probe.columns.tolist()]
+    runs, originals = find_runs(dataset, probe, kinds), find_originals(dataset, probe)
+    if originals is None and (people := find_people(dataset, probe)) is not None:
+        return Units("random people, each with all their rows", _renumber(people))
+    if originals is None or len(np.unique(originals)) < FEWEST_ROWS:
+        return Units("random rows") if runs is None else Units("runs of neighbouring rows", runs, are_runs=True)
+    if runs is None:
+        return Units("random rows with their copies", _renumber(originals), are_copies=True)
+    return Units("runs of neighbouring rows, with their copies", _renumber(runs[originals]), are_runs=True)
+
+
+def _renumber(ids: Indices) -> Indices:
+    return np.unique(ids, return_inverse=True)[1]
