@@ -133,8 +133,6 @@ def test_bad_ranking_input_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             gbdt.GBDTRanker().fit(X, **arguments)
-    with pytest.raises(ValueError, match="lambdarank"):
-        gbdt.train(X, y, group=group)
 
 
 @pytest.mark.parametrize("group", [np.arange(60), np.arange(60) % 3], ids=["alone", "equal"])

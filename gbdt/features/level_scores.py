@@ -124,11 +124,15 @@ def _frequencies(codes: Indices, n_levels: int, fold: Indices, rows: Rows) -> Fl
 def _on_grid(
     grad: Doubles, hess: Doubles, weight: Doubles | None, rows: Rows
 ) -> list[tuple[Doubles, Doubles]]:
-    """Each telling output's weighted derivatives, as whole numbers that sum exactly in any order."""
+    """Each telling output's weighted derivatives, as whole numbers, which sum exactly."""
     values = np.array([grad, np.maximum(hess, 0)]) * (1 if weight is None else weight)
     largest = rows.max(np.abs(values).max(axis=2, keepdims=True, initial=0))
     grid = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
-    return [(g, h) for g, h, is_telling in zip(*grid, largest.all(axis=(0, 2)), strict=True) if is_telling]
+    return [
+        (g, h)
+        for g, h, is_telling in zip(*grid, largest.all(axis=(0, 2)), strict=True)
+        if is_telling
+    ]
 
 
 def _effects(

@@ -16,6 +16,7 @@ from gbdt.training.problem import Problem
 
 # Sizes, in rows, at which the rules change. docs/parameters.md gives the results.
 FEWEST_ROWS_TO_HOLD_OUT = 50
+FEWEST_GROUPS, FEWEST_QUERIES = 4, 16  # Likewise. A query gives a single, noisy score.
 FEWEST_ROWS_TO_CALIBRATE = 20
 SMALL_ROWS = 10_000
 LARGE_ROWS = 400_000
@@ -141,7 +142,8 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
     if problem.validation is None and not problem.earlier:
         if n_rows < FEWEST_ROWS_TO_HOLD_OUT:
             return {"n_estimators": 100, "max_leaf_nodes": 4}
-        if dataset.group is not None and problem.units().count(dataset) == 1:
+        fewest = FEWEST_QUERIES if problem.objective.loss.needs_queries else FEWEST_GROUPS
+        if dataset.group is not None and problem.units().count(dataset) < fewest:
             return {"n_estimators": 100, "max_leaf_nodes": min(n_leaves, 31)}
     rate = 0.08 if n_rows < LARGE_ROWS else 0.15
     rate = rate if given.learning_rate == "auto" else given.learning_rate

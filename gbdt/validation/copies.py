@@ -29,6 +29,8 @@ def find_originals(dataset: Dataset, probe: Probe) -> Indices | None:
     n_rows, chance = dataset.rows.total, _chance_of_equal(probe)
     # A row number may have been added after the copying.
     order = [j for j in np.argsort(chance, kind="stable") if not _counts_rows(probe.X[j])]
+    if len(order) < 2 and not dataset.documents:  # A single column can only be learned by heart.
+        return None
     for chosen in (order[:FIRST_COLUMNS], order):
         keys = _hash_columns(dataset, np.sort(probe.columns[chosen]), with_text=True)
         if np.mean(np.diff(np.sort(keys)) == 0) < FEWEST_COPIES:
@@ -62,10 +64,14 @@ def find_people(dataset: Dataset, probe: Probe) -> Indices | None:
         if np.mean(np.diff(np.sort(ids)) == 0) < FEWEST_RECURRING:
             continue
         if _agreement(ids, _hash_targets(dataset)) > LEAST_AGREEMENT:
-            traits = [_agreement(ids, _hash_columns(dataset, telling[[k]])) for k in range(len(telling))]
+            traits = [
+                _agreement(ids, _hash_columns(dataset, telling[[k]])) for k in range(len(telling))
+            ]
             if sum(agreement > LEAST_AGREEMENT for agreement in traits) > FEWEST_TRAITS:
                 _, first, person, sizes = np.unique(ids, True, True, True)
-                return np.where(sizes[person] <= LARGEST_FAMILY * n_rows, first[person], np.arange(n_rows))
+                return np.where(
+                    sizes[person] <= LARGEST_FAMILY * n_rows, first[person], np.arange(n_rows)
+                )
     return None
 
 
@@ -92,7 +98,9 @@ def _hash_targets(dataset: Dataset) -> NDArray[np.uint64]:
     return dataset.rows.collect(_hash(list(dataset.y), dataset.n_rows))
 
 
-def _hash_columns(dataset: Dataset, columns: Indices, *, with_text: bool = False) -> NDArray[np.uint64]:
+def _hash_columns(
+    dataset: Dataset, columns: Indices, *, with_text: bool = False
+) -> NDArray[np.uint64]:
     table = dataset.table.select(columns)
     values = [*map(table.column, range(len(columns)))]
     for texts in dataset.documents.values() if with_text else ():

@@ -11,7 +11,9 @@ from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles, Indices
 from gbdt.validation.probe import Probe, finite
 
-N_RUNS = 60
+N_RUNS, FEWEST_RUNS = 60, 12
+RUN_MEMORIES = 6  # A run is this many times as long as the target remembers, if it can be.
+FORGOTTEN = 0.1  # An autocorrelation.
 LEAST_LIKENESS, STANDARD_ERRORS = 0.03, 4.5  # To count as alike at all.
 FIXED_LIKENESS = 0.5  # Of a column that hardly changes within a person.
 MOST_KEY_VALUES = 32  # A sorted number with more is taken for time.
@@ -74,6 +76,17 @@ def _likeness(values: Doubles, level: Indices) -> Doubles:
     return np.where(is_real, likeness, 0.0)
 
 
+def _memory(dataset: Dataset) -> int:
+    """The first lag at which the target's ranks are hardly correlated."""
+    y = dataset.rows.collect(dataset.y[0])
+    ranks, lag = np.sort(y).searchsorted(y).astype(np.float64), 1
+    ranks -= ranks.mean()
+    bar = FORGOTTEN * np.square(ranks).sum()
+    while lag < len(y) / FEWEST_RUNS and (ranks[lag:] * ranks[:-lag]).sum() > bar:
+        lag += 1 + lag // 3
+    return lag
+
+
 def _cut(dataset: Dataset, columns: Indices) -> NDArray[np.intp]:
     """Cut the rows into runs of about equal length, where those columns change the most."""
     n_rows, table = dataset.rows.total, dataset.table.select(columns)
@@ -81,7 +94,7 @@ def _cut(dataset: Dataset, columns: Indices) -> NDArray[np.intp]:
     for j in range(table.n_columns):
         steps = np.abs(np.diff(dataset.rows.collect(finite(table.column(j)))))
         change[1:] += np.minimum(steps / (np.percentile(steps, 99) or 1.0), 1) if steps.any() else 0
-    n_runs = min(N_RUNS, n_rows // 2)
+    n_runs = min(max(n_rows // (RUN_MEMORIES * _memory(dataset)), FEWEST_RUNS), N_RUNS, n_rows // 2)
     starts = np.zeros(n_rows, np.intp)
     for run in range(1, n_runs):
         near = np.arange(

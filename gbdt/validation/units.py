@@ -81,15 +81,22 @@ def find_units(dataset: Dataset, schema: Schema, times: Doubles | None) -> Units
     if dataset.rows.total < FEWEST_ROWS:
         return Units("random rows")
     probe = take_probe(dataset, schema.n_columns)
-    kinds = [schema.column(j).kind for j in probe.columns.tolist()]
+    coded = set(schema.sources[list(schema.encoded_levels)].tolist())
+    kinds = ["category" if j in coded else schema.column(j).kind for j in probe.columns.tolist()]
     runs, originals = find_runs(dataset, probe, kinds), find_originals(dataset, probe)
     if originals is None and (people := find_people(dataset, probe)) is not None:
         return Units("random people, each with all their rows", _renumber(people))
     if originals is None or len(np.unique(originals)) < FEWEST_ROWS:
-        return Units("random rows") if runs is None else Units("runs of neighbouring rows", runs, are_runs=True)
+        return (
+            Units("random rows")
+            if runs is None
+            else Units("runs of neighbouring rows", runs, are_runs=True)
+        )
     if runs is None:
         return Units("random rows with their copies", _renumber(originals), are_copies=True)
-    return Units("runs of neighbouring rows, with their copies", _renumber(runs[originals]), are_runs=True)
+    return Units(
+        "runs of neighbouring rows, with their copies", _renumber(runs[originals]), are_runs=True
+    )
 
 
 def _renumber(ids: Indices) -> Indices:

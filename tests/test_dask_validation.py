@@ -1,0 +1,37 @@
+"""A cluster finds the same units and folds as one machine."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from test_dask import client  # noqa: F401
+from test_validation import independent, people, series
+
+import gbdt
+
+dd, pd = pytest.importorskip("dask.dataframe"), pytest.importorskip("pandas")
+
+
+def cases():
+    X, y = independent(300)
+    yield "copies", np.tile(X, (2, 1)), np.tile(y, 2), {}
+    X, y = series(0, 7000)
+    yield "runs", X, y, {}
+    yield "refitted", X[:600], y[:600], {"time_column": "x7"}
+    X, y, person = people(120)
+    order = np.random.default_rng(0).permutation(600)
+    yield "groups", np.c_[X, person][order], y[order], {"group": "x7"}
+    yield "people", X[order], y[::5].repeat(5)[order], {}
+    yield "eval_set, then refitted", X, y, {"refit": True}
+
+
+@pytest.mark.parametrize(("scheme", "X", "y", "hints"), cases(), ids=[case[0] for case in cases()])
+def test_the_model_is_that_of_one_machine(client, scheme, X, y, hints):  # noqa: F811
+    def fit(train, wrap):
+        eval_set = (wrap(frame[:200]), "y") if "eval_set" in scheme else None
+        return train(wrap(frame[200 * bool(eval_set) :]), "y", eval_set=eval_set, **settings)
+
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    settings = {"n_estimators": 3, "early_stopping": True, "max_leaf_nodes": 4, **hints}
+    ours = fit(lambda *a, **k: gbdt.dask.train(client, *a, **k), lambda f: dd.from_pandas(f, 5))
+    assert scheme in ours.validation["scheme"]
+    assert_array_equal(ours.predict(frame), fit(gbdt.train, lambda f: f).predict(frame))
