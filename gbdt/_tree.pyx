@@ -79,6 +79,8 @@ cdef class Grower:
         self.depth_first = self.max_leaves == most_leaves and not self.significance
         self.leaves = Leaves(layout.n_rows, None, context, self.max_leaves)
         self.has_categories = any([layout.columns[j].is_categorical for j in range(self.n_columns)])
+        if plan.gradient_precision == "low":
+            self.leaves.gradients.allow_low_precision(layout.rows.bytes(plan.random_state % 2**63))
         histograms = Histograms(layout, self.leaves.partition, self.leaves.gradients)
         self.splitter = Splitter(histograms, limits.directions)
         self.directions, self.groups = limits.directions, limits.groups
@@ -100,11 +102,15 @@ cdef class Grower:
         cdef const double* grad_data = doubles(grad, self.layout.n_rows)
         cdef const double* hess_data = doubles(hess, self.layout.n_rows)
         self.leaves.set_weight(weight, is_mask)
+        cdef const double* weight_data = self.leaves.weight_data
         self.seed = scramble(seed)
         self.splitter.tree_arena.clear()
         with nogil:
-            self.leaves.partition.reset(self.leaves.weight_data)
-            self.leaves.gradients.load(grad_data, hess_data, self.leaves.weight_data)
+            self.leaves.partition.reset(weight_data)
+            if self.leaves.gradients.may_be_low:
+                self.leaves.gradients.load_low(grad_data, hess_data, weight_data, self.seed >> 56)
+            else:
+                self.leaves.gradients.load(grad_data, hess_data, weight_data)
             self.scale = self.leaves.gradients.scale
             self.grow_tree()
         self.leaves.n_leaves = self.n_leaves
@@ -113,8 +119,16 @@ cdef class Grower:
         for leaf in range(self.n_leaves):
             out[leaf] = self.open_leaves[leaf].fit.value * self.scale.hess / self.scale.grad
 
-    def newton_steps(self, const double[::1] grad, const double[::1] hess):
-        """Each leaf's step, given its sums."""
+    @property
+    def was_rounded(self):
+        """Whether the last tree was grown at low precision, so that its `values` are rough."""
+        return self.leaves.gradients.is_low
+
+    def newton_steps(self, row_grad, row_hess):
+        """Each leaf's step, from its rows' true derivatives. None stands for all ones."""
+        cdef Py_ssize_t n_rows = self.layout.n_rows
+        cdef const double[::1] grad, hess
+        grad, hess = self.leaves.sum_pairs(doubles(row_grad, n_rows), doubles(row_hess, n_rows))
         cdef double limit = self.max_step
         return np.array([
             fit_leaf(&self.given_rules, Cell(grad[leaf], hess[leaf], 0, 0), -limit, limit).value

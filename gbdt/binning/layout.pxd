@@ -1,8 +1,11 @@
 cimport cython
-from libc.stdint cimport int64_t, uint16_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t
 
 from gbdt.binning.presort cimport Column
 from gbdt.runtime.arena cimport Arena
+
+cdef enum:
+    ROW_ROOM = 32  # A row of any block can be read as this many bundles, and so can its offsets.
 
 
 # One cell for each row to add to: a bin of one column, or a combination of several columns' bins.
@@ -20,8 +23,9 @@ cdef struct Block:
     Py_ssize_t first_cell
     Bundle* bundles  # NULL in a sparse block.
     Py_ssize_t width  # Bundles.
-    Py_ssize_t pitch  # From one row's `dense_cells` to the next's.
-    uint16_t* dense_cells
+    Py_ssize_t pitch  # Bytes from one row's `dense_cells` to the next's.
+    uint8_t* dense_cells  # Of 16 bits each, or of 8 if there are `offsets`.
+    uint16_t* offsets  # What to add to each bundle's 8 bits.
     int64_t* row_starts  # The rest is for sparse blocks.
     uint32_t* sparse_cells
 
@@ -49,6 +53,7 @@ cdef class Layout:
     cdef Py_ssize_t take_cells(self, Py_ssize_t n_cells) except -1
     cdef int make_bundle(self, Bundle* bundle, list columns) except -1
     cdef int add_dense_block(self, list slices, const Column* given, Py_ssize_t* places) except -1
+    cdef int allocate_rows(self, Block* block, Block* slices, Py_ssize_t n_slices) except -1
     cdef int add_sparse_block(self, const Column* given, Py_ssize_t n, Py_ssize_t* places) except -1
     cdef void pack_dense(self, Py_ssize_t chunk) noexcept nogil
     cdef void pack_sparse(self, Block* block) noexcept nogil

@@ -13,13 +13,13 @@ cimport cython
 from libc.stdint cimport UINT16_MAX, UINT32_MAX
 from libc.string cimport memcpy, memset
 
-from gbdt.binning.presort cimport BinnedColumns, is_plain
+from gbdt.binning.presort cimport BinnedColumns, code_at, is_plain
 from gbdt.runtime.context cimport Context
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
 
 from itertools import pairwise
 
-from gbdt.binning.bundles import WIDEST_BLOCK, group_columns
+from gbdt.binning.bundles import TALL_ROWS, WIDEST_BLOCK, group_columns
 
 cdef enum:
     FEWEST_SPARSE_COLUMNS = 64  # For each further block.
@@ -124,14 +124,13 @@ cdef class Layout:
         cdef Py_ssize_t index, place = 0, width = sum(map(len, slices))
         cdef Block* block = &self.blocks[self.n_blocks]
         cdef Block* slice
-        block[0] = Block(
-            self.n_columns, 0, self.histogram_size, <Bundle*>self.arena.take(width, sizeof(Bundle)),
-            width, width, <uint16_t*>self.arena.take(self.n_rows, 2 * width), NULL, NULL,
-        )
+        memset(block, 0, sizeof(Block))
+        block.first_column, block.first_cell = self.n_columns, self.histogram_size
+        block.bundles, block.width = <Bundle*>self.arena.take(width, sizeof(Bundle)), width
         for bundles in slices:
             slice = &self.slices[self.n_slices]
             slice[0] = block[0]
-            slice.bundles, slice.dense_cells = block.bundles + place, block.dense_cells + place
+            slice.bundles = block.bundles + place
             slice.first_column, slice.width = self.n_columns, len(bundles)
             # Plain columns stay together, so that they can be searched as one.
             for _, index in sorted([(is_plain(&given[<int>j]), j) for b in bundles for j in b]):
@@ -142,8 +141,27 @@ cdef class Layout:
             self.make_bundle(&block.bundles[place], [places[index] for index in members])
         if self.histogram_size - block.first_cell > UINT16_MAX + 1 or width > WIDEST_BLOCK:
             raise OverflowError("A block is too wide, or has more cells than 16 bits can count.")
+        self.allocate_rows(block, self.slices + self.n_slices - <int>len(slices), len(slices))
         self.n_blocks += 1
         self.cells_per_row += width + CELLS_PER_BLOCK_VISIT
+        return 0
+
+    cdef int allocate_rows(self, Block* block, Block* slices, Py_ssize_t n_slices) except -1:
+        # Adding offsets slows the fill a little, so only a tall table saves the memory.
+        cdef Py_ssize_t place, item_size = 1 if self.n_rows > TALL_ROWS else 2
+        cdef Block* slice
+        for place in range(block.width):
+            item_size = max(item_size, 1 + (block.bundles[place].n_cells > 256))
+        block.pitch = item_size * block.width
+        block.dense_cells = <uint8_t*>self.arena.take(self.n_rows * block.pitch + ROW_ROOM, 1)
+        if item_size == 1:
+            block.offsets = <uint16_t*>memset(self.arena.take(2 * ROW_ROOM, 2), 0, 4 * ROW_ROOM)
+            for place in range(block.width):
+                block.offsets[place] = block.bundles[place].first_cell - block.first_cell
+        for slice in slices[:n_slices]:
+            place = slice.bundles - block.bundles
+            slice.pitch, slice.dense_cells = block.pitch, block.dense_cells + place * item_size
+            slice.offsets = block.offsets + place if block.offsets else NULL
         return 0
 
     cdef int add_sparse_block(
@@ -154,7 +172,7 @@ cdef class Layout:
             places[index] = self.add_column(&given[index])
             n_entries += given[index].starts[given[index].n_bins + 1]
         self.blocks[self.n_blocks] = self.slices[self.n_slices] = Block(
-            self.n_columns - n, self.n_columns, first_cell, NULL, 0, 0, NULL,
+            self.n_columns - n, self.n_columns, first_cell, NULL, 0, 0, NULL, NULL,
             <int64_t*>self.arena.take(self.n_rows + 2, sizeof(int64_t)),
             <uint32_t*>self.arena.take(n_entries, sizeof(uint32_t)),
         )
@@ -168,7 +186,7 @@ cdef class Layout:
         cdef Py_ssize_t index, place, member, i
         cdef uint16_t[CHUNK_ROWS] cells
         cdef uint16_t step, least_code
-        cdef const Column* column
+        cdef Column column
         cdef const Bundle* bundle
         cdef Block block
         for index in range(self.n_inherited_blocks, self.n_blocks):
@@ -176,15 +194,18 @@ cdef class Layout:
             for place in range(block.width):
                 bundle, step = &block.bundles[place], 1
                 for i in range(n):
-                    cells[i] = bundle.first_cell - block.first_cell
+                    cells[i] = 0 if block.offsets else bundle.first_cell - block.first_cell
                 for member in range(bundle.n_columns):
-                    column = &self.columns[bundle.columns[member]]
+                    column = self.columns[bundle.columns[member]]
                     least_code = bundle.n_columns > 1 and not column.has_missing
                     for i in range(n):
-                        cells[i] += step * (column.codes[start + i] - least_code)
-                    step *= count_codes(column)
+                        cells[i] += step * (code_at(&column, start + i) - least_code)
+                    step *= count_codes(&column)
                 for i in range(n):
-                    block.dense_cells[(start + i) * block.width + place] = cells[i]
+                    if block.offsets:
+                        block.dense_cells[(start + i) * block.width + place] = cells[i]
+                    else:
+                        (<uint16_t*>block.dense_cells)[(start + i) * block.width + place] = cells[i]
 
     cdef void pack_sparse(self, Block* block) noexcept nogil:
         # A counting sort by row. Each start begins one place late and ends in its own place.

@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int32_t, uint16_t, uint32_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t
 
 from gbdt.runtime.buffers cimport Strided, read
 
@@ -19,12 +19,43 @@ cdef struct Column:
     uint32_t* starts
     uint32_t* order
     # A dense column has each row's bin and value. A sparse one has only the values of `order`.
-    uint16_t* codes
+    void* codes  # Of 8 bits where those suffice, else 16.
     Strided values
 
 
 cdef enum:
     LONG_COLUMN = 40  # With this many bins, a search first tries every few.
+
+
+ctypedef fused Code:
+    uint8_t
+    uint16_t
+
+
+cdef inline bint has_narrow_codes(const Column* column) noexcept nogil:
+    return column.n_bins < 256
+
+
+cdef inline int code_at(const Column* column, Py_ssize_t row) noexcept nogil:
+    if has_narrow_codes(column):
+        return (<const uint8_t*>column.codes)[row]
+    return (<const uint16_t*>column.codes)[row]
+
+
+cdef inline void set_code(const Column* column, Py_ssize_t row, int bin) noexcept nogil:
+    if has_narrow_codes(column):
+        (<uint8_t*>column.codes)[row] = bin
+    else:
+        (<uint16_t*>column.codes)[row] = bin
+
+
+cdef inline int bin_of(const Column* column, double value) noexcept nogil:
+    # The last bin of a numeric column that starts at or below the value, or else 0.
+    cdef int bin = 0, n = column.n_bins + 1
+    while n > 1:
+        bin += n // 2 * (column.low[bin + n // 2] <= value)
+        n -= n // 2
+    return bin
 
 
 cdef inline bint is_plain(const Column* column) noexcept nogil:

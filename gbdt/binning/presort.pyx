@@ -315,12 +315,12 @@ cdef class Presorter:
     cdef int store_codes(self, Column* column) except -1 nogil:
         cdef Py_ssize_t i
         cdef uint16_t bin = column.zero_bin
-        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
+        column.codes = self.arena.take(self.n_rows, 2 - has_narrow_codes(column))
         for i in range(self.n_rows):
-            column.codes[i] = bin
+            set_code(column, i, bin)
         for bin in range(column.n_bins + 1):
             for i in range(self.bin_starts[bin], self.bin_starts[bin + 1]):
-                column.codes[self.keys[i]] = bin
+                set_code(column, self.keys[i], bin)
         return 0
 
     cdef bint bin_levels(self, Column* column, Py_ssize_t n_levels) except -1 nogil:
@@ -353,9 +353,9 @@ cdef class Presorter:
         if column.n_bins > self.most_codes:
             self.list_levels(column)
             return True
-        column.codes = <uint16_t*>self.arena.take(self.n_rows, sizeof(uint16_t))
+        column.codes = self.arena.take(self.n_rows, 2 - has_narrow_codes(column))
         for row in range(self.n_rows):
-            column.codes[row] = self.keys[row]
+            set_code(column, row, self.keys[row])
         return True
 
     cdef int list_levels(self, Column* column) except -1 nogil:

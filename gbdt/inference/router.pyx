@@ -1,16 +1,20 @@
 """Apply each new tree to the rows that it was not grown on.
 
 The predictor prepares trees for many uses. Here a tree is used once, so rows are simply passed
-down it, a chunk at a time.
+down it, a chunk at a time. Binned rows go by their codes, which is several times quicker.
 """
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
+from gbdt.binning.layout cimport Layout
+from gbdt.binning.presort cimport Column, bin_of
 from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
+from gbdt.learner.partition cimport Route, Sides, divide, tabulate_sides
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, writable_doubles
+from gbdt.runtime.compress cimport Masks, store_places, tabulate
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
 from gbdt.data.table import SparseTable
@@ -28,7 +32,11 @@ cdef void route_task(void* router, Py_ssize_t chunk, int thread) noexcept nogil:
 
 @cython.final
 cdef class Router:
-    """Routes the rows of ``table``, whose columns are followed by the ``added`` vectors."""
+    """Routes the rows of ``table``, whose columns are followed by the ``added`` vectors.
+
+    ``layout`` has those same rows binned. No value of a column that it codes is read, unless a
+    threshold lies inside a bin.
+    """
 
     cdef object owners
     cdef Arena arena, tree_arena
@@ -39,16 +47,26 @@ cdef class Router:
     cdef const int64_t[::1] row_starts
     cdef const int32_t[::1] entry_columns
     cdef Strided entries
+    cdef Layout layout
+    cdef dict coded  # The layout's dense columns by position.
+    cdef Masks* masks
     # The tree in hand.
+    cdef Sides* sides  # By node. Without `codes`, it goes by values.
     cdef const Node* nodes
     cdef const int32_t* levels
     cdef uint8_t** is_listed  # By node, then by level up to the last listed, then one False.
     cdef const double* skipped
     cdef double* raw
 
-    def __init__(self, table, ThreadPool threads, added=()):
+    def __init__(self, table, ThreadPool threads, added=(), Layout layout=None):
         self.owners, self.n_rows, self.threads = (table, added), table.n_rows, threads
         self.arena, self.tree_arena = Arena(), Arena()
+        self.masks, self.layout = <Masks*>self.arena.take(1, sizeof(Masks)), layout
+        tabulate(self.masks)
+        self.coded = {
+            layout.columns[<int>j].position: j
+            for j in range(layout.n_columns if layout else 0) if layout.columns[<int>j].codes
+        }
         if isinstance(table, SparseTable):
             self.row_starts, self.entry_columns = table.row_starts, table.columns
             self.entries, self.n_sparse = view_of(table.values).last_axis, table.n_columns
@@ -65,9 +83,13 @@ cdef class Router:
         self.raw, self.skipped = writable_doubles(raw, self.n_rows), doubles(skipped, self.n_rows)
         self.tree_arena.clear()
         self.is_listed = <uint8_t**>self.tree_arena.take(n_nodes, sizeof(uint8_t*))
+        self.sides = <Sides*>self.tree_arena.take(n_nodes, sizeof(Sides))
         for index in range(n_nodes):
             if self.nodes[index].n_levels:
                 self.mark_levels(index)
+            self.sides[index].codes = NULL
+            if self.nodes[index].column in self.coded:
+                self.find_sides(index, &self.layout.columns[<int>self.coded[self.nodes[index].column]])
         cdef double work = (2 if self.skipped else 6) * self.n_rows
         self.threads.release_and_run(route_task, <void*>self, count_chunks(self.n_rows), work)
 
@@ -82,16 +104,51 @@ cdef class Router:
             self.is_listed[index][self.levels[place]] = True
         return 0
 
+    cdef inline bint takes_level(self, Py_ssize_t index, double level) noexcept nogil:
+        # Whether it goes left at a category split. NaN is past all that are listed.
+        cdef const Node* node = &self.nodes[index]
+        cdef double past_listed = self.past_listed(node)
+        cdef bint is_listed = self.is_listed[index][<int>(level if level < past_listed else past_listed)]
+        return level_goes_left(is_listed, node.missing_left)
+
+    cdef int find_sides(self, Py_ssize_t index, const Column* column) except -1 nogil:
+        cdef const Node* node = &self.nodes[index]
+        cdef uint16_t* table = <uint16_t*>self.tree_arena.take(column.n_bins + 1, sizeof(uint16_t))
+        cdef uint8_t* goes_left = NULL
+        cdef int bin = 0
+        if column.is_categorical:
+            goes_left = <uint8_t*>self.tree_arena.take(column.n_bins + 1, 1)
+            for bin in range(column.n_bins + 1):
+                goes_left[bin] = self.takes_level(index, column.low[bin]) if node.n_levels else node.missing_left
+        else:
+            bin = bin_of(column, node.threshold)
+        cdef Route route = Route(column, node.missing_left, bin, node.threshold, goes_left)
+        self.sides[index] = tabulate_sides(&route, False, table)
+        return 0
+
+    cdef Py_ssize_t list_rows(self, Py_ssize_t chunk, uint32_t* rows) noexcept nogil:
+        cdef Py_ssize_t lane, n = 0, row = chunk * CHUNK_ROWS
+        cdef Py_ssize_t end = row + chunk_size(chunk, self.n_rows)
+        cdef const double* skipped = self.skipped
+        cdef uint32_t mask
+        while skipped and row + 8 <= end:
+            mask = 0
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (skipped[row + lane] <= 0)
+            n += store_places(self.masks, mask, row, rows + n)
+            row += 8
+        for row in range(row, end):
+            rows[n] = row
+            n += skipped == NULL or skipped[row] <= 0
+        return n
+
     cdef void route(self, Py_ssize_t chunk) noexcept nogil:
-        cdef uint32_t[CHUNK_ROWS] rows
+        cdef uint32_t[CHUNK_ROWS] rows, moved
         cdef Visit[CHUNK_ROWS + 1] waiting  # Each has rows of its own.
-        cdef Py_ssize_t i, row, middle, n = 0, n_waiting = 1, first = chunk * CHUNK_ROWS
+        cdef Py_ssize_t i, n, middle, n_waiting = 1
         cdef const Node* node
         cdef Visit visit
-        for row in range(first, first + chunk_size(chunk, self.n_rows)):
-            rows[n] = row
-            n += self.skipped == NULL or self.skipped[row] <= 0
-        waiting[0] = Visit(0, 0, n)
+        waiting[0] = Visit(0, 0, self.list_rows(chunk, rows))
         while n_waiting:
             n_waiting -= 1
             visit = waiting[n_waiting]
@@ -100,21 +157,25 @@ cdef class Router:
                 for i in range(visit.start, visit.end):
                     self.raw[rows[i]] += node.value
                 continue
-            middle = visit.start + self.divide(
-                visit.node, &rows[visit.start], visit.end - visit.start
+            n = visit.end - visit.start
+            middle = visit.start + (
+                divide(&rows[visit.start], n, moved, self.sides[visit.node], self.masks)
+                if self.sides[visit.node].codes
+                else self.divide_by_values(visit.node, &rows[visit.start], n)
             )
             waiting[n_waiting] = Visit(node.left, visit.start, middle)
             n_waiting += visit.start < middle
             waiting[n_waiting] = Visit(node.left + 1, middle, visit.end)
             n_waiting += middle < visit.end
 
-    cdef Py_ssize_t divide(self, Py_ssize_t index, uint32_t* rows, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t divide_by_values(
+        self, Py_ssize_t index, uint32_t* rows, Py_ssize_t n
+    ) noexcept nogil:
         # Moves the rows that go left to the front, and counts them.
         cdef Node node = self.nodes[index]
         cdef double[CHUNK_ROWS] values
         cdef uint32_t[CHUNK_ROWS] right
-        cdef Py_ssize_t i, level, n_left = 0
-        cdef double past_listed = self.past_listed(&node) if node.n_levels else 0
+        cdef Py_ssize_t i, n_left = 0
         cdef bint goes_left
         for i in range(n):
             values[i] = (
@@ -123,8 +184,7 @@ cdef class Router:
             )
         for i in range(n):
             if node.n_levels:
-                level = <Py_ssize_t>(values[i] if values[i] < past_listed else past_listed)
-                goes_left = level_goes_left(self.is_listed[index][level], node.missing_left)
+                goes_left = self.takes_level(index, values[i])
             else:
                 goes_left = number_goes_left(values[i], node.threshold, node.missing_left)
             right[i - n_left] = rows[n_left] = rows[i]

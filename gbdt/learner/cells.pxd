@@ -1,6 +1,9 @@
 # Sums over rows. Every term is a whole number and every total is below 2^53, so sums are exact:
 # they come out the same in any order, and a sibling's follow by subtraction.
 
+from libc.stdint cimport int64_t, uint64_t
+
+
 
 cdef extern from * nogil:
     """
@@ -49,3 +52,28 @@ cdef inline Cell minus(Cell a, Cell b) noexcept nogil:
 
 cdef inline Cell bin_sum(const Cell* cumulative, Py_ssize_t bin) noexcept nogil:
     return minus(cumulative[bin], cumulative[bin - 1]) if bin else cumulative[0]
+
+
+# At low precision a row's pair is a few whole steps, and a cell fits in four 16-bit lanes: positive
+# gradient, negative gradient, hessian and count. Only the fill sees such cells.
+ctypedef uint64_t Packed
+
+cdef enum:
+    STEP_BITS = 16  # A step is far above the grid's unit, which the search's margins assume.
+    MOST_STEPS = 7
+    MOST_PACKED_ROWS = 65535 // MOST_STEPS
+
+
+cdef inline Packed pack(Pair row) noexcept nogil:
+    cdef int64_t grad = <int64_t>row.grad
+    # A number of steps, as it stands, lies in the second lane.
+    return (max(grad, 0) >> 16) - min(grad, 0) + (<int64_t>row.hess << 16) + (1LL << 48)
+
+
+cdef inline Cell unpack(Packed lanes) noexcept nogil:
+    cdef int positive = lanes & 0xFFFF, negative = lanes >> 16 & 0xFFFF
+    cdef double step = 1 << STEP_BITS
+    return Cell(
+        step * (positive - negative), step * <int>(lanes >> 32 & 0xFFFF), step * positive,
+        <int>(lanes >> 48),
+    )

@@ -1,12 +1,12 @@
 """Round a tree's gradients and hessians to a grid on which all their sums are exact."""
 
 cimport cython
-from libc.math cimport isfinite
+from libc.math cimport INFINITY, fabs, isfinite
 from libc.stdint cimport int64_t
 
-from gbdt.learner.cells cimport plus
+from gbdt.learner.cells cimport MOST_STEPS, STEP_BITS, plus
 from gbdt.runtime.buffers cimport doubles
-from gbdt.runtime.grid cimport grid_scale, rounded, rounded_to_integer
+from gbdt.runtime.grid cimport bits_of, from_bits, grid_scale, rounded, rounded_to_integer
 from gbdt.runtime.sums cimport sum_magnitudes
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
 
@@ -14,6 +14,8 @@ import numpy as np
 
 cdef enum:
     CHANCE_ROWS = 2048
+
+cdef double LEAST_MEAN_STEPS = 0.5
 
 
 cdef Cell round_rows(
@@ -34,6 +36,27 @@ cdef Cell round_rows(
     return Cell(grad_sum, hess_sum, positive_grad, n)
 
 
+cdef Cell dither_rows(
+    const double* grad, const double* hess, const double* weight, Pair scale, Py_ssize_t n,
+    const uint8_t* dither, uint8_t shift, Pair* out,
+) noexcept nogil:
+    # Rounds up or down to whole steps, with the chances that keep each value's mean.
+    cdef double g, h, step = 1 << STEP_BITS
+    cdef Pair to_steps = Pair(scale.grad / step, scale.hess / step)
+    cdef int64_t grad_sum = 0, hess_sum = 0, positive_grad = 0
+    cdef int noise
+    cdef Py_ssize_t i
+    for i in range(n):
+        noise = dither[i] + shift
+        g = grad[i] * weight[i] * to_steps.grad + ((noise & 255) - 127.5) * (1 / 256.0)
+        h = max(hess[i], 0.0) * weight[i] * to_steps.hess + ((noise * 97 & 255) - 127.5) * (1 / 256.0)
+        out[i] = Pair(rounded(g) * step, rounded(h) * step)
+        grad_sum += rounded_to_integer(g)
+        hess_sum += rounded_to_integer(h)
+        positive_grad += rounded_to_integer(max(g, 0.0))
+    return Cell(grad_sum * step, hess_sum * step, positive_grad * step, n)
+
+
 cdef double mean_square(const Pair* pairs, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
     cdef double squares = 0, hess = 1
     cdef Py_ssize_t i
@@ -45,6 +68,10 @@ cdef double mean_square(const Pair* pairs, Py_ssize_t n, Py_ssize_t step) noexce
 
 cdef void measure_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nogil:
     (<Gradients>gradients).measure_chunk(chunk)
+
+
+cdef void largest_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nogil:
+    (<Gradients>gradients).find_largest(chunk)
 
 
 cdef void round_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -61,10 +88,48 @@ cdef class Gradients:
         for row in range(CHUNK_ROWS):
             self.ones[row] = 1
 
+    cdef int allow_low_precision(self, dither) except -1:
+        self.may_be_low, self.dither = True, dither
+        return 0
+
     cdef int load(
         self, const double* grad, const double* hess, const double* weight
     ) except -1 nogil:
         # NULL stands for all ones. A negative hessian counts as 0, which the search's bounds need.
+        self.is_low = False
+        self.measure(grad, hess, weight)
+        self.context.threads.run(round_task, <void*>self, count_chunks(self.n_rows), 0.7 * self.n_rows)
+        return self.add_chunks(&self.total)
+
+    cdef int load_low(
+        self, const double* grad, const double* hess, const double* weight, uint8_t shift
+    ) except -1 nogil:
+        # Loads at full precision if a few large values would round most others to nothing.
+        cdef Py_ssize_t chunk, n_chunks = count_chunks(self.n_rows)
+        cdef Pair largest = Pair(1e-200, 1e-200)
+        cdef double n_weighted = 0, most = MOST_STEPS << STEP_BITS
+        self.grad, self.hess, self.weight, self.dither_shift = grad, hess, weight, shift
+        self.context.threads.run(largest_task, <void*>self, n_chunks, 0.3 * self.n_rows)
+        for chunk in range(n_chunks):
+            largest.grad = max(largest.grad, self.chunk_sums[chunk].grad)
+            largest.hess = max(largest.hess, self.chunk_sums[chunk].hess)
+            n_weighted += self.chunk_sums[chunk].count
+        self.context.take_largest(<double*>&largest, 2)
+        self.context.add_up(&n_weighted, 1)
+        self.is_low = isfinite(largest.grad) and isfinite(largest.hess)
+        if self.is_low:
+            self.scale = Pair(most / largest.grad, most / largest.hess)
+            self.context.threads.run(round_task, <void*>self, n_chunks, 0.7 * self.n_rows)
+            self.add_chunks(&self.total)
+            self.is_low = n_weighted * (1 << STEP_BITS) * LEAST_MEAN_STEPS <= min(
+                2 * self.total.positive_grad - self.total.grad, self.total.hess
+            )
+        return 0 if self.is_low else self.load(grad, hess, weight)
+
+    cdef int measure(
+        self, const double* grad, const double* hess, const double* weight
+    ) except -1 nogil:
+        # Sets `scale` for the finest grid on which these can be summed.
         self.grad, self.hess, self.weight = grad, hess, weight
         cdef Py_ssize_t n_chunks = count_chunks(self.n_rows)
         self.context.threads.run(measure_task, <void*>self, n_chunks, 0.3 * self.n_rows)
@@ -77,8 +142,7 @@ cdef class Gradients:
                     "l2_regularization, or rescale y."
                 )
         self.scale = Pair(grid_scale(magnitude.grad), grid_scale(max(magnitude.hess, 1e-60)))
-        self.context.threads.run(round_task, <void*>self, n_chunks, 0.7 * self.n_rows)
-        return self.add_chunks(&self.total)
+        return 0
 
     cdef double chance_gain(self, rows, Py_ssize_t total_rows) except -1 nogil:
         # What a split at random gains on average, from a few thousand evenly spaced rows.
@@ -108,9 +172,31 @@ cdef class Gradients:
             sum_magnitudes(self.chunk_of(self.hess, start), weight, n), 0, 0,
         )
 
+    cdef void find_largest(self, Py_ssize_t chunk) noexcept nogil:
+        # Magnitudes order as their bits do, and those vectorise. NaN counts as infinite.
+        cdef Py_ssize_t i, start = chunk * CHUNK_ROWS
+        cdef const double* weight = self.chunk_of(self.weight, start)
+        cdef const double* hess = self.chunk_of(self.hess, start)
+        cdef const double* grad = self.grad + start
+        cdef int64_t top_grad = 0, top_hess = 0, n_weighted = 0, infinite = bits_of(INFINITY)
+        for i in range(chunk_size(chunk, self.n_rows)):
+            top_grad = max(top_grad, bits_of(fabs(grad[i] * weight[i])))
+            top_hess = max(top_hess, bits_of(fabs(hess[i] * weight[i])))
+            n_weighted += weight[i] > 0
+        self.chunk_sums[chunk] = Cell(
+            from_bits(min(top_grad, infinite)), from_bits(min(top_hess, infinite)), 0, n_weighted
+        )
+
     cdef void round_chunk(self, Py_ssize_t chunk) noexcept nogil:
         cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
-        self.chunk_sums[chunk] = round_rows(
-            self.grad + start, self.chunk_of(self.hess, start),
-            self.chunk_of(self.weight, start), self.scale, n, self.pairs + start,
-        )
+        cdef const double* weight = self.chunk_of(self.weight, start)
+        cdef const double* hess = self.chunk_of(self.hess, start)
+        if self.is_low:
+            self.chunk_sums[chunk] = dither_rows(
+                self.grad + start, hess, weight, self.scale, n, &self.dither[start],
+                self.dither_shift, self.pairs + start,
+            )
+        else:
+            self.chunk_sums[chunk] = round_rows(
+                self.grad + start, hess, weight, self.scale, n, self.pairs + start
+            )

@@ -2,7 +2,8 @@ cimport cython
 from libc.stdint cimport uint32_t
 
 from gbdt.binning.layout cimport Block, Layout
-from gbdt.learner.cells cimport Cell, Pair
+from gbdt.learner.cells cimport Cell, Packed, Pair
+from gbdt.learner.gradients cimport Gradients
 from gbdt.learner.partition cimport Partition
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.context cimport Context
@@ -14,7 +15,9 @@ cdef class Histograms:
     cdef Partition partition
     cdef Context context
     cdef Arena arena
+    cdef Gradients gradients
     cdef const Pair* pairs
+    cdef Packed* packed  # A histogram's worth for each part.
     cdef const Block* slices
     cdef Py_ssize_t n_slices
     cdef Cell** parts  # parts[0] is the histogram being filled; the others add to it.

@@ -4,90 +4,37 @@ A finished histogram is cumulative: a column's cell b sums its bins 0 to b.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint16_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from gbdt.binning.layout cimport Bundle
-from gbdt.binning.presort cimport Column, end_cell
-from gbdt.learner.cells cimport add_to, cell_of, minus, plus, prefetch
-from gbdt.learner.gradients cimport Gradients
+from gbdt.binning.presort cimport Column, code_at, end_cell
+from gbdt.learner.cells cimport MOST_PACKED_ROWS, add_to, cell_of, minus, plus, prefetch, unpack
+from gbdt.learner.fill cimport ROWS_AHEAD, fill_dense
 from gbdt.learner.partition cimport Span, leaf_of
 
 import numpy as np
 
 cdef enum:
     ADDS_PER_MERGED_CELL = 12  # A further part must be merged, so it needs work to match.
-    ROWS_AHEAD = 48
+    ADDS_PER_UNPACKED_CELL = 6  # With fewer, wide cells are quicker. The sums are the same.
 
 
-cdef inline void add_to_words(
-    Cell* cells, const uint16_t* targets, int n_words, Cell cell
+cdef void fill_packed(
+    Cell* cells, Packed* packed, const Block* block, const uint32_t* rows, Py_ssize_t n,
+    const Pair* pairs,
 ) noexcept nogil:
-    cdef uint64_t[4] words
-    cdef int word
-    for word in range(n_words):
-        memcpy(&words[word], targets + 4 * word, sizeof(uint64_t))
-    for word in range(n_words):
-        add_to(cells + (words[word] & 0xFFFF), cell)
-        add_to(cells + (words[word] >> 16 & 0xFFFF), cell)
-        add_to(cells + (words[word] >> 32 & 0xFFFF), cell)
-        add_to(cells + (words[word] >> 48), cell)
-
-
-cdef inline void prefetch_row(
-    const uint16_t* dense_cells, Py_ssize_t pitch, const Pair* pairs, Py_ssize_t row
-) noexcept nogil:
-    prefetch(dense_cells + row * pitch)
-    prefetch(dense_cells + row * pitch + pitch - 1)
-    prefetch(pairs + row)
-
-
-cdef inline void fill_words(
-    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs,
-    bint has_group, int n_words,
-) noexcept nogil:
-    # The innermost loop of training. A word holds four bundles' cells, and a row is some groups of
-    # four words, then `n_words`, then up to three single bundles.
-    cdef Py_ssize_t i, place, width = block.width, pitch = block.pitch
-    cdef const uint16_t* dense_cells = block.dense_cells
-    cdef const uint16_t* targets
-    cdef Cell cell
-    for i in range(min(n, ROWS_AHEAD)):
-        prefetch_row(dense_cells, pitch, pairs, rows[i])
-    for i in range(n):
-        prefetch_row(dense_cells, pitch, pairs, rows[min(i + ROWS_AHEAD, n - 1)])
-        targets = dense_cells + rows[i] * pitch
-        cell = cell_of(pairs[rows[i]])
-        if has_group:
-            add_to_words(cells, targets, 4, cell)
-            targets += 16
-        add_to_words(cells, targets, n_words, cell)
-        for place in range(width & 3):
-            add_to(cells + targets[4 * n_words + place], cell)
-
-
-cdef inline void fill_width(
-    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs,
-    bint has_group,
-) noexcept nogil:
-    # Constant counts let the compiler unroll each copy.
-    if block.width & 12 == 12:
-        fill_words(cells, block, rows, n, pairs, has_group, 3)
-    elif block.width & 8:
-        fill_words(cells, block, rows, n, pairs, has_group, 2)
-    elif block.width & 4:
-        fill_words(cells, block, rows, n, pairs, has_group, 1)
-    else:
-        fill_words(cells, block, rows, n, pairs, has_group, 0)
-
-
-cdef void fill_dense(
-    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs
-) noexcept nogil:
-    if block.width >= 16:
-        fill_width(cells, block, rows, n, pairs, True)
-    else:
-        fill_width(cells, block, rows, n, pairs, False)
+    # `packed` is numbered as `cells` are, and is all zeros before and after.
+    cdef Py_ssize_t cell, first, batch, n_batches = (n + MOST_PACKED_ROWS - 1) // MOST_PACKED_ROWS
+    cdef const Bundle* bundle
+    for batch in range(n_batches):
+        first = n * batch // n_batches
+        fill_dense(packed, block, rows + first, n * (batch + 1) // n_batches - first, pairs)
+        for bundle in block.bundles[:block.width]:
+            first = bundle.first_cell - block.first_cell
+            for cell in range(first, first + bundle.n_cells):
+                cells[cell] = plus(cells[cell], unpack(packed[cell]))
+            memset(packed + first, 0, bundle.n_cells * sizeof(Packed))
 
 
 cdef inline void fill_sparse(
@@ -136,6 +83,7 @@ cdef class Histograms:
 
     def __init__(self, Layout layout, Partition partition, Gradients gradients):
         self.layout, self.partition, self.pairs = layout, partition, gradients.pairs
+        self.gradients = gradients
         self.context, self.arena = gradients.context, Arena()
         cdef int n_threads = self.context.threads.size
         self.slices, self.n_slices = layout.slices, layout.n_slices
@@ -145,6 +93,9 @@ cdef class Histograms:
         self.parts = <Cell**>self.arena.take(self.max_parts, sizeof(Cell*))
         for part in range(1, self.max_parts):
             self.parts[part] = <Cell*>self.arena.take(layout.histogram_size, sizeof(Cell))
+        if gradients.may_be_low:
+            size = self.max_parts * layout.histogram_size * sizeof(Packed)
+            self.packed = <Packed*>memset(self.arena.take(size, 1), 0, size)
 
     cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil:
         # Each slice must then be filled, and its columns finished. Returns the nanoseconds of
@@ -205,7 +156,7 @@ cdef class Histograms:
         memset(cells, 0, (column.n_bins + 1) * sizeof(Cell))
         for i in range(<Py_ssize_t>total.count if column.codes else 0):
             cell = cell_of(self.pairs[rows[i]])
-            add_to(cells + column.codes[rows[i]], cell)
+            add_to(cells + code_at(column, rows[i]), cell)
         for bin in range(0 if column.codes else column.n_bins + 1):
             for i in range(column.starts[bin], column.starts[bin + 1]):
                 if leaf_of(self.partition.leaf_ids, column.order[i]) == leaf:
@@ -217,16 +168,22 @@ cdef class Histograms:
         cdef Cell* cells = self.parts[part] + block.first_cell
         cdef int shard, n_shards = self.partition.n_shards
         cdef const uint32_t* rows
-        cdef Py_ssize_t place
+        cdef Py_ssize_t place, n, n_cells = 0
         cdef Span span
+        for place in range(block.width):
+            n_cells += block.bundles[place].n_cells
         clear_block(self.parts[part], block, self.layout.columns)
         for shard in range(n_shards * part // self.n_parts, n_shards * (part + 1) // self.n_parts):
             span = self.partition.span(self.leaf, shard)
             rows = self.partition.rows + span.start
-            if block.bundles:
-                fill_dense(cells, block, rows, span.end - span.start, self.pairs)
+            n = span.end - span.start
+            if not block.bundles:
+                fill_sparse(cells, block, rows, n, self.pairs)
+            elif self.gradients.is_low and n * block.width > ADDS_PER_UNPACKED_CELL * n_cells:
+                packed = self.packed + part * self.layout.histogram_size + block.first_cell
+                fill_packed(cells, packed, block, rows, n, self.pairs)
             else:
-                fill_sparse(cells, block, rows, span.end - span.start, self.pairs)
+                fill_dense(cells, block, rows, n, self.pairs)
         for place in range(block.width):
             if block.bundles[place].n_columns > 1:
                 take_apart(self.parts[part], &block.bundles[place])

@@ -1,13 +1,14 @@
 """Weighted statistics of each leaf's rows, from which a loss works out the leaf values."""
 
 cimport cython
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
 from gbdt.learner.cells cimport Pair
 from gbdt.learner.partition cimport LeafIds, Span
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport doubles, writable_doubles
+from gbdt.runtime.grid cimport rounded, rounded_to_integer
 from gbdt.runtime.sorting cimport Keyed, choose_pivot, move_to_front
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
 
@@ -71,17 +72,30 @@ cdef void quantile_task(void* data, Py_ssize_t leaf, int thread) noexcept nogil:
     job.out[leaf] = weighted_select(items, n, job.level)
 
 
-cdef void sum_task(void* data, Py_ssize_t leaf, int thread) noexcept nogil:
-    cdef Job* job = <Job*>data
+cdef struct SumJob:
+    void* partition
+    const double* grad
+    const double* hess  # NULL stands for all ones, here and in `weight`.
+    const double* weight
+    Pair scale
+    Pair* out  # By shard, then by leaf.
+    Py_ssize_t n_leaves
+
+
+cdef void sum_task(void* data, Py_ssize_t index, int thread) noexcept nogil:
+    cdef SumJob job = (<SumJob*>data)[0]
     cdef const uint32_t* rows = (<Partition>job.partition).rows
-    cdef Py_ssize_t shard, i
-    cdef double total = 0
-    cdef Span span
-    for shard in range((<Partition>job.partition).n_shards):
-        span = (<Partition>job.partition).span(leaf, shard)
-        for i in range(span.start, span.end):
-            total += job.pairs[rows[i]].grad
-    job.out[leaf] = total
+    cdef Span span = (<Partition>job.partition).span(index % job.n_leaves, index // job.n_leaves)
+    cdef int64_t grad = 0, hess = 0
+    cdef double weight
+    cdef Py_ssize_t i
+    for i in range(span.start, span.end):
+        weight = job.weight[rows[i]] if job.weight else 1
+        grad += rounded_to_integer(rounded(job.grad[rows[i]] * job.scale.grad) * weight)
+        hess += rounded_to_integer(
+            rounded((job.hess[rows[i]] if job.hess else 1) * job.scale.hess) * weight
+        )
+    job.out[index] = Pair(grad, hess)
 
 
 cdef void add_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -124,7 +138,7 @@ cdef class Leaves:
 
     cdef int set_weight(self, weight, bint is_mask) except -1:
         self.weight, self.weight_data = weight, doubles(weight, self.partition.n_rows)
-        self.counts_rows = weight is None or is_mask
+        self.counts_rows, self.weights = weight is None or is_mask, None
         return 0
 
     cdef const double[::1] by_row(self, values):
@@ -149,22 +163,35 @@ cdef class Leaves:
                 last = row
         return True
 
+    cdef object sum_pairs(self, const double* grad, const double* hess):
+        # The weighted sums of both, shaped (2, n_leaves).
+        cdef Gradients gradients = self.gradients
+        by_shard = np.empty((self.partition.n_shards, self.n_leaves, 2))
+        cdef SumJob job = SumJob(
+            <void*>self.partition, grad, hess, self.weight_data, gradients.scale,
+            <Pair*>writable_doubles(by_shard, by_shard.size), self.n_leaves,
+        )
+        with nogil:
+            gradients.measure(grad, hess, self.weight_data)
+            job.scale = gradients.scale
+            self.context.threads.run(
+                sum_task, &job, self.partition.n_shards * self.n_leaves, self.partition.n_rows
+            )
+        sums = self.context.communicator.sum(by_shard.sum(axis=0))
+        return np.ascontiguousarray((sums / (job.scale.grad, job.scale.hess)).T)
+
     def sum(self, values):
         """Return the weighted sums."""
         cdef const double[::1] terms = self.by_row(values)
-        sums = np.empty(self.n_leaves)
-        cdef double[::1] out = sums
-        cdef Job job = make_job(self, NULL, &out[0])
-        job.pairs = self.gradients.pairs
-        with nogil:
-            self.gradients.load(&terms[0], NULL, self.weight_data)
-            self.context.threads.run(sum_task, &job, self.n_leaves, self.partition.n_rows)
-        return self.context.communicator.sum(sums) / self.gradients.scale.grad
+        sums, self.weights = self.sum_pairs(&terms[0], NULL)
+        return sums
 
     def total_weight(self):
         """Return each leaf's weight, or its row count if there are no weights."""
         if not self.counts_rows:
-            return self.sum(np.ones(self.partition.n_rows))
+            if self.weights is None:
+                self.weights = self.sum_pairs(self.weight_data, NULL)[1]
+            return self.weights.copy()
         totals = np.empty(self.n_leaves)
         cdef double* out = writable_doubles(totals, self.n_leaves)
         for leaf in range(self.n_leaves):

@@ -3,6 +3,7 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t
 
 from gbdt.binning.presort cimport Column
 from gbdt.runtime.arena cimport Arena
+from gbdt.runtime.buffers cimport Strided
 from gbdt.runtime.compress cimport Masks
 from gbdt.runtime.thread_pool cimport ThreadPool
 
@@ -36,6 +37,21 @@ cdef struct Route:
     int bin  # Numbers: lower bins go left, higher ones right, and this one by `threshold`.
     double threshold
     const uint8_t* bin_goes_left  # Categories.
+
+
+cdef struct Sides:
+    const void* codes  # By row.
+    bint is_narrow
+    const uint16_t* stays  # By code: 0, 1 or BY_VALUE.
+    Strided values
+    double threshold
+    bint left_moves
+
+
+cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) noexcept nogil
+cdef Py_ssize_t divide(
+    uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides, const Masks* masks
+) noexcept nogil
 
 
 @cython.final

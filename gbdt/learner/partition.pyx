@@ -3,32 +3,25 @@
 cimport cython
 from libc.string cimport memcpy
 
-from gbdt.runtime.buffers cimport Strided, read
+from gbdt.binning.presort cimport Code, has_narrow_codes
+from gbdt.runtime.buffers cimport read
 from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
 
 cdef enum:
     BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.
 
 
-cdef struct Sides:
-    const uint16_t* codes  # By row.
-    const uint16_t* stays  # By code: 0, 1 or BY_VALUE.
-    Strided values
-    double threshold
-    bint left_moves
-
-
-cdef inline uint32_t stays(const Sides* sides, uint32_t row) noexcept nogil:
-    cdef uint32_t side = sides.stays[sides.codes[row]]
+cdef inline uint32_t stays(const Sides* sides, const Code* codes, uint32_t row) noexcept nogil:
+    cdef uint32_t side = sides.stays[codes[row]]
     if side == BY_VALUE:
         return (read(sides.values, row) <= sides.threshold) ^ sides.left_moves
     return side
 
 
-cdef Py_ssize_t divide(
-    uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides, const Masks* masks
+cdef Py_ssize_t divide_by(
+    const Code* codes, uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides,
+    const Masks* masks,
 ) noexcept nogil:
-    # Keeps the rows that stay in `rows` and counts them. Both sides remain in order.
     cdef Py_ssize_t lane, i = 0, n_kept = 0
     cdef uint32_t mask
     while True:
@@ -36,7 +29,7 @@ cdef Py_ssize_t divide(
         while i + 8 <= n:
             mask = 0
             for lane in reversed(range(8)):
-                mask = 2 * mask + sides.stays[sides.codes[rows[i + lane]]]
+                mask = 2 * mask + sides.stays[codes[rows[i + lane]]]
             if mask >= BY_VALUE:
                 break
             store_shuffled(moved + i - n_kept, rows + i, masks.places[255 - mask])
@@ -47,23 +40,39 @@ cdef Py_ssize_t divide(
             break
         for lane in range(i, min(i + 8, n)):
             moved[lane - n_kept] = rows[n_kept] = rows[lane]
-            n_kept += stays(&sides, rows[lane])
+            n_kept += stays(&sides, codes, rows[lane])
             i += 1
+    memcpy(rows + n_kept, moved, (n - n_kept) * sizeof(uint32_t))
     return n_kept
 
 
-cdef void tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) noexcept nogil:
-    cdef Py_ssize_t bin, n_bins = route.column.n_bins
+cdef Py_ssize_t divide(
+    uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides, const Masks* masks
+) noexcept nogil:
+    # Puts the rows that stay before the others, both in order, and counts them.
+    if sides.is_narrow:
+        return divide_by(<const uint8_t*>sides.codes, rows, n, moved, sides, masks)
+    return divide_by(<const uint16_t*>sides.codes, rows, n, moved, sides, masks)
+
+
+cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) noexcept nogil:
+    # For a dense column. `stays` has room for each of its codes.
+    cdef const Column* column = route.column
+    cdef Sides sides = Sides(
+        column.codes, has_narrow_codes(column), stays, column.values, route.threshold, left_moves
+    )
+    cdef Py_ssize_t bin, n_bins = column.n_bins
     cdef uint16_t last_left = route.bin
     if route.column.is_categorical:
         for bin in range(n_bins + 1):
             stays[bin] = route.bin_goes_left[bin] ^ left_moves
-        return
+        return sides
     for bin in range(n_bins + 1):
         stays[bin] = (<uint16_t>bin <= last_left) ^ left_moves
     stays[0] = route.missing_left ^ left_moves
     if route.column.high[route.bin] > route.threshold:
         stays[route.bin] = BY_VALUE
+    return sides
 
 
 cdef void reset_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
@@ -179,16 +188,13 @@ cdef class Partition:
         cdef const Column* column = self.route.column
         cdef uint16_t* table = self.tables + (shard << 16)
         cdef bint left_moves = self.new_is_left
-        cdef Sides sides = Sides(
-            column.codes, table, column.values, self.route.threshold, left_moves
-        )
+        cdef Sides sides = Sides(self.row_goes_left, False, table, column.values, 0, left_moves)
         if column.codes:
-            tabulate_sides(&self.route, left_moves, table)
+            sides = tabulate_sides(&self.route, left_moves, table)
         elif n:
             self.mark_sparse(span)
-            sides.codes, table[0], table[1] = self.row_goes_left, left_moves, not left_moves
+            table[0], table[1] = left_moves, not left_moves
         n_kept = divide(rows, n, moved, sides, self.masks)
-        memcpy(rows + n_kept, moved, (n - n_kept) * sizeof(uint32_t))
         self.spans[shard * self.max_leaves + self.leaf].end = span.start + n_kept
         self.spans[shard * self.max_leaves + self.new_leaf] = Span(span.start + n_kept, span.end)
         cdef LeafIds leaf_ids = self.leaf_ids

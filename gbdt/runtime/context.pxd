@@ -10,3 +10,4 @@ cdef class Context:
     cdef readonly bint is_alone
 
     cdef int add_up(self, double* values, Py_ssize_t n) except -1 nogil
+    cdef int take_largest(self, double* values, Py_ssize_t n) except -1 nogil

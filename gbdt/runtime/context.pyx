@@ -30,3 +30,10 @@ cdef class Context:
             with gil:
                 self.communicator.sum_in_place(np.asarray(<double[:n]>values))
         return 0
+
+    cdef int take_largest(self, double* values, Py_ssize_t n) except -1 nogil:
+        if not self.is_alone:
+            with gil:
+                own = np.asarray(<double[:n]>values)
+                own[:] = self.communicator.max(own)
+        return 0

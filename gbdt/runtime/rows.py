@@ -10,6 +10,8 @@ from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.draws import bernoulli, uniform
 from gbdt.runtime.thread_pool import ThreadPool
 
+PIECE_ROWS = 2**16
+
 
 class Rows(Communicator):
     """All ``total`` rows, held here. Decisions depend on this count, never on an array's length.
@@ -45,6 +47,15 @@ class Rows(Communicator):
     def uniform(self, seed: int) -> Doubles:
         """A number in [0, 1) for each row, which depends only on the seed and the row's place."""
         return join([uniform(seed, size, first) for first, size in self.spans()])
+
+    def bytes(self, seed: int) -> NDArray[np.uint8]:
+        """`uniform` in 256 steps, made a few rows at a time to spare memory."""
+        pieces = [
+            (uniform(seed, min(size - done, PIECE_ROWS), first + done) * 256).astype(np.uint8)
+            for first, size in self.spans()
+            for done in range(0, max(size, 1), PIECE_ROWS)
+        ]
+        return join(pieces)
 
     def bernoulli(self, seed: int, share: float, threads: ThreadPool) -> Doubles:
         """1 for about that share of the rows, and 0 for the others."""

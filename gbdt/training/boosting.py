@@ -50,7 +50,9 @@ class Booster:
         self.threads = (context.single() if is_shared else context).threads
         limits = limits.shared_by(self.threads.size)
         self.growers = [Grower(layout, limits, inner) for _ in range(self.threads.size)]
-        self.routers = [Router(dataset.table, inner.threads, own_columns) for _ in self.growers]
+        self.routers = [
+            Router(dataset.table, inner.threads, own_columns, layout) for _ in self.growers
+        ]
 
     def _shares_one_tree(self, layout: Layout) -> bool:
         is_small = self.dataset.n_rows * layout.cells_per_row < SMALL_TREE_WORK
@@ -132,8 +134,8 @@ class Booster:
         grower.significance = plan.min_split_significance * unexplained
         grower.grow(grad, hess if is_newton else None, weight, seed + output, is_mask)
         steps = objective.leaf_values(self.dataset, raw, output, leaves)
-        if steps is None and hess is not None and not is_newton:
-            steps = grower.newton_steps(leaves.sum(grad), leaves.sum(hess))
+        if steps is None and (grower.was_rounded or (hess is not None and not is_newton)):
+            steps = grower.newton_steps(grad, hess)
         if steps is not None:
             grower.set_values(steps)
         grower.values *= plan.learning_rate

@@ -86,6 +86,13 @@ class Parameters:
         whole(2, MOST_BINS) | AUTO,
         'Bins per column for ``split_search="histogram"``. Zero and missing values add their own.',
     )
+    gradient_precision: Literal["full", "low", "auto"] = parameter(
+        "auto",
+        one_of("full", "low", "auto"),
+        '"low" rounds gradients to a few steps for the search, at random and without bias. Leaf '
+        "values come from the true gradients.",
+        "use_quantized_grad",
+    )
     init: Literal["auto", "zero"] | Model = parameter(
         "auto",
         one_of("auto", "zero") | instance("a gbdt.Model", Model),

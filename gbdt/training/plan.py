@@ -94,6 +94,7 @@ def _textbook_choices(given: Parameters, problem: Problem, unit: float) -> dict[
     may_calibrate = problem.validation is not None or may_hold_out
     return {
         "learning_rate": 0.1,
+        "gradient_precision": "full",
         "max_bins": round(_clip(math.sqrt(n_rows) / 4, 64, 255)),
         "max_leaf_nodes": 31,
         "min_samples_leaf": _textbook_leaf_rows(n_rows),

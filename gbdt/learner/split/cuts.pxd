@@ -3,7 +3,7 @@
 from libc.math cimport NAN
 from libc.stdint cimport int8_t, uint8_t
 
-from gbdt.binning.presort cimport Column
+from gbdt.binning.presort cimport Column, bin_of
 from gbdt.learner.cells cimport Cell, minus
 from gbdt.learner.split.gain cimport (
     LeafFit,
@@ -110,3 +110,10 @@ cdef inline bint may_hide_best(const Search* search, Cell first, Cell last) noex
 cdef inline double midpoint(double low, double high) noexcept nogil:
     cdef double middle = 0.5 * low + 0.5 * high
     return middle if low <= middle < high else low
+
+
+cdef inline double between_bins(const Column* column, int first, int last) noexcept nogil:
+    # Halfway, but inside no bin, so that a row's code is enough to route it.
+    cdef double middle = midpoint(column.high[first], column.low[last])
+    cdef int bin = bin_of(column, middle)
+    return middle if column.high[bin] <= middle else midpoint(column.high[bin], column.low[bin + 1])

@@ -3,9 +3,9 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 
-from gbdt.binning.presort cimport Column
+from gbdt.binning.presort cimport Column, code_at
 from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
-from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
+from gbdt.learner.split.cuts cimport Search, between_bins, may_hide_best, midpoint, offer
 from gbdt.runtime.buffers cimport read
 from gbdt.runtime.sorting cimport Keyed, sort_keyed
 
@@ -19,11 +19,11 @@ cdef inline void search_by_sorting(
     cdef Py_ssize_t i, side, n = 0
     cdef int bin
     for i in range(n_rows):
-        if column.has_missing and column.codes[rows[i]] == 0:
+        if column.has_missing and code_at(column, rows[i]) == 0:
             missing = plus(missing, cell_of(pairs[rows[i]]))
         else:
             items[n].key = (
-                read(column.values, rows[i]) if column.has_inner_cuts else column.codes[rows[i]]
+                read(column.values, rows[i]) if column.has_inner_cuts else code_at(column, rows[i])
             )
             items[n].index = rows[i]
             n += 1
@@ -38,10 +38,10 @@ cdef inline void search_by_sorting(
             if may_hide_best(search, left, left) and (
                 i == n - 1 or items[i].key < items[i + 1].key
             ):
-                bin = column.codes[items[i].index]
+                bin = code_at(column, items[i].index)
                 if offer(search, left, bin):
                     search.best.threshold = (
                         INFINITY if i == n - 1
                         else midpoint(items[i].key, items[i + 1].key) if column.has_inner_cuts
-                        else midpoint(column.high[bin], column.low[<int>items[i + 1].key])
+                        else between_bins(column, bin, <int>items[i + 1].key)
                     )

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY, sqrt
 
 from gbdt.binning.presort cimport Column
 from gbdt.learner.histogram cimport Histograms
-from gbdt.learner.split.cuts cimport aim, is_better, midpoint
+from gbdt.learner.split.cuts cimport aim, between_bins, is_better, midpoint
 from gbdt.learner.split.scanning cimport outermost, pick_ranks, scan_rows
 
 cdef enum:
@@ -64,7 +64,7 @@ cdef class Scanner:
             return INFINITY
         cdef double low = column.high[cut.bin], high = column.low[cut.next_bin]
         if not column.has_inner_cuts:
-            return midpoint(low, high)
+            return between_bins(column, cut.bin, cut.next_bin)
         if column.low[cut.bin] < low:
             low = outermost(column, cut.bin, self.partition.leaf_ids, leaf, 1)
         if column.high[cut.next_bin] > high:
