@@ -25,6 +25,7 @@ plain_kernels = [
   '_tree',
   'features/ridge',
   'features/terms',
+  'binning/coder',
   'binning/layout',
   'binning/presort',
   'distributed/suspects',

@@ -125,6 +125,18 @@ def test_weights_and_offsets(client, loss):
     check(client, X, np.abs(y), per_row, loss=loss, subsample=0.9, **SMALL)
 
 
+def test_bins_from_a_sample(client):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(100_000, 4))
+    X[:, 0].sort()
+    X[:, 1], X[-1, 1], X[-2, 2] = X[:, 1] > 0, 2, np.nan  # Only one worker sees these.
+    y = X[:, 0] + X[:, 1] + X[:, 3] ** 2
+    parameters = {"n_estimators": 3, "split_search": "histogram", "max_bins": 30}
+    bounds = [0, 1, 30_001, 70_000, len(X)]
+    model = gbdt.dask.train(client, deal(client, X, bounds), deal(client, y, bounds), **parameters)
+    assert_same(model, gbdt.train(X, y, **parameters))
+
+
 def test_columns_kept_as_text(client):
     frame, y = make_frame()
     frame = frame.assign(

@@ -1,11 +1,13 @@
-"""Presort a table's columns on several threads, and lay out their histograms."""
+"""Bin a table's columns on several threads, and lay out their histograms."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.binning.coder import Coder, sampled_positions
 from gbdt.binning.layout import Layout
 from gbdt.binning.presort import BinnedColumns, Presorter
 from gbdt.data.table import SparseTable, Table
@@ -21,6 +23,9 @@ MOST_EXACT_BINS = 1400  # Up to a million rows. Beyond, scans cost more than lea
 NARROW_COLUMNS = 12  # Fewer leave room in the cache for more bins each.
 MOST_BINS = 65_000  # What 16-bit codes can tell apart, with room for zeros and missing values.
 VALUES_BETWEEN_SIGNALS = 2**23
+# In histogram search, a tall table's bins are chosen from a sample of its rows.
+FEWEST_SAMPLED_ROWS, SAMPLED_ROWS_PER_BIN, ROWS_PER_SAMPLED_ROW = 25_000, 200, 4
+CODED_TOGETHER = 32  # Columns.
 
 
 class BinRules(NamedTuple):
@@ -44,38 +49,66 @@ def bin_table(
     base: Layout | None = None,
 ) -> Layout:
     """``n_levels`` has the category columns. These come after the columns of any ``base``."""
-    threads = context.in_step().threads
-    if isinstance(table, SparseTable):
-        columns, entry_rows, values = _by_column(table)
-        chosen = np.setdiff1d(columns[np.diff(columns, prepend=-1) > 0], left_out).astype(np.int64)
-        starts, ends = columns.searchsorted(chosen), columns.searchsorted(chosen, "right")
-    else:
-        chosen = np.setdiff1d(np.arange(table.n_columns), left_out).astype(np.int64)
-    positions = first_position + chosen
-    levels = np.array([n_levels.get(j, 0) for j in chosen.tolist()], np.int64)
-    rules = _bin_rules(table, limits, context)
-    idle = [
-        Presorter(table.n_rows, len(chosen), context.communicator, rows.total, rules)
-        for _ in range(min(threads.size, len(chosen)))
-    ]
-    n_values = len(values) if isinstance(table, SparseTable) else table.n_rows * len(chosen)
-    n_spans = min(len(chosen), 4 * context.threads.size + n_values // VALUES_BETWEEN_SIGNALS)
+    binner = _Binner(_bin_rules(table, limits, context), n_levels, first_position, context)
+    return Layout(binner.bin(table, rows, left_out), context, base)
 
-    def add(index: int, _thread: int) -> None:
-        span = slice(len(chosen) * index // n_spans, len(chosen) * (index + 1) // n_spans)
-        presorter = idle.pop()
+
+@dataclass(frozen=True)
+class _Binner:
+    rules: BinRules
+    n_levels: Mapping[int, int]
+    first_position: int
+    context: Context
+
+    def bin(self, table: Table, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
+        """Sort the columns, except where a sample of the rows can give the bins."""
+        n_sampled = max(FEWEST_SAMPLED_ROWS, SAMPLED_ROWS_PER_BIN * self.rules.max_bins)
+        if self.rules.exact or rows.total < ROWS_PER_SAMPLED_ROW * n_sampled:
+            return self._sort(table, rows, left_out)
+        kept = rows.spread(n_sampled)
+        sample = self._sort(table.take(kept), rows.take(kept), [*left_out, *self.n_levels])
+        dense = np.array(sampled_positions(sample), np.int64) - self.first_position
+        coded, coders = set(dense.tolist()), []
+        for first in range(0, len(dense), CODED_TOGETHER):
+            some = table.select(dense[first : first + CODED_TOGETHER])
+            vectors = [*map(some.column, range(some.n_columns))]
+            coders.append(Coder(sample, first, vectors, self.context))
+            coded -= {position - self.first_position for position in coders[-1].misjudged}
+        rest = self._sort(table, rows, [*left_out, *coded])
+        return BinnedColumns(table.n_rows, rows, [*coders, rest])
+
+    def _sort(self, table: Table, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
+        context, threads = self.context, self.context.in_step().threads
         if isinstance(table, SparseTable):
-            presorter.add_sparse(
-                positions[span], starts[span], ends[span], entry_rows, values, levels[span]
-            )
+            columns, entry_rows, values = _by_column(table)
+            present = columns[np.diff(columns, prepend=-1) > 0]
+            chosen = np.setdiff1d(present, left_out).astype(np.int64)
+            starts, ends = columns.searchsorted(chosen), columns.searchsorted(chosen, "right")
         else:
-            presorter.add_dense(positions[span], [*map(table.column, chosen[span])], levels[span])
-        idle.append(presorter)
+            chosen = np.setdiff1d(np.arange(table.n_columns), left_out).astype(np.int64)
+        positions = self.first_position + chosen
+        levels = np.array([self.n_levels.get(j, 0) for j in chosen.tolist()], np.int64)
+        idle = [
+            Presorter(table.n_rows, len(chosen), context.communicator, rows.total, self.rules)
+            for _ in range(min(threads.size, len(chosen)))
+        ]
+        n_values = len(values) if isinstance(table, SparseTable) else table.n_rows * len(chosen)
+        n_spans = min(len(chosen), 4 * context.threads.size + n_values // VALUES_BETWEEN_SIGNALS)
 
-    threads.map(add, n_spans)
-    binned = BinnedColumns(table.n_rows, rows, idle)
-    idle.clear()  # Frees the scratch space before the layout takes its own.
-    return Layout(binned, context, base)
+        def add(index: int, _thread: int) -> None:
+            span = slice(len(chosen) * index // n_spans, len(chosen) * (index + 1) // n_spans)
+            presorter = idle.pop()
+            if isinstance(table, SparseTable):
+                presorter.add_sparse(
+                    positions[span], starts[span], ends[span], entry_rows, values, levels[span]
+                )
+            else:
+                vectors = [*map(table.column, chosen[span])]
+                presorter.add_dense(positions[span], vectors, levels[span])
+            idle.append(presorter)
+
+        threads.map(add, n_spans)
+        return BinnedColumns(table.n_rows, rows, [*idle])
 
 
 def _bin_rules(table: Table, limits: "TreeLimits", context: Context) -> BinRules:

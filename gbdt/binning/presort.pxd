@@ -1,7 +1,9 @@
 cimport cython
-from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, read
+from gbdt.runtime.grid cimport bits_of
 
 
 # Bin 0 holds the missing values. Bins 1 to n_bins ascend, and never part equal values.
@@ -73,11 +75,23 @@ cdef inline double value_at(const Column* column, Py_ssize_t rank) noexcept nogi
     return read(column.values, column.order[rank] if column.codes else rank)
 
 
+cdef inline uint64_t sort_key(double value) noexcept nogil:
+    # Unsigned keys that ascend with the values. NaN comes first.
+    cdef int64_t bits = bits_of(value)
+    return <uint64_t>bits ^ (<uint64_t>(bits >> 63) | 1ULL << 63) if value == value else 0
+
+
+cdef class ColumnList:
+    cdef Arena arena
+    cdef list owners
+    cdef Column* columns
+    cdef Py_ssize_t n_columns  # Only those that can be split.
+
+    cdef int allocate_bins(self, Column* column) except -1 nogil
+
+
 @cython.final
-cdef class BinnedColumns:
+cdef class BinnedColumns(ColumnList):
     cdef Py_ssize_t n_rows  # Those held here. Bins describe all `rows`.
     cdef object rows
-    cdef Py_ssize_t n_columns  # Only those that can be split, dense ones first.
-    cdef Py_ssize_t n_dense
-    cdef Column* columns
-    cdef list owners
+    cdef Py_ssize_t n_dense  # These come first.

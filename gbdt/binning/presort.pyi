@@ -6,7 +6,9 @@ from gbdt.data.table import Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
 
-class Presorter:
+class ColumnList: ...
+
+class Presorter(ColumnList):
     def __init__(
         self,
         n_rows: int,
@@ -28,5 +30,5 @@ class Presorter:
         n_levels: NDArray[np.int64],
     ) -> None: ...
 
-class BinnedColumns:
-    def __init__(self, n_rows: int, rows: Rows, presorters: list[Presorter]) -> None: ...
+class BinnedColumns(ColumnList):
+    def __init__(self, n_rows: int, rows: Rows, parts: list[ColumnList]) -> None: ...

@@ -2,24 +2,15 @@
 
 cimport cython
 from libc.math cimport INFINITY, NAN, sqrt
-from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport view_of
-from gbdt.runtime.grid cimport bits_of
 
 import numpy as np
 
 cdef enum:
     TILE_VALUES = 1 << 18
     SPARSE_BELOW_ONE_IN = 8
-
-
-cdef inline uint64_t sort_key(double value) noexcept nogil:
-    # Unsigned keys that ascend with the values. NaN comes first.
-    cdef int64_t bits = bits_of(value)
-    return <uint64_t>bits ^ (<uint64_t>(bits >> 63) | 1ULL << 63) if value == value else 0
 
 
 cdef inline double boundary_at(int step, int n_steps, Py_ssize_t n_present) noexcept nogil:
@@ -29,16 +20,28 @@ cdef inline double boundary_at(int step, int n_steps, Py_ssize_t n_present) noex
     return n_present * share * share * (3 - 2 * share)
 
 
+cdef class ColumnList:
+    """Binned columns, and the owners of their memory."""
+
+    def __init__(self, Py_ssize_t room):
+        self.arena = Arena()
+        self.owners = [self.arena]
+        self.columns = <Column*>self.arena.take(room, sizeof(Column))
+
+    cdef int allocate_bins(self, Column* column) except -1 nogil:
+        column.low = <double*>self.arena.take(2 * (column.n_bins + 1), sizeof(double))
+        column.high = column.low + column.n_bins + 1
+        column.low[0] = column.high[0] = NAN
+        return 0
+
+
 @cython.final
-cdef class Presorter:
+cdef class Presorter(ColumnList):
     """Bins some columns on one thread, by `BinRules`. Bins describe all rows, wherever held."""
 
-    cdef Arena arena
-    cdef list owners
-    cdef Column* columns
     cdef object communicator
     cdef bint is_shared
-    cdef Py_ssize_t n_columns, n_rows, total_rows, min_rows, min_level_rows
+    cdef Py_ssize_t n_rows, total_rows, min_rows, min_level_rows
     cdef double bins_per_root
     cdef int max_bins, most_codes, row_bits
     cdef bint exact
@@ -55,9 +58,7 @@ cdef class Presorter:
     def __init__(self, n_rows, n_columns, communicator, total_rows, rules):
         self.communicator, self.total_rows = communicator, total_rows
         self.is_shared = communicator.size > 1
-        self.arena = Arena()
-        self.owners = [self.arena]
-        self.columns = <Column*>self.arena.take(n_columns, sizeof(Column))
+        ColumnList.__init__(self, n_columns)
         self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
         self.exact, self.bins_per_root = rules.exact, rules.bins_per_root
         self.max_bins, self.most_codes = min(rules.max_bins, rules.most_codes), rules.most_codes
@@ -297,12 +298,6 @@ cdef class Presorter:
     cdef void* copy(self, const void* items, Py_ssize_t n, Py_ssize_t size) except NULL nogil:
         return memcpy(self.arena.take(n, size), items, n * size)
 
-    cdef int allocate_bins(self, Column* column) except -1 nogil:
-        column.low = <double*>self.arena.take(2 * (column.n_bins + 1), sizeof(double))
-        column.high = column.low + column.n_bins + 1
-        column.low[0] = column.high[0] = NAN
-        return 0
-
     cdef int store_order(self, Column* column) except -1 nogil:
         cdef Py_ssize_t i
         column.starts = <uint32_t*>self.copy(&self.bin_starts[0], column.n_bins + 2, 4)
@@ -377,21 +372,20 @@ cdef class Presorter:
 
 
 @cython.final
-cdef class BinnedColumns:
-    """The presorted table: what its presorters made, without their scratch space."""
+cdef class BinnedColumns(ColumnList):
+    """The binned table: the columns of all ``parts``, without their scratch space."""
 
-    def __init__(self, Py_ssize_t n_rows, rows, list presorters):
-        cdef Presorter presorter
-        cdef Arena arena = Arena()
+    def __init__(self, Py_ssize_t n_rows, rows, list parts):
+        cdef ColumnList part
         cdef const Column* column
-        self.n_rows, self.rows, self.owners = n_rows, rows, [arena]
+        ColumnList.__init__(self, sum([part.n_columns for part in parts]))
+        self.n_rows, self.rows = n_rows, rows
         places = []  # Sorted, so that it does not matter which thread took which column.
-        for presorter in presorters:
-            self.owners.append(presorter.owners)
-            for index in range(presorter.n_columns):
-                column = &presorter.columns[index]
+        for part in parts:
+            self.owners.append(part.owners)
+            for index in range(part.n_columns):
+                column = &part.columns[index]
                 places.append((column.codes == NULL, column.position, <size_t>column))
-        self.columns = <Column*>arena.take(len(places), sizeof(Column))
         for is_sparse, _, address in sorted(places):
             self.columns[self.n_columns] = (<Column*><size_t>address)[0]
             self.n_columns += 1

@@ -44,6 +44,16 @@ class Rows(Communicator):
         """Each row's place among all rows."""
         return join([np.arange(first, first + size) for first, size in self.spans()])
 
+    def spread(self, n_chosen: int) -> Indices:
+        """Choose a row at random from each of so many stretches, and find those held here."""
+        starts = np.arange(n_chosen + 1) * self.total // n_chosen
+        chosen = starts[:-1] + (uniform(0, n_chosen) * np.diff(starts)).astype(np.intp)
+        found, n_before = [], 0
+        for first, size in self.spans():
+            found.append(chosen[(chosen >= first) & (chosen < first + size)] - first + n_before)
+            n_before += size
+        return join(found)
+
     def uniform(self, seed: int) -> Doubles:
         """A number in [0, 1) for each row, which depends only on the seed and the row's place."""
         return join([uniform(seed, size, first) for first, size in self.spans()])
