@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int8_t, int32_t, uint8_t, uint32_t
+from libc.stdint cimport int8_t, int32_t, uint8_t
 
 from gbdt.binning.layout cimport Layout
 from gbdt.learner.cells cimport Cell
@@ -9,6 +9,7 @@ from gbdt.learner.split.gain cimport LeafFit, Rules
 from gbdt.learner.split.scanner cimport Scanner
 from gbdt.learner.split.scanning cimport Suspect
 from gbdt.learner.split.screening cimport Edges, Stretch
+from gbdt.learner.split.small_leaves cimport SmallLeaves
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.sorting cimport Keyed
 from gbdt.runtime.thread_pool cimport ThreadPool
@@ -51,12 +52,12 @@ cdef class Splitter:
     cdef Scanner scanner
     cdef Py_ssize_t* run_ends  # By the first column of each run.
     cdef Scratch* scratches
-    cdef uint32_t* few_rows
+    cdef SmallLeaves small_leaves
     cdef Leaf* leaves[2]
     cdef bint is_wanted[2]
 
     cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil
-    cdef int search_few_rows(self, Leaf* leaf) except -1 nogil
+    cdef int search_few_rows(self, Leaf* leaf, double share) except -1 nogil
     cdef int settle(self, Leaf* leaf) except -1 nogil
 
     cdef int plan_runs(self) except -1

@@ -11,9 +11,8 @@ from gbdt.binning.layout cimport Block
 from gbdt.binning.presort cimport LONG_COLUMN, Column, end_cell, is_plain
 from gbdt.learner.cells cimport bin_sum
 from gbdt.learner.split.cuts cimport aim, is_better, offer, start_search
-from gbdt.learner.split.few_rows cimport search_by_sorting
 from gbdt.learner.split.gain cimport ceiling_of, least_gain
-from gbdt.learner.split.levels cimport search_levels, side_of_levels
+from gbdt.learner.split.levels cimport describe_levels, search_levels
 from gbdt.learner.split.screening cimport (
     LANES,
     PADDING,
@@ -47,6 +46,7 @@ cdef class Splitter:
         self.directions = directions
         self.scanner = (context.communicator.scanner_type or Scanner)(histograms, context)
         self.arena, self.tree_arena = Arena(), Arena()
+        self.small_leaves = SmallLeaves(histograms, self.tree_arena)
         self.plan_runs()
         self.allocate_scratch()
 
@@ -69,7 +69,6 @@ cdef class Splitter:
 
     cdef int allocate_scratch(self) except -1:
         cdef Py_ssize_t index, thread, n_cells = CELLS_PER_RUN, n_inner_bins = 0
-        cdef Py_ssize_t n_items = min(self.layout.n_cells, self.layout.n_rows)  # Few rows.
         cdef const Column* column
         cdef Scratch* scratch
         cdef double* space
@@ -79,11 +78,10 @@ cdef class Splitter:
         # Missing values are tried on both sides. The five arrays each take an odd number of cache
         # lines, so that their items do not compete for the same places in the cache.
         cdef Py_ssize_t n_edges = round_up(2 * (n_cells + PADDING), 2 * LANES) + LANES
-        self.few_rows = <uint32_t*>self.arena.take(n_items, sizeof(uint32_t))
         self.scratches = <Scratch*>self.arena.take(self.threads.size, sizeof(Scratch))
         for thread in range(self.threads.size):
             scratch = &self.scratches[thread]
-            scratch.items = <Keyed*>self.arena.take(max(n_items, n_cells), sizeof(Keyed))
+            scratch.items = <Keyed*>self.arena.take(n_cells, sizeof(Keyed))
             space = <double*>self.arena.take(5 * n_edges, sizeof(double))
             scratch.edges = Edges(
                 space, space + n_edges, space + 2 * n_edges, space + 3 * n_edges,
@@ -113,30 +111,27 @@ cdef class Splitter:
                 self.conclude(child)
         return 0
 
-    cdef int search_few_rows(self, Leaf* leaf) except -1 nogil:
-        # Takes the allowed columns one by one, and leaves no usable histogram.
+    cdef int search_few_rows(self, Leaf* leaf, double share) except -1 nogil:
+        # Takes the allowed `share` of columns one by one, and leaves no usable histogram.
         cdef Scratch* scratch = &self.scratches[0]
-        cdef Py_ssize_t index, n = self.histograms.partition.gather(leaf.number, self.few_rows)
-        cdef const Column* column
+        cdef const Block* block
+        cdef Py_ssize_t index
         self.leaves[0] = leaf
         self.forget_cut(leaf)
         self.begin(0, leaf)
-        for index in range(self.layout.n_columns):
-            column = &self.layout.columns[index]
-            if leaf.allowed != NULL and not leaf.allowed[index]:
-                continue
-            if column.codes != NULL and not column.is_categorical and (
-                column.has_inner_cuts or 2 * n < column.n_bins
-            ):
-                aim(&scratch.searches[0], column, 0, False)
-                search_by_sorting(
-                    &scratch.searches[0], self.few_rows, n, self.histograms.pairs, scratch.items
-                )
-            else:
-                self.histograms.fill_column(
-                    leaf.number, self.few_rows, leaf.fit.total, index, leaf.histogram
-                )
-                self.search_run(scratch, 0, index, index + 1)
+        self.small_leaves.start(&scratch.searches[0], leaf.number, leaf.histogram)
+        for block in self.layout.blocks[:self.layout.n_blocks]:
+            for index in range(block.first_column, block.end_column if block.bundles else 0):
+                if leaf.allowed != NULL and not leaf.allowed[index]:
+                    continue
+                if self.small_leaves.sorts(&self.layout.columns[index]):
+                    self.small_leaves.search_dense(&self.layout.columns[index])
+                else:
+                    self.histograms.fill_column(
+                        self.small_leaves.rows, leaf.fit.total, index, leaf.histogram
+                    )
+                    self.search_run(scratch, 0, index, index + 1)
+        self.small_leaves.search_sparse(leaf.allowed, share)
         return self.conclude(0)
 
     cdef inline void forget_cut(self, Leaf* leaf) noexcept nogil:
@@ -169,13 +164,10 @@ cdef class Splitter:
         cdef int n_bins = cut.column.n_bins
         cdef const Cell* cells = self.leaves[child].histogram + cut.column.first_cell
         if cut.column.is_categorical:
-            cut.bin_goes_left = <uint8_t*>self.tree_arena.take(n_bins + 1, sizeof(uint8_t))
-            side_of_levels(
-                &self.scratches[0].searches[child], cells, n_bins, cut.bin, self.scratches[0].items,
-                cut.bin_goes_left,
+            return describe_levels(
+                &self.scratches[0].searches[child], cut, cells, n_bins, self.scratches[0].items,
+                self.tree_arena,
             )
-            cut.missing_left = cut.bin_goes_left[0] == 1
-            return 0
         cut.next_bin = cut.bin + 1
         while cut.next_bin <= n_bins and not bin_sum(cells, cut.next_bin).count:
             cut.next_bin += 1
@@ -240,7 +232,7 @@ cdef class Splitter:
                 continue
             if column.is_categorical:
                 aim(search, column, cells[0].count, False)
-                search_levels(search, cells, scratch.items)
+                search_levels(search, cells, column.n_bins, scratch.items)
             elif follows_plain and is_plain(column):
                 stretches[n - 1].last += column.n_bins + 1
             else:

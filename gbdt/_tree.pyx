@@ -9,6 +9,7 @@ from gbdt._splitter cimport Leaf, Splitter
 from gbdt.binning.layout cimport Layout
 from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Cell, Pair, minus
+from gbdt.learner.column_draw cimport draw_columns
 from gbdt.learner.grown_tree cimport GrownNode, export_nodes, order_values
 from gbdt.learner.histogram cimport Histograms
 from gbdt.learner.leaves cimport Leaves
@@ -211,9 +212,9 @@ cdef class Grower:
         )
 
     cdef inline bint has_few_rows(self, const Leaf* leaf) noexcept nogil:
-        # Then sorting them for each column is quicker than passing over a whole histogram.
+        # Then taking the columns one by one is quicker than passing over a whole histogram.
         return self.context.is_alone and (
-            3 * leaf.fit.total.count * max(1.0, self.n_columns * self.max_features)
+            self.splitter.small_leaves.cost(leaf.fit.total.count, self.max_features)
             * self.splitter.threads.size < self.layout.n_cells
         )
 
@@ -232,7 +233,7 @@ cdef class Grower:
         self.grown[parent.node].cut, self.grown[parent.node].left = cut[0], left_node
         self.leaves.partition.split(
             parent.number, parent.fit.total.count,
-            Route(cut.column, cut.missing_left, cut.bin, cut.threshold, cut.bin_goes_left),
+            Route(cut.column, cut.missing_left, cut.bin, cut.threshold, cut.levels, cut.n_levels),
             self.n_leaves, small_side == 0,
         )
         self.fit_children(&parent, fits)
@@ -288,7 +289,7 @@ cdef class Grower:
     cdef int search_alone(self, Leaf* leaf, double share) except -1 nogil:
         leaf.allowed = self.choose_columns(leaf, self.allowed, share)
         if self.has_few_rows(leaf):
-            return self.splitter.search_few_rows(leaf)
+            return self.splitter.search_few_rows(leaf, min(share, 1.0))
         return self.splitter.search(leaf, True, NULL)
 
     cdef int queue_or_close(self, Leaf* leaf) except -1 nogil:
@@ -310,26 +311,16 @@ cdef class Grower:
         self, const Leaf* leaf, uint8_t* allowed, double share
     ) noexcept nogil:
         cdef const Column* columns = self.layout.columns
-        cdef Py_ssize_t index, place, group, n_allowed = 0, n_groups = self.groups.shape[0]
+        cdef Py_ssize_t index, group, n_groups = self.groups.shape[0]
         if n_groups == 0 and share >= 1:
             return NULL
-        memset(allowed, n_groups == 0, self.n_columns)
+        memset(allowed, False, self.n_columns)
         for group in range(n_groups):
             if self.group_holds_path(group, leaf.node):
                 for index in range(self.n_columns):
                     allowed[index] |= self.groups[group, columns[index].position]
-        for index in range(self.n_columns):
-            n_allowed += allowed[index]
-        # Each column is drawn with the chance that leaves exactly the wanted number in the end.
-        cdef Py_ssize_t n_wanted = max(1, <Py_ssize_t>(min(share, 1.0) * n_allowed + 0.5))
         cdef uint64_t seed = scramble(self.seed + leaf.node)
-        for place in range(self.n_columns):
-            index = self.layout.as_given[place]
-            if allowed[index]:
-                draw = <Py_ssize_t>((scramble(seed + place) >> 32) * n_allowed >> 32)
-                allowed[index] = draw < n_wanted
-                n_wanted -= allowed[index]
-                n_allowed -= 1
+        draw_columns(allowed, self.layout.as_given, self.n_columns, n_groups > 0, share, seed)
         return allowed
 
     cdef bint group_holds_path(self, Py_ssize_t group, int node) noexcept nogil:

@@ -40,6 +40,7 @@ cdef class Layout:
     cdef Py_ssize_t n_cells  # Of the columns.
     cdef Py_ssize_t histogram_size  # With the combinations' cells.
     cdef Py_ssize_t n_sparse_entries
+    cdef object sparse_rows  # `SparseRows`, once a small leaf has needed them.
     cdef readonly double cells_per_row
     cdef Block* blocks
     cdef Py_ssize_t n_blocks, n_inherited_blocks

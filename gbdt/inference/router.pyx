@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 from gbdt.binning.layout cimport Layout
 from gbdt.binning.presort cimport Column, bin_of
 from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
-from gbdt.learner.partition cimport Route, Sides, divide, tabulate_sides
+from gbdt.learner.partition cimport LevelSide, Route, Sides, divide, tabulate_sides
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, writable_doubles
 from gbdt.runtime.compress cimport Masks, store_places, tabulate
@@ -114,15 +114,17 @@ cdef class Router:
     cdef int find_sides(self, Py_ssize_t index, const Column* column) except -1 nogil:
         cdef const Node* node = &self.nodes[index]
         cdef uint16_t* table = <uint16_t*>self.tree_arena.take(column.n_bins + 1, sizeof(uint16_t))
-        cdef uint8_t* goes_left = NULL
-        cdef int bin = 0
+        cdef LevelSide* levels = NULL
+        cdef int bin = 0, n = column.n_bins + 1
         if column.is_categorical:
-            goes_left = <uint8_t*>self.tree_arena.take(column.n_bins + 1, 1)
-            for bin in range(column.n_bins + 1):
-                goes_left[bin] = self.takes_level(index, column.low[bin]) if node.n_levels else node.missing_left
+            levels = <LevelSide*>self.tree_arena.take(n, sizeof(LevelSide))
+            for bin in range(n):
+                levels[bin] = LevelSide(bin, node.missing_left)
+                if node.n_levels:
+                    levels[bin].goes_left = self.takes_level(index, column.low[bin])
         else:
             bin = bin_of(column, node.threshold)
-        cdef Route route = Route(column, node.missing_left, bin, node.threshold, goes_left)
+        cdef Route route = Route(column, node.missing_left, bin, node.threshold, levels, n)
         self.sides[index] = tabulate_sides(&route, False, table)
         return 0
 

@@ -4,6 +4,7 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 
 from gbdt.inference.nodes cimport Node
+from gbdt.learner.partition cimport LevelSide
 from gbdt.runtime.buffers cimport address_of
 
 import numpy as np
@@ -84,10 +85,11 @@ cdef tuple export_nodes(
 
 cdef int list_levels(const Cut* cut, bint side, int32_t* levels) noexcept nogil:
     # Only counts them if `levels` is NULL.
-    cdef int bin, n_levels = 0
-    for bin in range(1, cut.column.n_bins + 1):
-        if cut.bin_goes_left[bin] == side:
+    cdef int n_levels = 0
+    cdef const LevelSide* level
+    for level in cut.levels[:cut.n_levels]:
+        if level.bin and level.goes_left == side:
             if levels:
-                levels[n_levels] = <int32_t>cut.column.low[bin]
+                levels[n_levels] = <int32_t>cut.column.low[level.bin]
             n_levels += 1
     return n_levels

@@ -30,7 +30,7 @@ cdef class Histograms:
     cdef void merge_parts(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil
     cdef int add_up(self) except -1
     cdef void fill_column(
-        self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
+        self, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
     ) noexcept nogil
     cdef void fill_part(self, const Block* block, int part) noexcept nogil
     cdef void finish(

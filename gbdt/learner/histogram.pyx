@@ -11,7 +11,7 @@ from gbdt.binning.layout cimport Bundle
 from gbdt.binning.presort cimport Column, code_at, end_cell
 from gbdt.learner.cells cimport MOST_PACKED_ROWS, add_to, cell_of, minus, plus, prefetch, unpack
 from gbdt.learner.fill cimport ROWS_AHEAD, fill_dense
-from gbdt.learner.partition cimport Span, leaf_of
+from gbdt.learner.partition cimport Span
 
 import numpy as np
 
@@ -146,21 +146,17 @@ cdef class Histograms:
                 add_to(cells + cell, other[cell])
 
     cdef void fill_column(
-        self, uint32_t leaf, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
+        self, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
     ) noexcept nogil:
-        # Fills and finishes a single column, for a leaf with these rows.
+        # Fills and finishes a single dense column, for a leaf with these rows.
         cdef const Column* column = &self.layout.columns[index]
         cdef Cell* cells = histogram + column.first_cell
-        cdef Py_ssize_t i, bin
+        cdef Py_ssize_t i
         cdef Cell cell
         memset(cells, 0, (column.n_bins + 1) * sizeof(Cell))
-        for i in range(<Py_ssize_t>total.count if column.codes else 0):
+        for i in range(<Py_ssize_t>total.count):
             cell = cell_of(self.pairs[rows[i]])
             add_to(cells + code_at(column, rows[i]), cell)
-        for bin in range(0 if column.codes else column.n_bins + 1):
-            for i in range(column.starts[bin], column.starts[bin + 1]):
-                if leaf_of(self.partition.leaf_ids, column.order[i]) == leaf:
-                    cells[bin] = plus(cells[bin], cell_of(self.pairs[column.order[i]]))
         self.parts[0], self.n_parts = histogram, 1
         self.finish(index, index + 1, total, NULL)
 

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
 
 from gbdt.binning.presort cimport Column
+from gbdt.binning.sparse_rows cimport SparseRows
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided
 from gbdt.runtime.compress cimport Masks
@@ -30,13 +31,19 @@ cdef inline void set_leaf(LeafIds leaf_ids, Py_ssize_t row, uint32_t leaf) noexc
         leaf_ids.wide[row] = leaf
 
 
+cdef struct LevelSide:
+    int bin
+    bint goes_left
+
+
 # Where a split sends each row.
 cdef struct Route:
     const Column* column
     bint missing_left
     int bin  # Numbers: lower bins go left, higher ones right, and this one by `threshold`.
     double threshold
-    const uint8_t* bin_goes_left  # Categories.
+    const LevelSide* levels  # Categories: at least those that the rows have.
+    int n_levels
 
 
 cdef struct Sides:
@@ -61,6 +68,8 @@ cdef class Partition:
     cdef uint32_t* rows
     cdef Span* spans  # spans[shard * max_leaves + leaf]
     cdef LeafIds leaf_ids  # All ones, which no leaf has, for rows that this tree does not see.
+
+    cdef SparseRows sparse_rows  # None until a leaf is small enough to need them.
 
     cdef Arena arena
     cdef ThreadPool threads

@@ -4,11 +4,13 @@ cimport cython
 from libc.string cimport memcpy
 
 from gbdt.binning.presort cimport Code, has_narrow_codes
+from gbdt.binning.sparse_rows cimport bin_at, count_listed
 from gbdt.runtime.buffers cimport read
 from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
 
 cdef enum:
     BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.
+    RANKS_PER_LOOK_UP = 16  # Reading these costs as much as finding one row's.
 
 
 cdef inline uint32_t stays(const Sides* sides, const Code* codes, uint32_t row) noexcept nogil:
@@ -63,9 +65,10 @@ cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) 
     )
     cdef Py_ssize_t bin, n_bins = column.n_bins
     cdef uint16_t last_left = route.bin
+    cdef const LevelSide* level
     if route.column.is_categorical:
-        for bin in range(n_bins + 1):
-            stays[bin] = route.bin_goes_left[bin] ^ left_moves
+        for level in route.levels[:route.n_levels]:
+            stays[level.bin] = level.goes_left ^ left_moves
         return sides
     for bin in range(n_bins + 1):
         stays[bin] = (<uint16_t>bin <= last_left) ^ left_moves
@@ -73,6 +76,21 @@ cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) 
     if route.column.high[route.bin] > route.threshold:
         stays[route.bin] = BY_VALUE
     return sides
+
+
+cdef inline bint rank_goes_left(const Route* route, Py_ssize_t rank) noexcept nogil:
+    # For a sparse column. The answer is arbitrary for a level that the route does not list.
+    cdef const LevelSide* level = route.levels
+    cdef int bin, n = route.n_levels
+    if not route.column.is_categorical:
+        if rank < route.column.starts[1]:
+            return route.missing_left
+        return read(route.column.values, rank) <= route.threshold
+    bin = bin_at(route.column, rank)
+    while n > 1:
+        level += n // 2 * (level[n // 2].bin <= bin)
+        n -= n // 2
+    return level.goes_left
 
 
 cdef void reset_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:
@@ -161,24 +179,22 @@ cdef class Partition:
         cdef const Column* column = self.route.column
         cdef uint32_t row, first = self.rows[span.start], last = self.rows[span.end - 1]
         cdef uint16_t* goes_left = self.row_goes_left
-        cdef const uint8_t* level_goes_left = self.route.bin_goes_left
-        cdef bint is_categorical = column.is_categorical
         cdef uint16_t rest_go_left = (
-            level_goes_left[0] if is_categorical else 0 <= self.route.threshold
+            self.route.missing_left if column.is_categorical else 0 <= self.route.threshold
         )
-        cdef const uint32_t* rows = self.rows
-        cdef Py_ssize_t i, bin
-        for i in range(span.start, span.end):
-            goes_left[rows[i]] = rest_go_left
-        for bin in range(column.n_bins + 1):
-            for i in range(column.starts[bin], column.starts[bin + 1]):
-                row = column.order[i]
-                if first <= row <= last:
-                    goes_left[row] = (
-                        level_goes_left[bin] if is_categorical
-                        else self.route.missing_left if bin == 0
-                        else read(column.values, i) <= self.route.threshold
-                    )
+        cdef const uint32_t* rows = self.rows + span.start
+        cdef Py_ssize_t rank, n = span.end - span.start
+        for row in rows[:n]:
+            goes_left[row] = rest_go_left
+        if self.sparse_rows is not None and RANKS_PER_LOOK_UP * n < count_listed(column):
+            for row in rows[:n]:
+                rank = self.sparse_rows.find(row, column)
+                if rank >= 0:
+                    goes_left[row] = rank_goes_left(&self.route, rank)
+            return
+        for rank in range(count_listed(column)):
+            if first <= column.order[rank] <= last:
+                goes_left[column.order[rank]] = rank_goes_left(&self.route, rank)
 
     cdef void split_shard(self, Py_ssize_t shard) noexcept nogil:
         cdef Span span = self.span(self.leaf, shard)

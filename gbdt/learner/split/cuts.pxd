@@ -1,10 +1,11 @@
 # Cuts, the order among them, and one thread's search for the best.
 
 from libc.math cimport NAN
-from libc.stdint cimport int8_t, uint8_t
+from libc.stdint cimport int8_t
 
 from gbdt.binning.presort cimport Column, bin_of
 from gbdt.learner.cells cimport Cell, minus
+from gbdt.learner.partition cimport LevelSide
 from gbdt.learner.split.gain cimport (
     LeafFit,
     Rules,
@@ -28,7 +29,8 @@ cdef struct Cut:
     int bin  # The last with rows on the left. For categories, the last place in their order.
     int next_bin  # The first with rows on the right, while `threshold` is not yet known.
     double threshold  # NaN for a cut between bins, until it is placed.
-    uint8_t* bin_goes_left  # For categories.
+    LevelSide* levels  # For categories: those that the leaf has, by ascending bin.
+    int n_levels
 
 
 cdef struct Search:

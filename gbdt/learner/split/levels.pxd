@@ -1,15 +1,10 @@
 # Cuts of a categorical column: order a leaf's levels by their mean gradient, and cut that order.
 
-from libc.stdint cimport uint8_t
-from libc.string cimport memset
-
 from gbdt.learner.cells cimport Cell, bin_sum, minus, plus
-from gbdt.learner.split.cuts cimport Search, may_hide_best, offer
+from gbdt.learner.partition cimport LevelSide
+from gbdt.learner.split.cuts cimport Cut, Search, may_hide_best, offer
+from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.sorting cimport Keyed, sort_keyed
-
-
-cdef enum:
-    ABSENT = 2  # In `bin_goes_left`, for a level that the leaf has no rows of.
 
 
 cdef inline Py_ssize_t order_levels(
@@ -31,11 +26,13 @@ cdef inline Py_ssize_t order_levels(
     return n
 
 
-cdef inline void search_levels(Search* search, const Cell* cells, Keyed* order) noexcept nogil:
+cdef inline void search_levels(
+    Search* search, const Cell* cells, int n_bins, Keyed* order
+) noexcept nogil:
     cdef Cell rest, left = Cell(0, 0, 0, 0)
     cdef int place
     search.trial.missing_left = False
-    cdef Py_ssize_t n = order_levels(search, cells, search.trial.column.n_bins, order, &rest)
+    cdef Py_ssize_t n = order_levels(search, cells, n_bins, order, &rest)
     search.luck = search.rules.luck_per_level * (n - 2)
     for place in range(n - 1):
         left = plus(left, bin_sum(cells, order[place].index) if order[place].index else rest)
@@ -43,18 +40,29 @@ cdef inline void search_levels(Search* search, const Cell* cells, Keyed* order) 
             offer(search, left, place)
 
 
-cdef inline void side_of_levels(
-    const Search* search, const Cell* cells, int n_bins, int last_left, Keyed* order,
-    uint8_t* goes_left,
-) noexcept nogil:
+cdef inline int describe_levels(
+    const Search* search, Cut* cut, const Cell* cells, int n_bins, Keyed* order, Arena arena
+) except -1 nogil:
+    # Lists the side of each level that the leaf has, from the cut's place in their order.
     cdef Py_ssize_t bin, place
     cdef Cell rest
-    cdef double n_rows
+    cdef bint rest_goes_left = False
+    cdef LevelSide* level
     order_levels(search, cells, n_bins, order, &rest)
-    memset(goes_left, False, n_bins + 1)
-    for place in range(last_left + 1):
-        goes_left[order[place].index] = True
-    for bin in reversed(range(n_bins + 1)):
-        n_rows = bin_sum(cells, bin).count
-        if n_rows < search.rules.min_level_rows:
-            goes_left[bin] = goes_left[0] if n_rows else ABSENT
+    for place in range(cut.bin + 1):
+        order[place].key = order[place].index
+        rest_goes_left |= order[place].index == 0
+    sort_keyed(order, cut.bin + 1)
+    cut.levels = <LevelSide*>arena.take(
+        min(n_bins + 1, <Py_ssize_t>search.fit.total.count), sizeof(LevelSide)
+    )
+    cut.n_levels, place = 0, rest_goes_left
+    for bin in range(n_bins + 1):
+        if bin_sum(cells, bin).count:
+            level, cut.n_levels = &cut.levels[cut.n_levels], cut.n_levels + 1
+            level[0] = LevelSide(bin, rest_goes_left)
+            if bin and bin_sum(cells, bin).count >= search.rules.min_level_rows:
+                level.goes_left = place <= cut.bin and order[place].index == bin
+                place += level.goes_left
+    cut.missing_left, cut.threshold = rest_goes_left and cells[0].count > 0, 0
+    return 0
