@@ -208,11 +208,11 @@ def test_floats_are_shared_and_small_integers_are_narrow(container):
     assert integers.dtype == np.float32
 
 
-def test_nested_values_and_lazy_frames_are_refused():
+def test_nested_values_and_other_lazy_frames_are_refused():
     with pytest.raises(TypeError, match=r"'c'.*not supported"):
         Schema.learn(pl.DataFrame({"c": [[1], [2]]}))
     with pytest.raises(TypeError, match="Collect"):
-        Schema.learn(pl.LazyFrame({"c": [1]}))
+        Schema.learn(narwhals.from_native(pl.LazyFrame({"c": [1]})))
 
 
 @pytest.mark.parametrize("pool", [["b", None, "a", "a\0b", "a\0c"], [1, 1.0, NAN, 2.5, pd.NA]])

@@ -9,7 +9,7 @@ from oracle import TEXTBOOK, assert_same_trees, tree_nodes
 from sklearn import metrics
 
 import gbdt
-from gbdt.training import monitor
+from gbdt.runtime import progress
 
 RNG = np.random.default_rng(0)
 X, X_NEW = RNG.normal(size=(2, 400, 4))
@@ -210,7 +210,7 @@ def test_callbacks_see_each_round_and_can_stop():
     ],
 )
 def test_progress_bar(verbose, is_terminal, is_long, is_shown, capsys, monkeypatch):
-    monkeypatch.setattr(monitor, "QUIET_SECONDS", 0 if is_long else np.inf)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0 if is_long else np.inf)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     gbdt.train(X, Y, n_estimators=3, eval_set=(X_NEW, Y_NEW), verbose=verbose)
     out, err = capsys.readouterr()

@@ -1,7 +1,7 @@
 """Bin a table's columns on several threads, and lay out their histograms."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from gbdt.binning.coder import Coder, sampled_positions
 from gbdt.binning.layout import Layout
-from gbdt.binning.presort import BinnedColumns, Presorter
-from gbdt.data.table import SparseTable, Table
+from gbdt.binning.presort import BinnedColumns, ColumnList, Presorter
+from gbdt.data.table import DenseTable, HeldTable, SparseTable, StreamedTable, Table
 from gbdt.runtime.context import Context
+from gbdt.runtime.progress import track
 from gbdt.runtime.rows import Rows
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def bin_table(
 ) -> Layout:
     """``n_levels`` has the category columns. These come after the columns of any ``base``."""
     binner = _Binner(_bin_rules(table, limits, context), n_levels, first_position, context)
+    if isinstance(table, StreamedTable):
+        return Layout(binner.stream(table, rows, left_out, limits.plan.verbose), context, base)
     return Layout(binner.bin(table, rows, left_out), context, base)
 
 
@@ -60,7 +63,19 @@ class _Binner:
     first_position: int
     context: Context
 
-    def bin(self, table: Table, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
+    def stream(
+        self, table: StreamedTable, rows: Rows, left_out: Sequence[int], verbose: bool | str
+    ) -> BinnedColumns:
+        """Hold one column's values at a time."""
+        parts: list[ColumnList] = []
+        chosen = np.setdiff1d(np.arange(table.n_columns), left_out).tolist()
+        for j in track(chosen, verbose, "binning", " columns"):
+            n_levels = {0: self.n_levels[j]} if j in self.n_levels else {}
+            binner = replace(self, n_levels=n_levels, first_position=self.first_position + j)
+            parts.append(binner.bin(DenseTable([table.column(j)], table.n_rows), rows, ()))
+        return BinnedColumns(table.n_rows, rows, parts)
+
+    def bin(self, table: HeldTable, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
         """Sort the columns, except where a sample of the rows can give the bins."""
         n_sampled = max(FEWEST_SAMPLED_ROWS, SAMPLED_ROWS_PER_BIN * self.rules.max_bins)
         if self.rules.exact or rows.total < ROWS_PER_SAMPLED_ROW * n_sampled:
@@ -77,7 +92,7 @@ class _Binner:
         rest = self._sort(table, rows, [*left_out, *coded])
         return BinnedColumns(table.n_rows, rows, [*coders, rest])
 
-    def _sort(self, table: Table, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
+    def _sort(self, table: HeldTable, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
         context, threads = self.context, self.context.in_step().threads
         if isinstance(table, SparseTable):
             columns, entry_rows, values = _by_column(table)

@@ -74,7 +74,8 @@ cdef class Presorter(ColumnList):
         cdef Strided* values = <Strided*>self.arena.take(n_columns, sizeof(Strided))
         for index in range(n_columns):
             values[index] = view_of(vectors[index]).last_axis
-        self.owners.append(vectors)
+        if self.exact:  # Nothing else reads values again.
+            self.owners.append(vectors)
         cdef Py_ssize_t row, start = 0, width, n_rows = self.n_rows
         cdef double* tile = &self.tile[0, 0]
         with nogil:

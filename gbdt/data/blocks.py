@@ -6,7 +6,7 @@ import numpy as np
 
 from gbdt.data.sources import Source
 from gbdt.data.sparse import sparse_table
-from gbdt.data.table import DenseTable, Floats, Table
+from gbdt.data.table import DenseTable, Floats, HeldTable
 from gbdt.data.vectors import FLOAT32_EXACT, FLOAT64_EXACT, are_within, to_floats
 
 
@@ -32,9 +32,9 @@ def columns_to_learn(source: Source, declared: set[int]) -> Iterable[int]:
     return sorted(declared.union(suspects.tolist()))
 
 
-def assemble(source: Source, encoded: dict[int, Floats], derived: list[Floats]) -> Table:
+def assemble(source: Source, encoded: dict[int, Floats], derived: list[Floats]) -> HeldTable:
     """Join the encoded columns with those of the source's block, if any are left."""
-    table: Table
+    table: HeldTable
     if source.sparse is not None:
         table = sparse_table(source.sparse, encoded)
     elif source.matrix is None or len(encoded) == source.n_columns:

@@ -33,13 +33,13 @@ def open_frame(
 
     Arrow stores a pandas index as columns. They are left out, unless ``keep`` has their names.
     """
-    if _is_a(X, "pandas", "DataFrame"):
+    if is_a(X, "pandas", "DataFrame"):
         # pandas' own accessor is private, but several times quicker than making a Series.
         column = getattr(X, "_get_column_array", lambda position: X.iloc[:, position].array)
         return X.columns.tolist(), lambda position: _read_pandas(column(position))
-    if _is_a(X, "polars", "DataFrame"):
+    if is_a(X, "polars", "DataFrame"):
         return X.columns, lambda position: _read_polars(X.to_series(position))
-    if _is_a(X, "pyarrow", "Table", "RecordBatch"):
+    if is_a(X, "pyarrow", "Table", "RecordBatch"):
         names, index = X.schema.names, (X.schema.pandas_metadata or {}).get("index_columns", ())
         kept = [j for j, name in enumerate(names) if name not in index or name in keep]
         return [names[j] for j in kept], lambda position: _read_arrow(X.column(kept[position]))
@@ -48,7 +48,7 @@ def open_frame(
 
     frame = narwhals.from_native(X, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
-        raise TypeError("A lazy frame holds no rows yet. Collect it first.")
+        raise TypeError("This lazy frame holds no rows yet. Collect it first.")
     if not isinstance(frame, narwhals.DataFrame):
         return None
     return open_frame(
@@ -58,27 +58,27 @@ def open_frame(
 
 def row_labels(values: Any) -> Any:
     """The index of a pandas frame or series, or None for anything else."""
-    if _is_a(values, "narwhals", "DataFrame", "Series"):
+    if is_a(values, "narwhals", "DataFrame", "Series"):
         values = values.to_native()
-    return values.index if _is_a(values, "pandas", "DataFrame", "Series") else None
+    return values.index if is_a(values, "pandas", "DataFrame", "Series") else None
 
 
 def read_series(values: Any) -> Vector | None:
     """Read one column of a frame library, or return None if ``values`` is something else."""
-    if _is_a(values, "pandas", "Series", "Index"):
+    if is_a(values, "pandas", "Series", "Index"):
         return _read_pandas(values.array)
-    if _is_a(values, "pandas.api.extensions", "ExtensionArray"):
+    if is_a(values, "pandas.api.extensions", "ExtensionArray"):
         return _read_pandas(values)
-    if _is_a(values, "polars", "Series"):
+    if is_a(values, "polars", "Series"):
         return _read_polars(values)
-    if _is_a(values, "pyarrow", "Array", "ChunkedArray"):
+    if is_a(values, "pyarrow", "Array", "ChunkedArray"):
         return _read_arrow(values)
-    if _is_a(values, "narwhals", "Series"):
+    if is_a(values, "narwhals", "Series"):
         return read_series(values.to_native())
     return None
 
 
-def _is_a(value: Any, module: str, *classes: str) -> bool:
+def is_a(value: Any, module: str, *classes: str) -> bool:
     library = sys.modules.get(module)
     return isinstance(value, tuple(getattr(library, name, ()) for name in classes))
 
@@ -99,7 +99,7 @@ def _read_pandas(array: Any) -> Vector:
         return Plain(np.asarray(array.tz_convert(None)), zone=zone_of(dtype.tz))
     if dtype.name.startswith("period"):
         return Plain(np.asarray(array.to_timestamp()))
-    if dtype.kind in "biuf" and _is_a(dtype, "pandas.core.dtypes.dtypes", "BaseMaskedDtype"):
+    if dtype.kind in "biuf" and is_a(dtype, "pandas.core.dtypes.dtypes", "BaseMaskedDtype"):
         return Plain(array.to_numpy(dtype.numpy_dtype, na_value=dtype.type(0)), array.isna())
     return read_array(np.asarray(array))
 
@@ -162,27 +162,27 @@ def _read_polars_text(series: Any) -> Coded:
 
 def _read_arrow(array: Any) -> Vector:
     pa, dtype = sys.modules["pyarrow"], array.type
-    is_a = pa.types
+    types = pa.types
     if getattr(dtype, "extension_name", None) in ("pandas.period", "pandas.interval"):
         return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
-    if is_a.is_floating(dtype) or is_a.is_timestamp(dtype) or is_a.is_duration(dtype):
+    if types.is_floating(dtype) or types.is_timestamp(dtype) or types.is_duration(dtype):
         return Plain(np.asarray(array), zone=zone_of(getattr(dtype, "tz", None)))
-    if is_a.is_integer(dtype) or is_a.is_boolean(dtype):
+    if types.is_integer(dtype) or types.is_boolean(dtype):
         if not array.null_count:
             return Plain(np.asarray(array))
-        filled = array.fill_null(False if is_a.is_boolean(dtype) else 0)
+        filled = array.fill_null(False if types.is_boolean(dtype) else 0)
         return Plain(np.asarray(filled), np.asarray(array.is_null()))
-    if is_a.is_date(dtype):
+    if types.is_date(dtype):
         return Plain(np.asarray(array))
-    if is_a.is_time(dtype):
+    if types.is_time(dtype):
         return _read_arrow(array.cast(pa.time64("ns")).cast(pa.int64()).cast(pa.duration("ns")))
-    if is_a.is_decimal(dtype):
+    if types.is_decimal(dtype):
         return _read_wide(np.asarray(array.cast(pa.string()).cast(pa.float64())), array.to_pylist)
-    if is_a.is_dictionary(dtype):
+    if types.is_dictionary(dtype):
         return _read_arrow_dictionary(array, is_category=True)
-    if is_a.is_string(dtype) or is_a.is_large_string(dtype):
+    if types.is_string(dtype) or types.is_large_string(dtype):
         return _read_arrow_dictionary(array.dictionary_encode(), is_category=False)
-    if is_a.is_nested(dtype) and not is_a.is_run_end_encoded(dtype):
+    if types.is_nested(dtype) and not types.is_run_end_encoded(dtype):
         raise unsupported(dtype)
     return read_objects(array.to_pylist())
 

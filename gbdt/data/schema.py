@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gbdt._warnings import warn
 from gbdt.data.blocks import assemble, columns_to_learn, is_block
 from gbdt.data.columns import AS_IT_IS, Column, Reading, blank
+from gbdt.data.kinds import Learned
 from gbdt.data.learning import COLUMN_ERRORS, learn_columns, read_declared, read_header
 from gbdt.data.levels import Level, canonical, object_array, sort_levels
 from gbdt.data.names import Header
@@ -21,7 +22,7 @@ from gbdt.data.reduce import Reduce, whole
 from gbdt.data.schema_json import column_to_json, derived_to_json, read_members
 from gbdt.data.sources import Source, open_table
 from gbdt.data.spelling import kind_of_format
-from gbdt.data.table import DenseTable, Floats, Table
+from gbdt.data.table import DenseTable, Floats, HeldTable, Table
 from gbdt.data.vectors import Coded, Plain, Vector
 from gbdt.features import Derived
 
@@ -95,12 +96,17 @@ class Schema(Header):
         declared = read_declared(header, categorical_features, column_kinds)
         positions = columns_to_learn(source, set(declared))
         learned = learn_columns(header, source, positions, declared, reduce)
-        schema = cls(header.n_columns, header.names, {}, has_text_names=source.has_text_names)
-        schema = schema.with_columns({j: each.column for j, each in learned.items()})
-        schema = schema.with_derived(part for each in learned.values() for part in each.derived)
+        schema = cls.of(source, learned)
         encoded = {j: learned[j].values for j in schema._recoded(source)}
         derived = [column for each in learned.values() for column in each.derived_values]
         return schema, assemble(source, encoded, derived)
+
+    @classmethod
+    def of(cls, source: Source, learned: dict[int, Learned]) -> "Schema":
+        """Columns that ``learned`` lacks are plain numbers."""
+        schema = cls(source.n_columns, source.names, {}, has_text_names=source.has_text_names)
+        schema = schema.with_columns({j: each.column for j, each in learned.items()})
+        return schema.with_derived(part for each in learned.values() for part in each.derived)
 
     def extended(
         self,
@@ -155,7 +161,7 @@ class Schema(Header):
         kept = [*range(self.n_columns), *(j for j in extra if self.sources[j] not in sources)]
         return replace(self, derived=derived), table.with_columns(kept, [])
 
-    def encode(self, X: Any, *, warns: bool = True) -> Table:
+    def encode(self, X: Any, *, warns: bool = True) -> HeldTable:
         """Convert a later table. Columns match by name when both sides have names."""
         if (
             type(X) is np.ndarray
@@ -164,20 +170,34 @@ class Schema(Header):
             and X.flags.aligned
         ):
             return DenseTable(X.T, len(X))
-        is_whole_row = type(X) is dict and len(X) >= self.n_columns - len(self._ignored)
+        is_whole_row = type(X) is dict and len(X) >= self.n_columns - len(self.ignored)
         if is_whole_row and (row := self._encode_row(X)) is not None:
             return DenseTable(np.array(row, np.float64)[:, None], 1)
+        return self.encode_source(X, set() if warns else set(self._columns))
 
+    def encode_source(self, X: Any, quiet: set[int]) -> HeldTable:
+        """Warn of no column in ``quiet``, and add to it those that get a warning."""
         source = self._open(X)
         encoded, derived = {}, [list[Floats]() for _ in self.derived]
         for position in self._recoded(source):
             vector, encoded[position] = self._read(source, position)
-            if warns and (doubt := self.column(position).doubt(vector, encoded[position])):
+            column = self.column(position)
+            if position not in quiet and (doubt := column.doubt(vector, encoded[position])):
+                quiet.add(position)
                 warn(f"In the column {self.key(position)!r}, {doubt}")
             for k, each in enumerate(self.derived):
                 if each.source == position:
                     derived[k] = each.compute(vector, encoded[position])
         return assemble(source, encoded, [column for part in derived for column in part])
+
+    def encode_column(self, position: int, source: Source) -> Floats:
+        """One encoded column, from a ``source`` that has nothing but the input behind it."""
+        alone = replace(source, read=lambda _: source.read(0))
+        vector, values = self._read(alone, int(self.sources[position]))
+        if position < self.n_columns:
+            return values
+        derived, name = self._derived_columns[position - self.n_columns]
+        return derived.compute(vector, values)[derived.names.index(name)]
 
     def documents(self, X: Any) -> dict[int, Coded]:
         """The text columns of a table that `encode` accepts, by position."""
@@ -231,7 +251,7 @@ class Schema(Header):
         return sorted(others.union(derived.source for derived in self.derived))
 
     @cached_property
-    def _ignored(self) -> set[int]:
+    def ignored(self) -> set[int]:
         return {position for position, kind in self.other_kinds.items() if kind == "ignore"}
 
     def _recoded(self, source: Source) -> Iterable[int]:
@@ -259,11 +279,11 @@ class Schema(Header):
                 "A model converted from XGBoost takes no sparse input: an absent entry is missing "
                 "to XGBoost, but 0 to gbdt. Pass dense rows with NaN in those places."
             )
-        found_at = self.match(source, self._ignored)
+        found_at = self.match(source, self.ignored)
         return replace(source, n_columns=self.n_columns, read=lambda j: source.read(found_at[j]))
 
     def _read(self, source: Source, position: int) -> tuple[Vector, Floats]:
-        if position in self._ignored:
+        if position in self.ignored:
             return Plain(values := blank(source.n_rows)), values
         try:
             vector = source.read(position)
@@ -274,7 +294,7 @@ class Schema(Header):
     @cached_property
     def _row_plan(self) -> list[tuple[str | None, Column]]:
         return [
-            (None if j in self._ignored else self.label(j), self.column(j))
+            (None if j in self.ignored else self.label(j), self.column(j))
             for j in range(self.n_columns)
         ]
 

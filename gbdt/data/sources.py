@@ -1,6 +1,6 @@
 """Any container of rows, opened as columns that are read only on demand."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from operator import methodcaller
@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 
 from gbdt.data.frames import open_frame, read_series
 from gbdt.data.sparse import dense_column, is_sparse, tidy_rows
+from gbdt.data.stored import Stored, is_stored, open_stored
 from gbdt.data.vectors import FLOAT64_EXACT, Plain, Vector, read_array, read_objects
+
+BATCH_VALUES, FEWEST_BATCH_ROWS = 2**21, 2**12
 
 
 @dataclass
 class Source:
-    """``matrix`` or ``sparse`` is set when the input is one block of numbers."""
+    """``matrix`` or ``sparse`` is set when the input is one block of numbers.
+
+    ``stored`` is set when it is too large to hold. Each ``read`` then goes to the disk.
+    """
 
     n_rows: int
     n_columns: int
@@ -26,6 +32,7 @@ class Source:
     sparse: Any = None
     is_dict: bool = False
     has_text_names: bool = True
+    stored: Stored | None = None
 
     def select(self, positions: list[int]) -> "Source":
         """Some columns of a source with names."""
@@ -37,6 +44,14 @@ class Source:
             names=tuple(self.names[position] for position in positions),
         )
 
+    def batches(self, size: int | None = None) -> Iterator["Source"]:
+        """The rows of a stored source, about ``size`` at a time."""
+        assert self.stored
+        assert self.names is not None
+        size = size or max(BATCH_VALUES // self.n_columns, FEWEST_BATCH_ROWS)
+        for frame in self.stored.batches(self.names, size):
+            yield open_table(frame, keep=self.names)
+
 
 def open_table(X: Any, name: str = "X", keep: Container[str] = ()) -> Source:
     """Columns that hold a pandas index are left out, unless ``keep`` has their names."""
@@ -46,6 +61,8 @@ def open_table(X: Any, name: str = "X", keep: Container[str] = ()) -> Source:
         _check_two_dimensions(X.shape, name)
         rows = tidy_rows(X)
         return Source(X.shape[0], X.shape[1], lambda j: Plain(dense_column(rows, j)), sparse=rows)
+    if is_stored(X):
+        return _open_stored(X, keep)
     if isinstance(X, Mapping):
         return replace(_open_dict(X), is_dict=True)
     if isinstance(X, list | tuple):
@@ -56,6 +73,15 @@ def open_table(X: Any, name: str = "X", keep: Container[str] = ()) -> Source:
         has_text = any(isinstance(label, str) for label in names)
         return Source(len(X), len(names), read, tuple(map(str, names)), has_text_names=has_text)
     return _open_array(_as_array(X, name), name)
+
+
+def open_once(X: Any, keep: Container[str] = ()) -> Any:
+    """Open files or a query, which would be dear to open again. Leave anything else as it is."""
+    return open_table(X, keep=keep) if is_stored(X) else X
+
+
+def is_streamed(X: Any) -> bool:
+    return isinstance(X, Source) and X.stored is not None
 
 
 def read_columns(values: Any, name: str) -> list[Vector]:
@@ -111,6 +137,19 @@ def _open_array(X: NDArray[Any], name: str) -> Source:
     array = np.ma.array(np.asarray(X), mask=mask) if mask.any() else np.asarray(X)
     matrix = array if array.dtype.kind in "biuf" and type(array) is np.ndarray else None
     return Source(len(X), X.shape[1], lambda j: read_array(array[:, j]), matrix=matrix)
+
+
+def _open_stored(X: Any, keep: Container[str]) -> Source:
+    frame, stored = open_stored(X)
+    source = open_table(frame, keep=keep)
+    if stored is None:
+        return source
+    names = source.names or ()
+
+    def read(position: int) -> Vector:
+        return open_table(stored.read([names[position]]), keep=names).read(0)
+
+    return replace(source, n_rows=stored.n_rows, read=read, stored=stored)
 
 
 def _open_dict(X: Mapping[Any, Any]) -> Source:

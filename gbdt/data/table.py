@@ -4,7 +4,8 @@ Every value is a native, aligned float32 or float64. NaN is missing, and a categ
 position of its level in the schema. Tables may share memory with the user's data: never write.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -96,23 +97,98 @@ class SparseTable:
         )
 
 
-Table: TypeAlias = DenseTable | SparseTable
+HeldTable: TypeAlias = DenseTable | SparseTable
+Batch: TypeAlias = tuple[Indices, HeldTable]  # Some rows' numbers, and those rows.
+
+
+@dataclass(frozen=True)
+class StreamedTable:
+    """Holds no values, but reads a ``column``, or all rows in ``batches``, whenever it is asked.
+
+    Kernels cannot read it. The tables that its methods return are streamed too.
+    """
+
+    n_rows: int
+    n_columns: int
+    column: Callable[[int], Floats]
+    batches: Callable[[], Iterator[Batch]]
+    _held: dict[tuple[int, ...], SparseTable] = field(default_factory=dict)
+
+    def take(self, rows: Indices) -> "StreamedTable":
+        """The given rows, none of them twice."""
+
+        def batches() -> Iterator[Batch]:
+            place = np.full(self.n_rows, -1, np.int32)
+            place[rows] = np.arange(len(rows))
+            for numbers, batch in self.batches():
+                kept = np.flatnonzero(place[numbers] >= 0)
+                yield place[numbers[kept]], batch.take(kept)
+
+        return StreamedTable(len(rows), self.n_columns, lambda j: self.column(j)[rows], batches)
+
+    def select(self, positions: Indices) -> "StreamedTable":
+        return self.with_columns(positions.tolist(), [])
+
+    def with_columns(self, kept: list[int], added: list[Floats]) -> "StreamedTable":
+        def column(j: int) -> Floats:
+            return self.column(kept[j]) if j < len(kept) else added[j - len(kept)]
+
+        def batches() -> Iterator[Batch]:
+            for numbers, batch in self.batches():
+                yield numbers, batch.with_columns(kept, [values[numbers] for values in added])
+
+        return StreamedTable(self.n_rows, len(kept) + len(added), column, batches)
+
+    def chain(self, other: "Table") -> "StreamedTable":
+        def column(j: int) -> Floats:
+            return np.append(self.column(j), other.column(j))
+
+        def batches() -> Iterator[Batch]:
+            yield from self.batches()
+            yield (
+                self.n_rows + np.arange(other.n_rows),
+                DenseTable(as_matrix(other).T, other.n_rows),
+            )
+
+        return StreamedTable(self.n_rows + other.n_rows, self.n_columns, column, batches)
+
+    def holding(self, positions: tuple[int, ...]) -> SparseTable:
+        """The table in memory, but with zeros outside the columns at these ascending positions."""
+        if positions not in self._held:
+            rows, values = [np.empty(0, np.intp)], [np.empty(0, np.float32)]
+            for column in map(self.column, positions):
+                rows.append(np.flatnonzero(column))
+                values.append(column[rows[-1]])
+            columns = np.repeat(np.array(positions, np.int32), list(map(len, rows[1:])))
+            order = np.argsort(entry_rows := np.concatenate(rows), kind="stable")
+            starts = np.zeros(self.n_rows + 1, np.int64)  # Takes no memory until it is written.
+            if positions:
+                np.bincount(entry_rows, minlength=self.n_rows).cumsum(out=starts[1:])
+            self._held[positions] = SparseTable(
+                starts, columns[order], np.concatenate(values)[order], self.n_columns
+            )
+        return self._held[positions]
+
+
+Table: TypeAlias = HeldTable | StreamedTable
 
 
 def as_matrix(table: Table) -> Doubles:
     """Copy an encoded table into contiguous float64 rows."""
     matrix = np.zeros((table.n_rows, table.n_columns))
-    if isinstance(table, DenseTable):
-        for position, column in enumerate(table.columns):
-            matrix[:, position] = column
-    else:
+    if isinstance(table, SparseTable):
         rows = np.repeat(np.arange(table.n_rows), np.diff(table.row_starts))
         matrix[rows, table.columns] = table.values
+    else:
+        for position in range(table.n_columns):
+            matrix[:, position] = table.column(position)
     return matrix
 
 
 def chain_tables(first: Table, second: Table) -> Table:
     """Copy the rows of one table and then the other's. The result is sparse if both are."""
+    if isinstance(first, StreamedTable):
+        return first.chain(second)
     if isinstance(first, SparseTable) and isinstance(second, SparseTable):
         return SparseTable(
             np.append(first.row_starts, first.row_starts[-1] + second.row_starts[1:]),

@@ -17,7 +17,7 @@ from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, w
 from gbdt.runtime.compress cimport Masks, store_places, tabulate
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
-from gbdt.data.table import SparseTable
+from gbdt.data.table import SparseTable, StreamedTable
 
 
 cdef struct Visit:
@@ -59,6 +59,12 @@ cdef class Router:
     cdef double* raw
 
     def __init__(self, table, ThreadPool threads, added=(), Layout layout=None):
+        if isinstance(table, StreamedTable):
+            uncoded = [
+                layout.columns[<int>j].position
+                for j in range(layout.n_columns) if not layout.columns[<int>j].codes
+            ]
+            table = table.holding(tuple(sorted([j for j in uncoded if j < table.n_columns])))
         self.owners, self.n_rows, self.threads = (table, added), table.n_rows, threads
         self.arena, self.tree_arena = Arena(), Arena()
         self.masks, self.layout = <Masks*>self.arena.take(1, sizeof(Masks)), layout

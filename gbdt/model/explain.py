@@ -71,5 +71,5 @@ def _gather(table: Table, columns: Indices, start: int, stop: int) -> Doubles:
         x[columns.searchsorted(chunk.columns[used]), rows[used]] = chunk.values[used]
     else:
         for slot, column in enumerate(columns.tolist()):
-            x[slot, :n_rows] = table.columns[column][start:stop]
+            x[slot, :n_rows] = table.column(column)[start:stop]
     return x

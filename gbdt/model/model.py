@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
+from gbdt.data.sources import is_streamed, open_once
+from gbdt.data.streaming import stream_table
 from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
 from gbdt.inference.shap import Explainer
@@ -134,7 +136,7 @@ class Model:
 
         Leaves do not depend on the offset, so here it may be left out.
         """
-        table = self._table(X, offset)
+        table = self._table(X, offset, streams=True)
         leaves = np.empty((table.n_rows, len(self._trees)), np.int32)
         run_in_chunks(self._predictor.apply, table, leaves, len(self._trees), self.n_jobs)
         return leaves
@@ -264,16 +266,24 @@ class Model:
     def _explainer(self) -> Explainer:
         return make_explainer(self._trees, self.schema.sources)
 
-    def _table(self, X: Any, offset: Any) -> Table:
-        """The encoded rows. An offset is optional, and only checked."""
-        return self.schema.encode(X) if offset is None else self._start(X, offset)[0]
+    def _encode(self, X: Any, streams: bool) -> Table:
+        """With ``streams``, a table that is too large to hold stays where it is."""
+        if streams and is_streamed(X := open_once(X, self.schema.names or ())):
+            return stream_table(self.schema, X, warns=True)
+        return self.schema.encode(X)
 
-    def _start(self, X: Any, offset: Any) -> tuple[Table, Doubles]:
+    def _table(self, X: Any, offset: Any, *, streams: bool = False) -> Table:
+        """The encoded rows. An offset is optional, and only checked."""
+        if offset is None:
+            return self._encode(X, streams)
+        return self._start(X, offset, streams=streams)[0]
+
+    def _start(self, X: Any, offset: Any, *, streams: bool = False) -> tuple[Table, Doubles]:
         """The encoded rows, and their raw predictions before any tree."""
         if offset is not None:
             X, per_row = split_roles(X, {"offset": offset})
             offset = per_row["offset"]
-        table = self.schema.encode(X)
+        table = self._encode(X, streams)
         raw = np.empty((table.n_rows, len(self.baseline)))
         raw[...] = self.baseline
         if offset is not None:
@@ -308,7 +318,7 @@ class Model:
             row = self._predictor.predict_row(X, self.baseline)
             if row is not None:
                 return row
-        table, raw = self._start(X, offset)
+        table, raw = self._start(X, offset, streams=True)
         run_in_chunks(self._predictor.add, table, raw, len(self._trees.outputs), self.n_jobs)
         return raw
 

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles, Table
+from gbdt.data.table import Doubles, StreamedTable, Table
 from gbdt.inference.predictor import BLOCK_ROWS, Predictor
 from gbdt.model.trees import Trees
 from gbdt.runtime.thread_count import thread_count
@@ -42,6 +42,11 @@ def run_in_chunks(
     n_jobs: int | None,
 ) -> None:
     """Call ``kernel``, a predictor's ``add`` or ``apply``, on every row."""
+    if isinstance(table, StreamedTable):
+        for numbers, batch in table.batches():
+            run_in_chunks(kernel, batch, part := out[numbers], n_trees, n_jobs)
+            out[numbers] = part
+        return
     n_rows = len(out)
     if n_rows * n_trees <= _CHUNK_WORK:
         kernel(table, out, 0, n_rows)

@@ -1,7 +1,5 @@
-"""Watch a fit: callbacks, the progress bar and the time by phase."""
+"""Watch a fit: callbacks, and the time by phase."""
 
-import math
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +8,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from gbdt.model.model import Model
-
-QUIET_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -40,28 +36,3 @@ class Stopwatch:
         start = time.perf_counter()
         yield
         self.seconds[name] += time.perf_counter() - start
-
-
-class ProgressBar:
-    """Appears at once if ``verbose``, or for "auto" once a watched fit has proved long."""
-
-    def __init__(self, verbose: bool | str, n_rounds: int | None) -> None:
-        is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-        delay = 0.0 if verbose else math.inf
-        if verbose == "auto":
-            delay = QUIET_SECONDS if is_watched else math.inf
-        self.due, self.n_rounds = time.monotonic() + delay, n_rounds
-        self.bar: Any = None
-
-    def show(self, round_number: int, metrics: dict[str, float]) -> None:
-        if self.bar is None and time.monotonic() >= self.due:
-            from tqdm import tqdm  # Slow to import, and most fits never need it.
-
-            self.bar = tqdm(total=self.n_rounds, initial=round_number - 1, unit=" rounds")
-        if self.bar is not None:
-            self.bar.set_postfix({key: f"{v:.5g}" for key, v in metrics.items()}, refresh=False)
-            self.bar.update()
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()

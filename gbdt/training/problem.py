@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from gbdt.data.dataset import Dataset, check_size, read_dataset, tidy
 from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
+from gbdt.data.sources import is_streamed, open_once
+from gbdt.data.streaming import learn_schema, stream_table
 from gbdt.data.table import Doubles, Table
 from gbdt.data.vectors import Coded
 from gbdt.losses import BY_NAME, Loss
@@ -121,7 +123,7 @@ def _unpack(
 ) -> tuple[Any, Rows | None, dict[str, Any]]:
     per_row = {name: values for name, values in data.items() if name not in ("X", "rows")}
     X, per_row = split_roles(data["X"], per_row, has_classes=loss.link in CLASS_LINKS, where=where)
-    return X, data.get("rows"), per_row
+    return open_once(X), data.get("rows"), per_row
 
 
 def _read(
@@ -149,7 +151,15 @@ def _read_table(
     X: Any, given: Parameters, earlier: Model | None, communicator: Communicator
 ) -> tuple[Schema, Table]:
     arguments = (X, given.categorical_features, given.column_kinds, communicator.reduce)
-    if earlier:
+    table: Table
+    if is_streamed(X):
+        schema = (
+            earlier.schema.extended(*arguments)
+            if earlier
+            else learn_schema(*arguments[:3], given.verbose)
+        )
+        table = stream_table(schema, X, warns=False)
+    elif earlier:
         schema = earlier.schema.extended(*arguments)
         table = schema.encode(X, warns=False)
     else:

@@ -32,7 +32,8 @@ def train(
 ) -> Model:
     """Fit gradient-boosted trees to a table, and return the model.
 
-    ``X`` is a frame, an array or a sparse matrix. ``y``, ``sample_weight``, ``offset`` (which
+    ``X`` is a frame, an array or a sparse matrix; or the path of a Parquet file or folder, an Arrow
+    dataset or a polars lazy frame, which are streamed. ``y``, ``sample_weight``, ``offset`` (which
     is added to the raw prediction) and ``group`` (ids of rows that belong together, or queries)
     each have an entry for each row, or name a column. ``eval_set`` is ``(X, y)``, or a dict with
     those keys and any of the other three. After each round, each of ``callbacks`` gets a

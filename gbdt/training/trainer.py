@@ -18,9 +18,10 @@ from gbdt.model.model import Model
 from gbdt.model.pruning import count_levels, prune_levels, prune_text
 from gbdt.model.trees import Trees
 from gbdt.runtime.context import Context
+from gbdt.runtime.progress import ProgressBar
 from gbdt.training.continuation import after_earlier, warn_of_seen_rows
 from gbdt.training.fold_model import FoldModel, derivatives
-from gbdt.training.monitor import Callback, Progress, ProgressBar, Stopwatch
+from gbdt.training.monitor import Callback, Progress, Stopwatch
 from gbdt.training.plan import Plan, report
 from gbdt.training.problem import Problem
 from gbdt.training.tree_limits import tree_limits

@@ -5,6 +5,8 @@ no copies, and holding them out together would hide what there is to learn.
 """
 
 import zlib
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,13 +104,15 @@ def _hash_columns(
     dataset: Dataset, columns: Indices, *, with_text: bool = False
 ) -> NDArray[np.uint64]:
     table = dataset.table.select(columns)
-    values = [*map(table.column, range(len(columns)))]
-    for texts in dataset.documents.values() if with_text else ():
-        values.append(texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects]))
+    texts = [
+        texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects])
+        for texts in (dataset.documents.values() if with_text else ())
+    ]
+    values = chain(map(table.column, range(len(columns))), texts)
     return dataset.rows.collect(_hash(values, dataset.n_rows))
 
 
-def _hash(columns: list[Floats], n_rows: int) -> NDArray[np.uint64]:
+def _hash(columns: Iterable[Floats], n_rows: int) -> NDArray[np.uint64]:
     keys = np.zeros(n_rows, np.uint64)
     for column in columns:
         keys += (finite(column) + 0.0).view(np.uint64)  # Adding 0 drops the sign of a zero.

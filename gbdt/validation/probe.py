@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbdt.data.dataset import Dataset
-from gbdt.data.table import DenseTable, Doubles, Floats, Indices, Table, as_matrix
+from gbdt.data.table import Doubles, Floats, Indices, SparseTable, Table, as_matrix
 
 N_WINDOWS, WINDOW_ROWS = 30, 200
 MOST_COLUMNS = 128
@@ -41,7 +41,7 @@ def finite(values: Floats) -> Doubles:
 
 
 def _count_nonzero(table: Table, rows: Indices) -> Indices:
-    if isinstance(table, DenseTable):
-        return np.array([np.count_nonzero(column[rows]) for column in table.columns])
     part = table.take(rows)
-    return np.bincount(part.columns[part.values != 0], minlength=table.n_columns)
+    if isinstance(part, SparseTable):
+        return np.bincount(part.columns[part.values != 0], minlength=table.n_columns)
+    return np.array([np.count_nonzero(part.column(j)) for j in range(part.n_columns)])
