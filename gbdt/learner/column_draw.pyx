@@ -3,16 +3,16 @@
 Each column in turn is drawn with the chance that leaves exactly the wanted number in the end.
 """
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport UINT64_MAX, uint32_t
 
 from gbdt.runtime.sorting cimport scramble
 
 cdef enum:
-    BATCH = 32  # Of lots that are cast at once.
+    BATCH = 64  # Of lots that are cast at once.
 
 
-cdef inline uint32_t cast_lot(uint64_t seed, uint32_t n_left) noexcept nogil:
-    return (scramble(seed) >> 32) * n_left >> 32
+cdef inline uint32_t cast_lot(uint64_t bits, uint32_t n_left) noexcept nogil:
+    return (bits >> 32) * n_left >> 32
 
 
 cdef inline uint32_t count_wanted(Py_ssize_t n_columns, double share) noexcept nogil:
@@ -40,7 +40,7 @@ cdef void draw_among_allowed(
     for place in range(n_columns):
         index = as_given[place]
         if allowed[index]:
-            allowed[index] = cast_lot(seed + place, n_left) < n_wanted
+            allowed[index] = cast_lot(scramble(seed + place), n_left) < n_wanted
             n_wanted -= allowed[index]
             n_left -= 1
 
@@ -48,19 +48,45 @@ cdef void draw_among_allowed(
 cdef void draw_among_all(
     uint8_t* allowed, const Py_ssize_t* as_given, Py_ssize_t n_columns, double share, uint64_t seed
 ) noexcept nogil:
-    # Here no lot depends on those before, so they vectorise, and most batches may be passed over.
-    cdef uint32_t[BATCH] lots
+    # Here no lot depends on those before, so they vectorise.
+    cdef uint64_t[BATCH] bits
+    cdef uint64_t least
     cdef uint32_t n_wanted = count_wanted(n_columns, share)
-    cdef Py_ssize_t i, start = 0
-    cdef int n_chances
-    cdef bint is_drawn
-    while start < n_columns:
-        n_chances = 0
+    cdef Py_ssize_t i, start = 0, n_left = n_columns
+    while n_left >= BATCH:
+        least = UINT64_MAX
         for i in range(BATCH):
-            lots[i] = cast_lot(seed + start + i, n_columns - start - i)
-            n_chances += lots[i] < n_wanted
-        for i in range(min(BATCH, n_columns - start) if n_chances else 0):
-            is_drawn = lots[i] < n_wanted
-            allowed[as_given[start + i]] = is_drawn
-            n_wanted -= is_drawn
-        start += BATCH
+            bits[i] = scramble(seed + start + i)
+            least = min(least, bits[i])
+        if cast_lot(least, n_left - BATCH) < n_wanted:
+            n_wanted = draw_batch(allowed, as_given + start, start, bits, n_left, n_wanted)
+        start, n_left = start + BATCH, n_left - BATCH
+    for i in range(start, n_columns):
+        allowed[as_given[i]] = cast_lot(scramble(seed + i), n_columns - i) < n_wanted
+        n_wanted -= allowed[as_given[i]]
+
+
+cdef inline uint32_t draw_batch(
+    uint8_t* allowed, const Py_ssize_t* indices, Py_ssize_t start, const uint64_t* bits,
+    uint32_t n_left, uint32_t n_wanted,
+) noexcept nogil:
+    # Returns how many are still wanted.
+    cdef uint32_t[BATCH] lots
+    cdef uint32_t n_drawn = 0, n_sure = 0
+    cdef Py_ssize_t i, is_shuffled = 0
+    for i in range(BATCH):
+        lots[i] = cast_lot(bits[i], n_left - i)
+    for i in range(BATCH):
+        n_drawn += lots[i] < n_wanted
+    for i in range(BATCH):
+        n_sure += lots[i] + n_drawn <= n_wanted  # Whichever others are drawn before it.
+    for i in range(BATCH):
+        is_shuffled |= indices[i] ^ (start + i)
+    if (n_sure == n_drawn or not n_drawn) and not is_shuffled:
+        for i in range(BATCH):
+            allowed[start + i] = lots[i] < n_wanted
+        return n_wanted - n_drawn
+    for i in range(BATCH):
+        allowed[indices[i]] = lots[i] < n_wanted
+        n_wanted -= lots[i] < n_wanted
+    return n_wanted
