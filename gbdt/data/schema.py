@@ -64,8 +64,9 @@ class Schema(Header):
     @cached_property
     def sources(self) -> NDArray[np.int32]:
         """The input column behind each encoded column."""
-        derived = np.array([each.source for each, _ in self._derived_columns], np.int32)
-        return np.concatenate([np.arange(self.n_columns, dtype=np.int32), derived])
+        sources = np.arange(self.n_encoded, dtype=np.int32)
+        sources[self.n_columns :] = [each.source for each, _ in self._derived_columns]
+        return sources
 
     @cached_property
     def encoded_levels(self) -> dict[int, NDArray[Any]]:

@@ -47,5 +47,5 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
         min_level_rows=min(LEAST_LEVEL_ROWS, plan.min_samples_leaf),
         histogram_bytes=HISTOGRAM_BYTES,
         directions=read_directions(plan.monotonic_cst, schema, is_multiclass)[schema.sources],
-        groups=read_groups(plan.interaction_cst, schema).take(schema.sources, axis=1),
+        groups=np.ascontiguousarray(read_groups(plan.interaction_cst, schema)[:, schema.sources]),
     )

@@ -25,10 +25,11 @@ def take_probe(dataset: Dataset, n_inputs: int) -> Probe:
     rows = dataset.rows
     pitch = max(rows.total // N_WINDOWS, WINDOW_ROWS)
     chosen = np.flatnonzero(rows.numbers() % pitch < WINDOW_ROWS)
-    columns = np.arange(n_inputs)
+    columns = np.arange(min(n_inputs, MOST_COLUMNS))
     if n_inputs > MOST_COLUMNS:
         counts = rows.sum(_count_nonzero(dataset.table, chosen))[:n_inputs]
-        columns = np.sort(np.argsort(-counts, kind="stable")[:MOST_COLUMNS])
+        columns = np.union1d(columns, np.flatnonzero(counts))  # Millions may be empty.
+        columns = np.sort(columns[np.argsort(-counts[columns], kind="stable")[:MOST_COLUMNS]])
     own = np.column_stack(
         [as_matrix(dataset.table.select(columns).take(chosen)), dataset.y[0, chosen]]
     )
