@@ -10,6 +10,7 @@ import dependent
 import raw
 import reading
 import serving
+import sparse_columns
 import text
 from contenders import (
     EXACT,
@@ -102,5 +103,6 @@ SUITES = (
 
 
 def all_cases(raw_folder: Path | None) -> dict[str, Case]:
-    suites = [*SUITES, partial(raw.cases, raw_folder)] if raw_folder else SUITES
+    suites = [*SUITES, partial(sparse_columns.cases, raw_folder)]
+    suites += [partial(raw.cases, raw_folder)] if raw_folder else []
     return {case.name: case for suite in suites for case in suite()}

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int8_t, int32_t, uint8_t
 
 from gbdt.binning.layout cimport Layout
+from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Cell
 from gbdt.learner.histogram cimport Histograms
 from gbdt.learner.split.cuts cimport Cut, Search
@@ -72,6 +73,7 @@ cdef class Splitter:
     cdef void search_run(
         self, Scratch* scratch, int child, Py_ssize_t start, Py_ssize_t end
     ) noexcept nogil
+    cdef bint is_too_rare(self, const Leaf* leaf, const Column* column) noexcept nogil
     cdef void try_edges(
         self, Search* search, Stretch* stretches, Py_ssize_t n_stretches, Edges edges
     ) noexcept nogil

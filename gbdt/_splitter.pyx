@@ -8,7 +8,7 @@ cimport cython
 from libc.math cimport sqrt
 
 from gbdt.binning.layout cimport Block
-from gbdt.binning.presort cimport LONG_COLUMN, Column, end_cell, is_plain
+from gbdt.binning.presort cimport LONG_COLUMN, end_cell, is_plain
 from gbdt.learner.cells cimport bin_sum
 from gbdt.learner.split.cuts cimport aim, is_better, offer, start_search
 from gbdt.learner.split.gain cimport ceiling_of, least_gain
@@ -227,7 +227,7 @@ cdef class Splitter:
         for index in range(start, end):
             column = &self.layout.columns[index]
             cells = leaf.histogram + column.first_cell
-            if leaf.allowed != NULL and not leaf.allowed[index]:
+            if leaf.allowed != NULL and not leaf.allowed[index] or self.is_too_rare(leaf, column):
                 follows_plain = False
                 continue
             if column.is_categorical:
@@ -245,6 +245,13 @@ cdef class Splitter:
         while n:
             self.try_edges(search, stretches, n, scratch.edges)
             stretches, n = stretches + n, self.open_gaps(scratch, child, stretches, n)
+
+    cdef inline bint is_too_rare(self, const Leaf* leaf, const Column* column) noexcept nogil:
+        # One side of a cut has no zeros. A plain column is quicker to score than to skip.
+        if column.codes or is_plain(column):
+            return False
+        cdef Cell zeros = bin_sum(leaf.histogram + column.first_cell, column.zero_bin)
+        return leaf.fit.total.count - zeros.count < self.rules.min_rows
 
     cdef inline void try_edges(
         self, Search* search, Stretch* stretches, Py_ssize_t n_stretches, Edges edges

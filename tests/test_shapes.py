@@ -1,5 +1,7 @@
 """Tables on both sides of each size in docs/kernel-limits.md, against brute force."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -182,6 +184,42 @@ def test_leaves_that_lose_their_histograms(n_bytes, monkeypatch):
     X = np.column_stack([make(rng, 12_000) for make in KINDS.values()]).round(1)
     y = np.nan_to_num(X[:, :7] / np.nanstd(X[:, :7], axis=0)).sum(axis=1)
     fit_and_check(X, y + noisy_target(rng, X, [7, 8]), None, [7, 8], max_leaf_nodes=50)
+
+
+@pytest.mark.parametrize("most_bins", [7, 65_000])  # Levels beyond it are stored as sparse.
+@pytest.mark.parametrize("min_rows", [1, 3])
+@pytest.mark.parametrize(("n_rows", "n_copies"), [(300, 12), (1500, 1)])
+def test_small_leaves_of_sparse_columns_and_many_levels(
+    n_rows, n_copies, min_rows, most_bins, monkeypatch
+):
+    monkeypatch.setattr(binning, "MOST_BINS", most_bins)
+    rng = np.random.default_rng([n_rows, min_rows])
+    kinds = ["mostly zero", "counts", "gappy zeros"] * n_copies
+    levels = with_gaps(rng, np.floor(n_rows / 3 * rng.random(n_rows) ** 3))
+    X = np.column_stack([levels, *(KINDS[kind](rng, n_rows) for kind in kinds)])
+    y = noisy_target(rng, X, [0])
+    model = fit_and_check(X, y, None, [0], max_leaf_nodes=None, min_samples_leaf=min_rows)
+    assert len(model.trees.nodes) > n_rows / 10
+
+
+@pytest.mark.parametrize("split_search", ["exact", "histogram"])
+@pytest.mark.parametrize("share", [0.01, 0.1, 0.5])
+@pytest.mark.parametrize("n_columns", [63, 64, 65, 900])
+def test_drawn_columns_give_one_tree_by_every_route(n_columns, share, split_search):
+    """One group of all columns draws them singly, and many threads keep to whole histograms."""
+    rng = np.random.default_rng(n_columns)
+    X, categories = random_table(rng, 1000, n_columns, "mostly zero")
+    settings = EXACT_FIT | {"max_features": share, "split_search": split_search, "n_estimators": 3}
+    y = noisy_target(rng, X, categories)
+    fit = partial(gbdt.train, X, y, **settings, categorical_features=categories or None)
+    assert_same_trees(fit(), fit(interaction_cst=[range(n_columns)], n_jobs=16))
+
+
+@pytest.mark.parametrize("n_entries", [999, 1000])
+def test_short_and_long_sparse_columns(n_entries):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9000, 3)) * (rng.random((9000, 3)).argsort(axis=0) < n_entries)
+    fit_and_check(X, noisy_target(rng, X), min_samples_leaf=20)
 
 
 @pytest.mark.parametrize("n_rows", [7, 8, 9, 49, 2047, 2048, 3999, 4000, 4096, 4097, 8193])

@@ -11,6 +11,7 @@ import numpy as np
 cdef enum:
     TILE_VALUES = 1 << 18
     SPARSE_BELOW_ONE_IN = 8
+    SHORT_COLUMN = 1000  # Entries of a sparse one.
 
 
 cdef inline double boundary_at(int step, int n_steps, Py_ssize_t n_present) noexcept nogil:
@@ -197,7 +198,11 @@ cdef class Presorter(ColumnList):
 
     cdef inline int count_steps(self) noexcept nogil:
         cdef Py_ssize_t n_present = self.total_entries - self.total_missing
-        return <int>min(self.bins_per_root * sqrt(n_present + 1) + 1, self.max_bins)
+        cdef double per_root = self.bins_per_root
+        cdef double few_entries = min(self.total_rows / <double>SPARSE_BELOW_ONE_IN, SHORT_COLUMN)
+        if self.exact and self.total_entries < few_entries:
+            per_root = min(per_root, 1.0)  # Most of its cells would be empty in most leaves.
+        return <int>min(per_root * sqrt(n_present + 1) + 1, self.max_bins)
 
     cdef inline int count_cuts(self) noexcept nogil:
         # Zeros take a bin of their own, and may cut another in two.

@@ -2,16 +2,31 @@
 # Each item has a rank in the column's order as its key, and a row as its index. They ascend.
 
 from libc.math cimport INFINITY
+from libc.stdint cimport uint32_t
 
 from gbdt.binning.presort cimport Column, value_at
-from gbdt.binning.sparse_rows cimport bin_at
+from gbdt.binning.sparse_rows cimport bin_at, count_listed
 from gbdt.learner.cells cimport Cell, Pair, cell_of, minus, plus
+from gbdt.learner.partition cimport LeafIds, leaf_of
 from gbdt.learner.split.cuts cimport Search, between_bins, may_hide_best, midpoint, offer
 from gbdt.runtime.sorting cimport Keyed
 
 cdef enum:  # In place of a rank.
     ZEROS = -1
     NOTHING = -2
+
+
+cdef inline Py_ssize_t pick_listed(
+    const Column* column, LeafIds leaf_ids, uint32_t leaf, Keyed* items
+) noexcept nogil:
+    cdef const uint32_t* order = column.order
+    cdef Py_ssize_t rank, n = 0
+    cdef uint32_t row
+    for rank in range(count_listed(column)):
+        row = order[rank]
+        items[n] = Keyed(rank, row)
+        n += leaf_of(leaf_ids, row) == leaf
+    return n
 
 
 cdef inline void offer_between(

@@ -39,6 +39,7 @@ cdef class SmallLeaves:
     cdef bint sorts(self, const Column* column) noexcept nogil
     cdef int search_dense(self, const Column* column) except -1 nogil
     cdef int search_sparse(self, const uint8_t* allowed, double share) except -1 nogil
+    cdef Py_ssize_t list_allowed(self, const uint8_t* allowed) noexcept nogil
     cdef int search_by_columns(self, const uint8_t* allowed) except -1 nogil
     cdef int search_by_rows(self, const uint8_t* allowed) except -1 nogil
     cdef int make_room(self) except -1 nogil

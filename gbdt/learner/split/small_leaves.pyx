@@ -5,19 +5,23 @@ columns, which are in order already but hold other leaves' rows too.
 """
 
 cimport cython
-from libc.string cimport memchr
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
 from gbdt.binning.layout cimport Block
 from gbdt.binning.presort cimport code_at
-from gbdt.binning.sparse_rows cimport SparseRows, bin_at, count_listed
-from gbdt.learner.cells cimport cell_of, minus
+from gbdt.binning.sparse_rows cimport SparseRows, bin_at
+from gbdt.learner.cells cimport cell_of, minus, prefetch
 from gbdt.learner.histogram cimport Histograms
-from gbdt.learner.partition cimport LeafIds, LevelSide, leaf_of
+from gbdt.learner.partition cimport LevelSide
 from gbdt.learner.split.cuts cimport aim
 from gbdt.learner.split.few_rows cimport search_by_sorting
 from gbdt.learner.split.levels cimport describe_levels, search_levels
-from gbdt.learner.split.listed cimport search_listed
+from gbdt.learner.split.listed cimport pick_listed, search_listed
 from gbdt.runtime.sorting cimport sort_keyed
+
+cdef enum:
+    COLUMNS_AHEAD = 4
 
 # Costs, as multiples of the time that one cell of a whole histogram takes.
 cdef double SORTED_VALUE = 3, SUMMED_VALUE = 0.5
@@ -89,28 +93,38 @@ cdef class SmallLeaves:
             return self.search_by_rows(allowed)
         return self.search_by_columns(allowed)
 
-    cdef int search_by_columns(self, const uint8_t* allowed) except -1 nogil:
+    cdef Py_ssize_t list_allowed(self, const uint8_t* allowed) noexcept nogil:
+        # Makes the allowed sparse columns the `touched` ones, and counts them.
         cdef const Block* block
-        cdef const Column* column
-        cdef const uint8_t* found
-        cdef LeafIds leaf_ids = self.partition.leaf_ids
-        cdef Keyed* items = self.items
-        cdef Py_ssize_t index, rank, n
+        cdef uint32_t* touched = self.touched
+        cdef Py_ssize_t start, end, index, n = 0
+        cdef uint64_t any_allowed = True
         for block in self.layout.blocks[:self.layout.n_blocks]:
-            index = block.end_column if block.bundles else block.first_column
-            while index < block.end_column:
-                if allowed:
-                    found = <const uint8_t*>memchr(allowed + index, True, block.end_column - index)
-                    if found == NULL:
-                        break
-                    index = found - allowed
-                column, n = &self.layout.columns[index], 0
-                for rank in range(count_listed(column)):
-                    items[n] = Keyed(rank, column.order[rank])
-                    n += leaf_of(leaf_ids, column.order[rank]) == self.leaf
-                if n >= self.search.rules.min_rows:  # One side has only listed rows.
-                    self.search_column(column, items, n)
-                index += 1
+            end = block.end_column if block.bundles else block.first_column
+            while end < block.end_column:
+                start, end = end, min(end + 8, block.end_column)
+                if allowed and end == start + 8:
+                    memcpy(&any_allowed, allowed + start, 8)
+                    if not any_allowed:
+                        continue
+                for index in range(start, end):
+                    touched[n] = index
+                    n += allowed[index] if allowed else 1
+        return n
+
+    cdef int search_by_columns(self, const uint8_t* allowed) except -1 nogil:
+        cdef const Column* columns = self.layout.columns
+        cdef const Column* column
+        cdef Py_ssize_t i, n, n_touched = self.list_allowed(allowed)
+        for i in range(n_touched):
+            prefetch(&columns[self.touched[min(i + 2 * COLUMNS_AHEAD, n_touched - 1)]].starts)
+            column = &columns[self.touched[min(i + COLUMNS_AHEAD, n_touched - 1)]]
+            prefetch(column.starts + column.n_bins + 1)
+            prefetch(column.order)
+            column = &columns[self.touched[i]]
+            n = pick_listed(column, self.partition.leaf_ids, self.leaf, self.items)
+            if n >= self.search.rules.min_rows:  # One side has only listed rows.
+                self.search_column(column, self.items, n)
         return 0
 
     cdef int search_by_rows(self, const uint8_t* allowed) except -1 nogil:
