@@ -9,13 +9,15 @@ from protocol import Split
 TEST_ROWS = 20_000
 
 
-def continuous(n_rows: int, n_columns: int = 28, *, noise: bool = False) -> list[Split]:
+def continuous(
+    n_rows: int, n_columns: int = 28, *, noise: bool = False, seed: int = 0
+) -> list[Split]:
     """Normal columns with linear effects of fading strength, curves and interactions.
 
     With `noise`, labels are coin flips: every split is nearly as good as the best, which is the
     worst case for pruning.
     """
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X = rng.standard_normal((n_rows + TEST_ROWS, n_columns), dtype=np.float32)
     x = X.T
     score = sum(x[j] * (-0.85) ** j for j in range(20))

@@ -11,6 +11,7 @@ import raw
 import reading
 import serving
 import sparse_columns
+import streamed
 import text
 from contenders import (
     EXACT,
@@ -98,6 +99,7 @@ SUITES = (
     serving.explanations,
     reading.cases,
     text.cases,
+    streamed.cases,
     cluster.cases,
 )
 

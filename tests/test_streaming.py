@@ -76,12 +76,13 @@ def check(frame, folder, **arguments):
     return model
 
 
-@pytest.mark.parametrize("most_held", [100, 10**6])
+@pytest.mark.parametrize(("most_held", "batch_values"), [(100, 1), (100, 10_000), (10**6, 1)])
 @pytest.mark.parametrize("opener", OPENERS)
 def test_each_source_gives_the_model_and_predictions_of_its_rows(
-    opener, most_held, tmp_path, monkeypatch
+    opener, most_held, batch_values, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(stored, "MOST_HELD_VALUES", most_held)
+    monkeypatch.setattr(sources, "BATCH_VALUES", batch_values)
     frame = make_frame()
     source = OPENERS[opener](write(frame, tmp_path))
     rows = source.collect() if opener == "lazy frame" else frame

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from operator import methodcaller
 from typing import Any
@@ -48,6 +49,9 @@ class Source:
         """The rows of a stored source, about ``size`` at a time."""
         assert self.stored
         assert self.names is not None
+        if self.n_rows * self.n_columns <= BATCH_VALUES:
+            yield replace(self, stored=None)
+            return
         size = size or max(BATCH_VALUES // self.n_columns, FEWEST_BATCH_ROWS)
         for frame in self.stored.batches(self.names, size):
             yield open_table(frame, keep=self.names)
@@ -144,10 +148,15 @@ def _open_stored(X: Any, keep: Container[str]) -> Source:
     source = open_table(frame, keep=keep)
     if stored is None:
         return source
-    names = source.names or ()
+    # Starting to read takes time for every column there is, so short ones are read together.
+    names, width = source.names or (), max(BATCH_VALUES // stored.n_rows, 1)
+
+    @lru_cache(maxsize=int(width > 1))
+    def read_group(group: int) -> Source:
+        return open_table(stored.read(names[group * width : (group + 1) * width]), keep=names)
 
     def read(position: int) -> Vector:
-        return open_table(stored.read([names[position]]), keep=names).read(0)
+        return read_group(position // width).read(position % width)
 
     return replace(source, n_rows=stored.n_rows, read=read, stored=stored)
 

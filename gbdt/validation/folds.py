@@ -25,7 +25,8 @@ class Folds:
         slack: float = 0.0,
     ) -> None:
         held = np.flatnonzero((of_row >= 0) & (of_row < n_folds))
-        self.dataset, self.of_row, self.n_folds, self.held = dataset, of_row, n_folds, held
+        self.dataset, self.n_folds, self.held = dataset, n_folds, held
+        self.of_row = of_row.clip(-1, n_folds).astype(np.min_scalar_type(-n_folds - 1))
         self.validation, self.look_ahead = dataset.take(held, with_table=False), look_ahead
         share = self.validation.rows.total / dataset.rows.total
         self.description = (
