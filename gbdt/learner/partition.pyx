@@ -79,7 +79,7 @@ cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) 
 
 
 cdef inline bint rank_goes_left(const Route* route, Py_ssize_t rank) noexcept nogil:
-    # For a sparse column. The answer is arbitrary for a level that the route does not list.
+    # For a sparse column. A level must be one that the route lists.
     cdef const LevelSide* level = route.levels
     cdef int bin, n = route.n_levels
     if not route.column.is_categorical:
@@ -183,6 +183,7 @@ cdef class Partition:
             self.route.missing_left if column.is_categorical else 0 <= self.route.threshold
         )
         cdef const uint32_t* rows = self.rows + span.start
+        cdef const LevelSide* level
         cdef Py_ssize_t rank, n = span.end - span.start
         for row in rows[:n]:
             goes_left[row] = rest_go_left
@@ -191,10 +192,15 @@ cdef class Partition:
                 rank = self.sparse_rows.find(row, column)
                 if rank >= 0:
                     goes_left[row] = rank_goes_left(&self.route, rank)
-            return
-        for rank in range(count_listed(column)):
-            if first <= column.order[rank] <= last:
-                goes_left[column.order[rank]] = rank_goes_left(&self.route, rank)
+        elif column.is_categorical:
+            for level in self.route.levels[:self.route.n_levels]:
+                for rank in range(column.starts[level.bin], column.starts[level.bin + 1]):
+                    if first <= column.order[rank] <= last:
+                        goes_left[column.order[rank]] = level.goes_left
+        else:
+            for rank in range(count_listed(column)):
+                if first <= column.order[rank] <= last:
+                    goes_left[column.order[rank]] = rank_goes_left(&self.route, rank)
 
     cdef void split_shard(self, Py_ssize_t shard) noexcept nogil:
         cdef Span span = self.span(self.leaf, shard)
