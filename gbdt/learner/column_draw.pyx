@@ -9,6 +9,7 @@ from gbdt.runtime.sorting cimport scramble
 
 cdef enum:
     BATCH = 64  # Of lots that are cast at once.
+    BATCHES_AHEAD = 32
 
 
 cdef inline uint32_t cast_lot(uint64_t bits, uint32_t n_left) noexcept nogil:
@@ -49,33 +50,41 @@ cdef void draw_among_all(
     uint8_t* allowed, const Py_ssize_t* as_given, Py_ssize_t n_columns, double share, uint64_t seed
 ) noexcept nogil:
     # Here no lot depends on those before, so they vectorise.
-    cdef uint64_t[BATCH] bits
-    cdef uint64_t least
+    cdef Py_ssize_t[BATCHES_AHEAD] hopeful
     cdef uint32_t n_wanted = count_wanted(n_columns, share)
-    cdef Py_ssize_t i, start = 0, n_left = n_columns
-    while n_left >= BATCH:
-        least = UINT64_MAX
-        for i in range(BATCH):
-            bits[i] = scramble(seed + start + i)
-            least = min(least, bits[i])
-        if cast_lot(least, n_left - BATCH) < n_wanted:
-            n_wanted = draw_batch(allowed, as_given + start, start, bits, n_left, n_wanted)
-        start, n_left = start + BATCH, n_left - BATCH
+    cdef Py_ssize_t i, n, first, start = 0
+    while start + BATCH <= n_columns:
+        n = 0
+        for _ in range(min(BATCHES_AHEAD, (n_columns - start) // BATCH)):
+            hopeful[n] = start
+            n += cast_lot(least_bits(seed + start), n_columns - start - BATCH) < n_wanted
+            start += BATCH
+        for first in hopeful[:n]:
+            n_wanted = draw_batch(allowed, as_given, first, seed, n_columns - first, n_wanted)
     for i in range(start, n_columns):
         allowed[as_given[i]] = cast_lot(scramble(seed + i), n_columns - i) < n_wanted
         n_wanted -= allowed[as_given[i]]
 
 
+cdef inline uint64_t least_bits(uint64_t seed) noexcept nogil:
+    cdef uint64_t least = UINT64_MAX
+    cdef Py_ssize_t i
+    for i in range(BATCH):
+        least = min(least, scramble(seed + i))
+    return least
+
+
 cdef inline uint32_t draw_batch(
-    uint8_t* allowed, const Py_ssize_t* indices, Py_ssize_t start, const uint64_t* bits,
+    uint8_t* allowed, const Py_ssize_t* as_given, Py_ssize_t start, uint64_t seed,
     uint32_t n_left, uint32_t n_wanted,
 ) noexcept nogil:
     # Returns how many are still wanted.
+    cdef const Py_ssize_t* indices = as_given + start
     cdef uint32_t[BATCH] lots
     cdef uint32_t n_drawn = 0, n_sure = 0
     cdef Py_ssize_t i, is_shuffled = 0
     for i in range(BATCH):
-        lots[i] = cast_lot(bits[i], n_left - i)
+        lots[i] = cast_lot(scramble(seed + start + i), n_left - i)
     for i in range(BATCH):
         n_drawn += lots[i] < n_wanted
     for i in range(BATCH):

@@ -5,8 +5,7 @@ columns, which are in order already but hold other leaves' rows too.
 """
 
 cimport cython
-from libc.stdint cimport uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memchr
 
 from gbdt.binning.layout cimport Block
 from gbdt.binning.presort cimport code_at
@@ -98,15 +97,15 @@ cdef class SmallLeaves:
         cdef const Block* block
         cdef uint32_t* touched = self.touched
         cdef Py_ssize_t start, end, index, n = 0
-        cdef uint64_t any_allowed = True
+        cdef const uint8_t* found
         for block in self.layout.blocks[:self.layout.n_blocks]:
             end = block.end_column if block.bundles else block.first_column
             while end < block.end_column:
-                start, end = end, min(end + 8, block.end_column)
-                if allowed and end == start + 8:
-                    memcpy(&any_allowed, allowed + start, 8)
-                    if not any_allowed:
-                        continue
+                start = end
+                if allowed:
+                    found = <const uint8_t*>memchr(allowed + end, True, block.end_column - end)
+                    start = found - allowed if found else block.end_column
+                end = min(start + 8, block.end_column)
                 for index in range(start, end):
                     touched[n] = index
                     n += allowed[index] if allowed else 1
