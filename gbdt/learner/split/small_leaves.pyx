@@ -24,7 +24,7 @@ cdef enum:
 
 # Costs, as multiples of the time that one cell of a whole histogram takes.
 cdef double SORTED_VALUE = 3, SUMMED_VALUE = 0.5
-cdef double ROW_ENTRY = 0.3, SORTED_ENTRY = 4, COLUMN_ENTRY = 0.6, COLUMN_VISIT = 4
+cdef double ROW_ENTRY = 0.3, SORTED_ENTRY = 4, COLUMN_ENTRY = 0.3, COLUMN_VISIT = 2
 
 
 @cython.final
