@@ -9,7 +9,7 @@ from gbdt.runtime.sorting cimport scramble
 
 cdef enum:
     BATCH = 64  # Of lots that are cast at once.
-    BATCHES_AHEAD = 32
+    BATCHES_AHEAD = 32  # Are sifted at once.
 
 
 cdef inline uint32_t cast_lot(uint64_t bits, uint32_t n_left) noexcept nogil:
@@ -49,7 +49,8 @@ cdef void draw_among_allowed(
 cdef void draw_among_all(
     uint8_t* allowed, const Py_ssize_t* as_given, Py_ssize_t n_columns, double share, uint64_t seed
 ) noexcept nogil:
-    # Here no lot depends on those before, so they vectorise.
+    # Here no lot depends on those before, so they vectorise. A batch is hopeful if its least lot
+    # could be drawn. Listing those first saves a mispredicted branch for each.
     cdef Py_ssize_t[BATCHES_AHEAD] hopeful
     cdef uint32_t n_wanted = count_wanted(n_columns, share)
     cdef Py_ssize_t i, n, first, start = 0
