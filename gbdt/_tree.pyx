@@ -125,11 +125,13 @@ cdef class Grower:
         """Whether the last tree was grown at low precision, so that its `values` are rough."""
         return self.leaves.gradients.is_low
 
-    def newton_steps(self, row_grad, row_hess):
+    def newton_steps(self, row_grad, row_hess, weight):
         """Each leaf's step, from its rows' true derivatives. None stands for all ones."""
         cdef Py_ssize_t n_rows = self.layout.n_rows
         cdef const double[::1] grad, hess
-        grad, hess = self.leaves.sum_pairs(doubles(row_grad, n_rows), doubles(row_hess, n_rows))
+        grad, hess = self.leaves.sum_pairs(
+            doubles(row_grad, n_rows), doubles(row_hess, n_rows), doubles(weight, n_rows)
+        )
         cdef double limit = self.max_step
         return np.array([
             fit_leaf(&self.given_rules, Cell(grad[leaf], hess[leaf], 0, 0), -limit, limit).value
@@ -381,10 +383,10 @@ cdef class Grower:
         self.queue[place] = last
         return first
 
-    def export(self, double weight_scale):
+    def export(self, values, double weight_scale):
         """Return the last tree's nodes and levels. Weights and gains are times `weight_scale`."""
         weights = self.leaves.total_weight()
         return export_nodes(
-            self.grown, 2 * self.n_leaves - 1, doubles(self.values, self.n_leaves),
+            self.grown, 2 * self.n_leaves - 1, doubles(values, self.n_leaves),
             doubles(weights, self.n_leaves), self.scale, weight_scale,
         )

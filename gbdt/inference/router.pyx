@@ -11,9 +11,12 @@ from libc.string cimport memcpy
 from gbdt.binning.layout cimport Layout
 from gbdt.binning.presort cimport Column, bin_of
 from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
-from gbdt.learner.partition cimport LevelSide, Route, Sides, divide, tabulate_sides
+from gbdt.learner.leaves cimport Leaves
+from gbdt.learner.partition cimport (
+    LeafIds, LevelSide, Route, Sides, divide, set_leaf, tabulate_sides
+)
 from gbdt.runtime.arena cimport Arena
-from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, writable_doubles
+from gbdt.runtime.buffers cimport Strided, address_of, read, view_of, writable_doubles
 from gbdt.runtime.compress cimport Masks, store_places, tabulate
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
@@ -56,7 +59,8 @@ cdef class Router:
     cdef const int32_t* levels
     cdef uint8_t** is_listed  # By node, then by level up to the last listed, then one False.
     cdef const double* skipped
-    cdef double* raw
+    cdef double* raw  # NULL to fill `leaf_ids`.
+    cdef LeafIds leaf_ids
 
     def __init__(self, table, ThreadPool threads, added=(), Layout layout=None):
         if isinstance(table, StreamedTable):
@@ -81,12 +85,20 @@ cdef class Router:
         for index, vector in enumerate(vectors):
             self.columns[index] = view_of(vector).last_axis
 
-    def add(self, tree, raw, skipped=None):
-        """Add the tree's values to `raw`, except where `skipped` is positive."""
-        cdef Py_ssize_t index, n_nodes = len(tree.nodes)
+    def add(self, tree, raw):
+        """Add the tree's values to `raw`."""
+        self.raw, self.skipped = writable_doubles(raw, self.n_rows), NULL
+        self.run(tree)
+
+    def place(self, tree, Leaves leaves):
+        """Put the rows that ``leaves`` lacks in them. The tree's values are its leaves' numbers."""
+        self.raw, self.skipped, self.leaf_ids = NULL, leaves.weight_data, leaves.partition.leaf_ids
+        self.run(tree)
+
+    cdef int run(self, tree) except -1:
+        cdef Py_ssize_t index, place, n_nodes = len(tree.nodes)
         self.nodes = <const Node*>address_of(tree.nodes)
         self.levels = <const int32_t*>address_of(tree.levels)
-        self.raw, self.skipped = writable_doubles(raw, self.n_rows), doubles(skipped, self.n_rows)
         self.tree_arena.clear()
         self.is_listed = <uint8_t**>self.tree_arena.take(n_nodes, sizeof(uint8_t*))
         self.sides = <Sides*>self.tree_arena.take(n_nodes, sizeof(Sides))
@@ -94,10 +106,12 @@ cdef class Router:
             if self.nodes[index].n_levels:
                 self.mark_levels(index)
             self.sides[index].codes = NULL
-            if self.nodes[index].column in self.coded:
-                self.find_sides(index, &self.layout.columns[<int>self.coded[self.nodes[index].column]])
+            place = self.coded.get(self.nodes[index].column, -1)
+            if place >= 0:
+                self.find_sides(index, &self.layout.columns[place])
         cdef double work = (2 if self.skipped else 6) * self.n_rows
         self.threads.release_and_run(route_task, <void*>self, count_chunks(self.n_rows), work)
+        return 0
 
     cdef inline int32_t past_listed(self, const Node* node) noexcept nogil:
         return self.levels[node.first_level + node.n_levels - 1] + 1
@@ -114,8 +128,8 @@ cdef class Router:
         # Whether it goes left at a category split. NaN is past all that are listed.
         cdef const Node* node = &self.nodes[index]
         cdef double past_listed = self.past_listed(node)
-        cdef bint is_listed = self.is_listed[index][<int>(level if level < past_listed else past_listed)]
-        return level_goes_left(is_listed, node.missing_left)
+        cdef int place = <int>(level if level < past_listed else past_listed)
+        return level_goes_left(self.is_listed[index][place], node.missing_left)
 
     cdef int find_sides(self, Py_ssize_t index, const Column* column) except -1 nogil:
         cdef const Node* node = &self.nodes[index]
@@ -153,7 +167,7 @@ cdef class Router:
     cdef void route(self, Py_ssize_t chunk) noexcept nogil:
         cdef uint32_t[CHUNK_ROWS] rows, moved
         cdef Visit[CHUNK_ROWS + 1] waiting  # Each has rows of its own.
-        cdef Py_ssize_t i, n, middle, n_waiting = 1
+        cdef Py_ssize_t n, middle, n_waiting = 1
         cdef const Node* node
         cdef Visit visit
         waiting[0] = Visit(0, 0, self.list_rows(chunk, rows))
@@ -162,8 +176,7 @@ cdef class Router:
             visit = waiting[n_waiting]
             node = &self.nodes[visit.node]
             if node.column < 0:
-                for i in range(visit.start, visit.end):
-                    self.raw[rows[i]] += node.value
+                self.arrive(&rows[visit.start], visit.end - visit.start, node.value)
                 continue
             n = visit.end - visit.start
             middle = visit.start + (
@@ -175,6 +188,14 @@ cdef class Router:
             n_waiting += visit.start < middle
             waiting[n_waiting] = Visit(node.left + 1, middle, visit.end)
             n_waiting += middle < visit.end
+
+    cdef inline void arrive(self, const uint32_t* rows, Py_ssize_t n, double value) noexcept nogil:
+        cdef LeafIds leaf_ids = self.leaf_ids
+        cdef Py_ssize_t i
+        for i in range(n if self.raw else 0):
+            self.raw[rows[i]] += value
+        for i in range(0 if self.raw else n):
+            set_leaf(leaf_ids, rows[i], <uint32_t>value)
 
     cdef Py_ssize_t divide_by_values(
         self, Py_ssize_t index, uint32_t* rows, Py_ssize_t n

@@ -4,7 +4,6 @@
 from libc.stdint cimport int64_t, uint64_t
 
 
-
 cdef extern from * nogil:
     """
     typedef struct { double grad, hess, positive_grad, count; } Cell;
@@ -64,10 +63,8 @@ cdef enum:
     MOST_PACKED_ROWS = 65535 // MOST_STEPS
 
 
-cdef inline Packed pack(Pair row) noexcept nogil:
-    cdef int64_t grad = <int64_t>row.grad
-    # A number of steps, as it stands, lies in the second lane.
-    return (max(grad, 0) >> 16) - min(grad, 0) + (<int64_t>row.hess << 16) + (1LL << 48)
+cdef inline Packed pack(int64_t grad_steps, int64_t hess_steps) noexcept nogil:
+    return max(grad_steps, 0) + (max(-grad_steps, 0) << 16) + (hess_steps << 32) + (1LL << 48)
 
 
 cdef inline Cell unpack(Packed lanes) noexcept nogil:

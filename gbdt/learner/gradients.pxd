@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport uint8_t
 
-from gbdt.learner.cells cimport Cell, Pair
+from gbdt.learner.cells cimport Cell, Packed, Pair
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.context cimport Context
 
@@ -12,6 +12,7 @@ cdef class Gradients:
     cdef Pair scale
     cdef Cell total  # Its count includes rows of weight 0.
     cdef bint may_be_low, is_low  # At low precision: see `Packed`.
+    cdef Packed* packed  # The same pairs, if `is_low`.
 
     cdef Arena arena
     cdef Context context
@@ -25,6 +26,7 @@ cdef class Gradients:
     cdef const double* weight
 
     cdef int allow_low_precision(self, dither) except -1
+    cdef int round_all(self) except -1 nogil
     cdef int measure(
         self, const double* grad, const double* hess, const double* weight
     ) except -1 nogil

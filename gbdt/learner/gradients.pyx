@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs, isfinite
 from libc.stdint cimport int64_t
 
-from gbdt.learner.cells cimport MOST_STEPS, STEP_BITS, plus
+from gbdt.learner.cells cimport MOST_STEPS, STEP_BITS, pack, plus, unpack
 from gbdt.runtime.buffers cimport doubles
 from gbdt.runtime.grid cimport bits_of, from_bits, grid_scale, rounded, rounded_to_integer
 from gbdt.runtime.sums cimport sum_magnitudes
@@ -38,23 +38,23 @@ cdef Cell round_rows(
 
 cdef Cell dither_rows(
     const double* grad, const double* hess, const double* weight, Pair scale, Py_ssize_t n,
-    const uint8_t* dither, uint8_t shift, Pair* out,
+    const uint8_t* dither, uint8_t shift, Pair* out, Packed* packed,
 ) noexcept nogil:
     # Rounds up or down to whole steps, with the chances that keep each value's mean.
     cdef double g, h, step = 1 << STEP_BITS
     cdef Pair to_steps = Pair(scale.grad / step, scale.hess / step)
-    cdef int64_t grad_sum = 0, hess_sum = 0, positive_grad = 0
+    cdef Packed lanes = 0  # A chunk has too few rows to overflow them.
     cdef int noise
     cdef Py_ssize_t i
     for i in range(n):
         noise = dither[i] + shift
         g = grad[i] * weight[i] * to_steps.grad + ((noise & 255) - 127.5) * (1 / 256.0)
-        h = max(hess[i], 0.0) * weight[i] * to_steps.hess + ((noise * 97 & 255) - 127.5) * (1 / 256.0)
+        noise *= 97
+        h = max(hess[i], 0.0) * weight[i] * to_steps.hess + ((noise & 255) - 127.5) * (1 / 256.0)
         out[i] = Pair(rounded(g) * step, rounded(h) * step)
-        grad_sum += rounded_to_integer(g)
-        hess_sum += rounded_to_integer(h)
-        positive_grad += rounded_to_integer(max(g, 0.0))
-    return Cell(grad_sum * step, hess_sum * step, positive_grad * step, n)
+        packed[i] = pack(rounded_to_integer(g), rounded_to_integer(h))
+        lanes += packed[i]
+    return unpack(lanes)
 
 
 cdef double mean_square(const Pair* pairs, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
@@ -90,6 +90,7 @@ cdef class Gradients:
 
     cdef int allow_low_precision(self, dither) except -1:
         self.may_be_low, self.dither = True, dither
+        self.packed = <Packed*>self.arena.take(self.n_rows, sizeof(Packed))
         return 0
 
     cdef int load(
@@ -98,7 +99,11 @@ cdef class Gradients:
         # NULL stands for all ones. A negative hessian counts as 0, which the search's bounds need.
         self.is_low = False
         self.measure(grad, hess, weight)
-        self.context.threads.run(round_task, <void*>self, count_chunks(self.n_rows), 0.7 * self.n_rows)
+        return self.round_all()
+
+    cdef int round_all(self) except -1 nogil:
+        cdef Py_ssize_t n_chunks = count_chunks(self.n_rows)
+        self.context.threads.run(round_task, <void*>self, n_chunks, 0.7 * self.n_rows)
         return self.add_chunks(&self.total)
 
     cdef int load_low(
@@ -119,8 +124,7 @@ cdef class Gradients:
         self.is_low = isfinite(largest.grad) and isfinite(largest.hess)
         if self.is_low:
             self.scale = Pair(most / largest.grad, most / largest.hess)
-            self.context.threads.run(round_task, <void*>self, n_chunks, 0.7 * self.n_rows)
-            self.add_chunks(&self.total)
+            self.round_all()
             self.is_low = n_weighted * (1 << STEP_BITS) * LEAST_MEAN_STEPS <= min(
                 2 * self.total.positive_grad - self.total.grad, self.total.hess
             )
@@ -194,7 +198,7 @@ cdef class Gradients:
         if self.is_low:
             self.chunk_sums[chunk] = dither_rows(
                 self.grad + start, hess, weight, self.scale, n, &self.dither[start],
-                self.dither_shift, self.pairs + start,
+                self.dither_shift, self.pairs + start, self.packed + start,
             )
         else:
             self.chunk_sums[chunk] = round_rows(

@@ -7,10 +7,10 @@ cimport cython
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from gbdt.binning.layout cimport Bundle
+from gbdt.binning.layout cimport ROW_ROOM, Bundle
 from gbdt.binning.presort cimport Column, code_at, end_cell
 from gbdt.learner.cells cimport MOST_PACKED_ROWS, add_to, cell_of, minus, plus, prefetch, unpack
-from gbdt.learner.fill cimport ROWS_AHEAD, fill_dense
+from gbdt.learner.fill cimport ROWS_AHEAD, fill_bytes, fill_dense
 from gbdt.learner.partition cimport Span
 
 import numpy as np
@@ -22,19 +22,28 @@ cdef enum:
 
 cdef void fill_packed(
     Cell* cells, Packed* packed, const Block* block, const uint32_t* rows, Py_ssize_t n,
-    const Pair* pairs,
+    const Packed* terms,
 ) noexcept nogil:
     # `packed` is numbered as `cells` are, and is all zeros before and after.
-    cdef Py_ssize_t cell, first, batch, n_batches = (n + MOST_PACKED_ROWS - 1) // MOST_PACKED_ROWS
-    cdef const Bundle* bundle
+    cdef Py_ssize_t cell, place, first, batch
+    cdef Py_ssize_t n_batches = (n + MOST_PACKED_ROWS - 1) // MOST_PACKED_ROWS
+    cdef Packed[ROW_ROOM * 256] by_byte
+    cdef Packed* lanes
+    cdef Cell* sums
+    if block.offsets:
+        memset(by_byte, 0, 256 * block.width * sizeof(Packed))
     for batch in range(n_batches):
         first = n * batch // n_batches
-        fill_dense(packed, block, rows + first, n * (batch + 1) // n_batches - first, pairs)
-        for bundle in block.bundles[:block.width]:
-            first = bundle.first_cell - block.first_cell
-            for cell in range(first, first + bundle.n_cells):
-                cells[cell] = plus(cells[cell], unpack(packed[cell]))
-            memset(packed + first, 0, bundle.n_cells * sizeof(Packed))
+        if block.offsets:
+            fill_bytes(by_byte, block[0], rows + first, n * (batch + 1) // n_batches - first, terms)
+        else:
+            fill_dense(packed, block, rows + first, n * (batch + 1) // n_batches - first, terms)
+        for place in range(block.width):
+            first = block.bundles[place].first_cell - block.first_cell
+            sums, lanes = cells + first, &by_byte[256 * place] if block.offsets else packed + first
+            for cell in range(block.bundles[place].n_cells):
+                sums[cell] = plus(sums[cell], unpack(lanes[cell]))
+            memset(lanes, 0, block.bundles[place].n_cells * sizeof(Packed))
 
 
 cdef inline void fill_sparse(
@@ -177,7 +186,7 @@ cdef class Histograms:
                 fill_sparse(cells, block, rows, n, self.pairs)
             elif self.gradients.is_low and n * block.width > ADDS_PER_UNPACKED_CELL * n_cells:
                 packed = self.packed + part * self.layout.histogram_size + block.first_cell
-                fill_packed(cells, packed, block, rows, n, self.pairs)
+                fill_packed(cells, packed, block, rows, n, self.gradients.packed)
             else:
                 fill_dense(cells, block, rows, n, self.pairs)
         for place in range(block.width):

@@ -18,6 +18,6 @@ cdef class Leaves:
 
     cdef int set_weight(self, weight, bint is_mask) except -1
     cdef const double[::1] by_row(self, values)
-    cdef object sum_pairs(self, const double* grad, const double* hess)
+    cdef object sum_pairs(self, const double* grad, const double* hess, const double* weight)
     cdef object select_from_all(self, keys, double level)
     cdef bint is_uniform(self, Py_ssize_t leaf) noexcept nogil

@@ -1,18 +1,21 @@
 """Weighted statistics of each leaf's rows, from which a loss works out the leaf values."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from gbdt.learner.cells cimport Pair
-from gbdt.learner.partition cimport LeafIds, Span
+from gbdt.learner.partition cimport LeafIds, Span, leaf_of
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport doubles, writable_doubles
-from gbdt.runtime.grid cimport rounded, rounded_to_integer
+from gbdt.runtime.grid cimport rounded
 from gbdt.runtime.sorting cimport Keyed, choose_pivot, move_to_front
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
 
 import numpy as np
+
+cdef enum:
+    SPARE_SUMS = 8  # Threads share no cache line.
 
 
 cdef struct Job:
@@ -78,24 +81,28 @@ cdef struct SumJob:
     const double* hess  # NULL stands for all ones, here and in `weight`.
     const double* weight
     Pair scale
-    Pair* out  # By shard, then by leaf.
-    Py_ssize_t n_leaves
+    Pair* sums  # By thread, then by leaf. The last of each is for rows in no leaf.
+    Py_ssize_t pitch
 
 
-cdef void sum_task(void* data, Py_ssize_t index, int thread) noexcept nogil:
+cdef void sum_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef SumJob job = (<SumJob*>data)[0]
-    cdef const uint32_t* rows = (<Partition>job.partition).rows
-    cdef Span span = (<Partition>job.partition).span(index % job.n_leaves, index // job.n_leaves)
-    cdef int64_t grad = 0, hess = 0
+    cdef Py_ssize_t i, start = chunk * CHUNK_ROWS
+    cdef Py_ssize_t n = chunk_size(chunk, (<Partition>job.partition).n_rows)
+    cdef LeafIds leaf_ids = (<Partition>job.partition).leaf_ids
+    cdef Pair* sums = job.sums + thread * job.pitch
+    cdef Pair[CHUNK_ROWS] terms
+    cdef uint32_t leaf, no_leaf = job.pitch - 1
     cdef double weight
-    cdef Py_ssize_t i
-    for i in range(span.start, span.end):
-        weight = job.weight[rows[i]] if job.weight else 1
-        grad += rounded_to_integer(rounded(job.grad[rows[i]] * job.scale.grad) * weight)
-        hess += rounded_to_integer(
-            rounded((job.hess[rows[i]] if job.hess else 1) * job.scale.hess) * weight
+    for i in range(n):
+        weight = job.weight[start + i] if job.weight else 1
+        terms[i].grad = rounded(rounded(job.grad[start + i] * job.scale.grad) * weight)
+        terms[i].hess = rounded(
+            rounded((job.hess[start + i] if job.hess else 1) * job.scale.hess) * weight
         )
-    job.out[index] = Pair(grad, hess)
+    for i in range(n):
+        leaf = min(leaf_of(leaf_ids, start + i), no_leaf)
+        sums[leaf] = Pair(sums[leaf].grad + terms[i].grad, sums[leaf].hess + terms[i].hess)
 
 
 cdef void add_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -163,34 +170,32 @@ cdef class Leaves:
                 last = row
         return True
 
-    cdef object sum_pairs(self, const double* grad, const double* hess):
+    cdef object sum_pairs(self, const double* grad, const double* hess, const double* weight):
         # The weighted sums of both, shaped (2, n_leaves).
-        cdef Gradients gradients = self.gradients
-        by_shard = np.empty((self.partition.n_shards, self.n_leaves, 2))
+        cdef Py_ssize_t n_rows = self.partition.n_rows, pitch = self.n_leaves + SPARE_SUMS
+        by_thread = np.zeros((self.context.threads.size, pitch, 2))
         cdef SumJob job = SumJob(
-            <void*>self.partition, grad, hess, self.weight_data, gradients.scale,
-            <Pair*>writable_doubles(by_shard, by_shard.size), self.n_leaves,
+            <void*>self.partition, grad, hess, weight, self.gradients.scale,
+            <Pair*>writable_doubles(by_thread, by_thread.size), pitch,
         )
         with nogil:
-            gradients.measure(grad, hess, self.weight_data)
-            job.scale = gradients.scale
-            self.context.threads.run(
-                sum_task, &job, self.partition.n_shards * self.n_leaves, self.partition.n_rows
-            )
-        sums = self.context.communicator.sum(by_shard.sum(axis=0))
+            self.gradients.measure(grad, hess, weight)
+            job.scale = self.gradients.scale
+            self.context.threads.run(sum_task, &job, count_chunks(n_rows), n_rows)
+        sums = self.context.communicator.sum(by_thread[:, :self.n_leaves].sum(axis=0))
         return np.ascontiguousarray((sums / (job.scale.grad, job.scale.hess)).T)
 
     def sum(self, values):
         """Return the weighted sums."""
         cdef const double[::1] terms = self.by_row(values)
-        sums, self.weights = self.sum_pairs(&terms[0], NULL)
+        sums, self.weights = self.sum_pairs(&terms[0], NULL, self.weight_data)
         return sums
 
     def total_weight(self):
         """Return each leaf's weight, or its row count if there are no weights."""
         if not self.counts_rows:
             if self.weights is None:
-                self.weights = self.sum_pairs(self.weight_data, NULL)[1]
+                self.weights = self.sum_pairs(self.weight_data, NULL, self.weight_data)[1]
             return self.weights.copy()
         totals = np.empty(self.n_leaves)
         cdef double* out = writable_doubles(totals, self.n_leaves)

@@ -1,8 +1,9 @@
 """Random draws for rows. Each depends only on the seed and the row's number."""
 
+from libc.math cimport sqrtf
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
-from gbdt.runtime.buffers cimport writable_doubles
+from gbdt.runtime.buffers cimport View, doubles, view_of, writable_doubles
 from gbdt.runtime.sorting cimport scramble
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
@@ -23,35 +24,89 @@ def uniform(uint64_t seed, Py_ssize_t n_rows, Py_ssize_t first_row=0):
     return draws
 
 
+cdef inline double quick_draw(uint64_t stream, uint32_t row) noexcept nogil:
+    # From 0 to 2^31. This runs for every round, so it mixes 32 bits (as MurmurHash3 does), which
+    # vectorises.
+    cdef uint32_t bits = (<uint32_t>stream + row) * 0x9E3779B9U ^ <uint32_t>(stream >> 32)
+    bits = (bits ^ bits >> 16) * 0x85EBCA6BU
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35U
+    return <int32_t>(bits >> 1)
+
+
 cdef struct Job:
     double* out
+    const double* weight  # NULL stands for all ones, here and in `hess`.
     Py_ssize_t n_rows, first_row
     uint64_t stream
-    int32_t bar
+    double share
+    # Only for draws by gradient.
+    const double* grad
+    const double* hess
+    Py_ssize_t n_outputs, pitch
+    const double* factors  # For each output: of its gradient, and of its hessian.
 
 
 cdef void bernoulli_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
-    # This runs for every round, so it mixes 32 bits (as MurmurHash3 does), which vectorises.
     cdef Job job = (<Job*>data)[0]
-    cdef double* out = job.out + chunk * CHUNK_ROWS
-    cdef uint32_t bits, first = job.stream + job.first_row + chunk * CHUNK_ROWS
-    cdef uint32_t salt = job.stream >> 32
-    cdef int i
-    for i in range(<int>chunk_size(chunk, job.n_rows)):
-        bits = (first + i) * 0x9E3779B9U ^ salt
-        bits = (bits ^ bits >> 16) * 0x85EBCA6BU
-        bits = (bits ^ bits >> 13) * 0xC2B2AE35U
-        out[i] = <int32_t>(<int32_t>(bits >> 1) <= job.bar)
+    cdef Py_ssize_t i, start = chunk * CHUNK_ROWS
+    cdef double bar = job.share * 0x7FFFFFFF
+    for i in range(start, start + chunk_size(chunk, job.n_rows)):
+        job.out[i] = 1 if quick_draw(job.stream, job.first_row + i) <= bar else 0
+    for i in range(start, start + chunk_size(chunk, job.n_rows) if job.weight else 0):
+        job.out[i] *= job.weight[i]
 
 
-def bernoulli(
-    uint64_t seed, double share, Py_ssize_t n_rows, Py_ssize_t first_row, ThreadPool threads
+cdef void gradient_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
+    cdef Job job = (<Job*>data)[0]
+    cdef Py_ssize_t i, output, at, start = chunk * CHUNK_ROWS, n = chunk_size(chunk, job.n_rows)
+    cdef double[CHUNK_ROWS] squares
+    cdef float[CHUNK_ROWS] chances, weights  # Roots and quotients are much quicker in float32.
+    cdef double g, h, of_grad, of_hess
+    for i in range(n):
+        squares[i], weights[i] = 0, job.weight[start + i] if job.weight else 1
+    for output in range(job.n_outputs):
+        at = output * job.pitch + start
+        of_grad, of_hess = job.factors[2 * output], job.factors[2 * output + 1]
+        for i in range(n):
+            g, h = job.grad[at + i] * of_grad, (job.hess[at + i] if job.hess else 1) * of_hess
+            squares[i] += g * g + h * h
+    for i in range(n):
+        chances[i] = sqrtf(<float>min(squares[i], 1e30)) * weights[i]
+        chances[i] = max(min(chances[i], <float>1), <float>job.share)
+    for i in range(n):
+        job.out[start + i] = (
+            weights[i] / chances[i]
+            if quick_draw(job.stream, job.first_row + start + i) <= chances[i] * 2.0 ** 31 else 0
+        )
+
+
+cdef inline Job make_job(uint64_t seed, Py_ssize_t first_row, weight, out) except *:
+    cdef Job job
+    job.n_rows, job.first_row, job.stream = len(out), first_row, scramble(seed)
+    job.out, job.weight = writable_doubles(out, job.n_rows), doubles(weight, job.n_rows)
+    return job
+
+
+def bernoulli(uint64_t seed, double share, Py_ssize_t first_row, weight, out, ThreadPool threads):
+    """Give about that share of the rows their ``weight`` in ``out``, and the others 0."""
+    cdef Job job = make_job(seed, first_row, weight, out)
+    job.share = share
+    threads.release_and_run(bernoulli_task, &job, count_chunks(job.n_rows), 0.4 * job.n_rows)
+
+
+def draw_by_gradient(
+    uint64_t seed, double least_chance, Py_ssize_t first_row, weight, out, ThreadPool threads,
+    grad, hess, const double[:, ::1] factors,
 ):
-    """Return 1 for about that share of the rows, and 0 for the others."""
-    draws = np.empty(n_rows)
-    cdef Job job = Job(
-        writable_doubles(draws, n_rows), n_rows, first_row, scramble(seed),
-        <int32_t>(share * 0x7FFFFFFF),
-    )
-    threads.release_and_run(bernoulli_task, &job, count_chunks(n_rows), 0.4 * n_rows)
-    return draws
+    """A row's chance is the length of its weighted derivatives times ``factors``, up to 1.
+
+    If it is drawn, its ``weight`` over that chance goes into ``out``.
+    """
+    cdef Job job = make_job(seed, first_row, weight, out)
+    cdef View view = view_of(grad)
+    job.grad, job.hess = <double*>view.last_axis.data, NULL
+    if hess is not None:
+        job.hess = <double*>view_of(hess).last_axis.data
+    job.n_outputs, job.pitch = factors.shape[0], view.first_stride // sizeof(double)
+    job.factors, job.share = &factors[0, 0], least_chance
+    threads.release_and_run(gradient_task, &job, count_chunks(job.n_rows), job.n_rows)

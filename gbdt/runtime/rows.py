@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles, Indices
 from gbdt.runtime.communicator import Communicator
-from gbdt.runtime.draws import bernoulli, uniform
-from gbdt.runtime.thread_pool import ThreadPool
+from gbdt.runtime.draws import uniform
 
 PIECE_ROWS = 2**16
 
@@ -66,10 +65,6 @@ class Rows(Communicator):
             for done in range(0, max(size, 1), PIECE_ROWS)
         ]
         return join(pieces)
-
-    def bernoulli(self, seed: int, share: float, threads: ThreadPool) -> Doubles:
-        """1 for about that share of the rows, and 0 for the others."""
-        return join([bernoulli(seed, share, size, first, threads) for first, size in self.spans()])
 
 
 def join(pieces: list[NDArray[Any]]) -> NDArray[Any]:

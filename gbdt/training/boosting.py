@@ -14,6 +14,7 @@ from gbdt.learner.leaves import Leaves
 from gbdt.losses.objectives import Objective
 from gbdt.model.trees import Tree
 from gbdt.runtime.context import Context
+from gbdt.training.sampling import GradientSampler, UniformSampler
 from gbdt.training.tree_limits import TreeLimits
 
 # Below this many cells to fill, threads do better with an output each than by sharing a tree.
@@ -44,6 +45,10 @@ class Booster:
         self.first_residuals = self.unexplained = np.ones(len(objective.targets(dataset)))
         self.all_rows = Leaves(dataset.n_rows, weight, context)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
+        self.sampler = None
+        if self.plan.subsample < 1 and self.plan.ensemble == "boosting":
+            sampler = GradientSampler if self.plan.sampling == "gradient" else UniformSampler
+            self.sampler = sampler(dataset.rows, weight, self.plan.subsample, context.threads)
         # The threads go either to the growers, one each, or all to a single grower.
         is_shared = not context.is_alone or self._shares_one_tree(layout)
         inner = context if is_shared else context.single()
@@ -102,41 +107,42 @@ class Booster:
 
     def _draw(self, seed: int) -> Doubles | None:
         """Return the rows' weights in one round."""
-        if self.plan.subsample == 1:
-            return self.weight
-        drawn = self.dataset.rows.bernoulli(seed, self.plan.subsample, self.context.threads)
-        return drawn if self.weight is None else np.multiply(drawn, self.weight, out=drawn)
+        hess = None if self.objective.loss.unit_hessian else self.hess
+        return self.sampler.draw(seed, self.grad, hess) if self.sampler else self.weight
 
     def _boost(
         self, objective: Objective, weight: Doubles | None, seed: int, output: int, thread: int
     ) -> Tree:
-        grower = self.growers[thread]
-        tree = self._grow_tree(grower, objective, self.raw, output, weight, seed)
-        grower.leaves.add(grower.values, self.raw[output])
-        if weight is not self.dataset.weight:
-            self.routers[thread].add(tree, self.raw[output], skipped=weight)
+        tree = self._grow_tree(thread, objective, self.raw, output, weight, seed)
+        self.growers[thread].leaves.add(self.growers[thread].values, self.raw[output])
         return tree
 
     def _grow_tree(
         self,
-        grower: Grower,
+        thread: int,
         objective: Objective,
         raw: Doubles,
         output: int,
         weight: Doubles | None,
         seed: int,
     ) -> Tree:
-        plan, grad, leaves = self.plan, self.grad[output], grower.leaves
+        plan, grad, grower = self.plan, self.grad[output], self.growers[thread]
+        by_gradient = isinstance(self.sampler, GradientSampler)
         hess = None if objective.loss.unit_hessian else self.hess[output]
         is_newton = plan.criterion == "newton"
-        is_mask = self.dataset.weight is None and plan.ensemble == "boosting"
+        is_mask = self.dataset.weight is None and plan.ensemble == "boosting" and not by_gradient
         unexplained = self.unexplained[output % len(self.unexplained)]
         grower.significance = plan.min_split_significance * unexplained
         grower.grow(grad, hess if is_newton else None, weight, seed + output, is_mask)
-        steps = objective.leaf_values(self.dataset, raw, output, leaves)
+        steps = objective.leaf_values(self.dataset, raw, output, grower.leaves)
+        if weight is not self.dataset.weight and plan.ensemble == "boosting":
+            numbered = grower.export(np.arange(float(grower.leaves.n_leaves)), 1.0)
+            self.routers[thread].place(Tree(*numbered, output), grower.leaves)
+        if steps is None and by_gradient:  # The sample only chooses the splits.
+            steps = grower.newton_steps(grad, hess, self.weight)
         if steps is None and (grower.was_rounded or (hess is not None and not is_newton)):
-            steps = grower.newton_steps(grad, hess)
+            steps = grower.newton_steps(grad, hess, weight)
         if steps is not None:
             grower.set_values(steps)
         grower.values *= plan.learning_rate
-        return Tree(*grower.export(self.dataset.weight_scale), output)
+        return Tree(*grower.export(grower.values, self.dataset.weight_scale), output)

@@ -32,8 +32,7 @@ class Forest(Booster):
 
         def grow(index: int, thread: int) -> Tree:
             seed, output = self._seed(first + index // n_outputs), index % n_outputs
-            grower = self.growers[thread]
-            return self._grow_tree(grower, objective, raw, output, self._draw(seed), seed)
+            return self._grow_tree(thread, objective, raw, output, self._draw(seed), seed)
 
         if not self.waiting:
             n_rounds = min(ROUNDS_PER_THREAD * self.threads.size, self.plan.n_estimators - first)

@@ -151,6 +151,13 @@ class Parameters:
     subsample: float | Auto = parameter(
         "auto", SHARE | AUTO, "The share of rows drawn for each tree.", "bagging_fraction"
     )
+    sampling: Literal["uniform", "gradient", "auto"] = parameter(
+        "auto",
+        one_of("uniform", "gradient", "auto"),
+        'How ``subsample`` draws. "gradient" favours rows with large derivatives, and weighs them '
+        "down to match.",
+        "sampling_method bootstrap_type data_sample_strategy",
+    )
     max_features: float | Auto = parameter(
         "auto",
         SHARE | AUTO,

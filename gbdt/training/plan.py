@@ -104,6 +104,7 @@ def _textbook_choices(given: Parameters, problem: Problem, unit: float) -> dict[
         "target_statistics": False,
         "n_folds": 1,
         "subsample": 1.0,
+        "sampling": "uniform",
         "max_features": 1.0,
         "early_stopping": given.n_iter_no_change != "auto"
         or given.refit not in ("auto", False)
