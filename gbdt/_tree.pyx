@@ -24,7 +24,6 @@ from gbdt.runtime.sorting cimport scramble
 import numpy as np
 
 cdef enum:
-    FREE_LEAVES = 4  # A tree may have these, however little they gain.
     WORK_BETWEEN_SIGNALS = 1 << 24
 
 # Guards against categories that fit noise, chosen on the benchmark's tables.
@@ -57,6 +56,7 @@ cdef class Grower:
     cdef const int8_t[::1] directions
     cdef const uint8_t[:, ::1] groups  # Interaction groups by position in the table.
     cdef double max_features, max_step, significant_gain
+    cdef Py_ssize_t free_leaves  # A tree may have these, however little they gain.
     cdef uint64_t seed
     cdef uint8_t* allowed
 
@@ -75,6 +75,7 @@ cdef class Grower:
         self.max_leaves = min(plan.max_leaf_nodes or most_leaves, most_leaves)
         self.max_features, self.significance = plan.max_features, plan.min_split_significance
         self.max_step, self.insists = limits.max_step, plan.ensemble == "forest"
+        self.free_leaves = limits.free_leaves
         self.steps_by_newton = plan.criterion == "newton"
         # With room for every leaf, order cannot matter, and this one needs the fewest histograms.
         self.depth_first = self.max_leaves == most_leaves and not self.significance
@@ -180,7 +181,7 @@ cdef class Grower:
         while self.n_queued:
             leaf = self.pop()
             if self.n_leaves == self.max_leaves or (
-                self.n_leaves >= FREE_LEAVES and leaf.ceiling < self.significant_gain
+                self.n_leaves >= self.free_leaves and leaf.ceiling < self.significant_gain
             ):
                 self.release_histogram(leaf)
             elif leaf.n_suspects:
@@ -248,7 +249,7 @@ cdef class Grower:
         )
         large.histogram = parent.histogram
         self.n_leaves += 1
-        if self.n_leaves == FREE_LEAVES:
+        if self.n_leaves == self.free_leaves:
             self.splitter.floor = self.significant_gain
         cdef bint small_can_split = self.can_split(small), large_can_split = self.can_split(large)
         if large_can_split and large.histogram != NULL and not self.has_few_rows(large):

@@ -13,7 +13,15 @@ from gbdt.binning.presort cimport Column, bin_of
 from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
 from gbdt.learner.leaves cimport Leaves
 from gbdt.learner.partition cimport (
-    LeafIds, LevelSide, Route, Sides, divide, set_leaf, tabulate_sides
+    LeafIds,
+    LevelSide,
+    Move,
+    Route,
+    Sides,
+    divide,
+    set_leaf,
+    sweep_moves,
+    tabulate_sides,
 )
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, address_of, read, view_of, writable_doubles
@@ -21,6 +29,9 @@ from gbdt.runtime.compress cimport Masks, store_places, tabulate
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
 from gbdt.data.table import SparseTable, StreamedTable
+
+cdef enum:
+    MOST_MOVES = 254
 
 
 cdef struct Visit:
@@ -31,6 +42,13 @@ cdef struct Visit:
 
 cdef void route_task(void* router, Py_ssize_t chunk, int thread) noexcept nogil:
     (<Router>router).route(chunk)
+
+
+cdef void sweep_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
+    sweep_moves(
+        (<Router>data).moves, (<Router>data).n_moves, (<Router>data).root, chunk * CHUNK_ROWS,
+        chunk_size(chunk, (<Router>data).n_rows), (<Router>data).leaf_ids.narrow,
+    )
 
 
 @cython.final
@@ -61,6 +79,9 @@ cdef class Router:
     cdef const double* skipped
     cdef double* raw  # NULL to fill `leaf_ids`.
     cdef LeafIds leaf_ids
+    cdef Move[MOST_MOVES] moves
+    cdef Py_ssize_t n_moves
+    cdef uint8_t root
 
     def __init__(self, table, ThreadPool threads, added=(), Layout layout=None):
         if isinstance(table, StreamedTable):
@@ -93,7 +114,44 @@ cdef class Router:
     def place(self, tree, Leaves leaves):
         """Put the rows that ``leaves`` lacks in them. The tree's values are its leaves' numbers."""
         self.raw, self.skipped, self.leaf_ids = NULL, leaves.weight_data, leaves.partition.leaf_ids
-        self.run(tree)
+        cdef Py_ssize_t leaf, n_left_out = self.n_rows, n_moves = leaves.n_leaves - 1
+        for leaf in range(leaves.n_leaves):
+            n_left_out -= leaves.partition.count(leaf)
+        # A sweep takes all rows through all splits, but does this many in the time of one descent.
+        if self.leaf_ids.narrow and n_moves * self.n_rows < 256 * n_left_out and self.plan(tree):
+            self.threads.release_and_run(
+                sweep_task, <void*>self, count_chunks(self.n_rows), 0.03 * n_moves * self.n_rows
+            )
+        else:
+            self.run(tree)
+
+    cdef bint plan(self, tree) except -1:
+        # Writes the splits as `moves`, if each takes a range of codes. A node's rows have the
+        # number of its leftmost leaf.
+        cdef const Node* nodes = <const Node*>address_of(tree.nodes)
+        cdef uint8_t[2 * MOST_MOVES + 1] numbers
+        cdef Py_ssize_t index, place, bin, n_nodes = len(tree.nodes)
+        cdef const Column* column
+        numbers[0] = 0
+        for index in reversed(range(n_nodes)):
+            node = &nodes[index]
+            numbers[index] = <uint8_t>node.value if node.column < 0 else numbers[node.left]
+        self.root, self.n_moves = numbers[0], 0
+        for index in range(n_nodes):
+            node = &nodes[index]
+            if node.column >= 0:
+                place = self.coded.get(node.column, -1)
+                if place < 0 or self.layout.columns[place].is_categorical:
+                    return False
+                column = &self.layout.columns[place]
+                bin = bin_of(column, node.threshold)
+                if not column.high[bin] <= node.threshold:
+                    return False
+                self.moves[self.n_moves] = Move(
+                    column, not node.missing_left, bin, numbers[index], numbers[node.left + 1]
+                )
+                self.n_moves += 1
+        return True
 
     cdef int run(self, tree) except -1:
         cdef Py_ssize_t index, place, n_nodes = len(tree.nodes)

@@ -172,7 +172,7 @@ cdef class Gradients:
         cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
         cdef const double* weight = self.chunk_of(self.weight, start)
         self.chunk_sums[chunk] = Cell(
-            sum_magnitudes(self.grad + start, weight, n),
+            sum_magnitudes(self.grad + start, weight, n) if self.grad else 0,
             sum_magnitudes(self.chunk_of(self.hess, start), weight, n), 0, 0,
         )
 

@@ -1,21 +1,20 @@
 """Weighted statistics of each leaf's rows, from which a loss works out the leaf values."""
 
 cimport cython
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
-from gbdt.learner.cells cimport Pair
 from gbdt.learner.partition cimport LeafIds, Span, leaf_of
 from gbdt.runtime.arena cimport Arena
-from gbdt.runtime.buffers cimport doubles, writable_doubles
-from gbdt.runtime.grid cimport rounded
+from gbdt.runtime.buffers cimport address_of, doubles, writable_doubles
+from gbdt.runtime.grid cimport rounded, rounded_to_integer
 from gbdt.runtime.sorting cimport Keyed, choose_pivot, move_to_front
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
 
 import numpy as np
 
 cdef enum:
-    SPARE_SUMS = 8  # Threads share no cache line.
+    SUM_LANES = 4  # Neighbouring rows of one leaf need not wait for each other's sums.
 
 
 cdef struct Job:
@@ -75,34 +74,37 @@ cdef void quantile_task(void* data, Py_ssize_t leaf, int thread) noexcept nogil:
     job.out[leaf] = weighted_select(items, n, job.level)
 
 
-cdef struct SumJob:
-    void* partition
-    const double* grad
-    const double* hess  # NULL stands for all ones, here and in `weight`.
-    const double* weight
-    Pair scale
-    Pair* sums  # By thread, then by leaf. The last of each is for rows in no leaf.
-    Py_ssize_t pitch
-
-
 cdef void sum_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef SumJob job = (<SumJob*>data)[0]
-    cdef Py_ssize_t i, start = chunk * CHUNK_ROWS
+    cdef Py_ssize_t i, at, start = chunk * CHUNK_ROWS
     cdef Py_ssize_t n = chunk_size(chunk, (<Partition>job.partition).n_rows)
     cdef LeafIds leaf_ids = (<Partition>job.partition).leaf_ids
-    cdef Pair* sums = job.sums + thread * job.pitch
-    cdef Pair[CHUNK_ROWS] terms
-    cdef uint32_t leaf, no_leaf = job.pitch - 1
+    cdef int64_t* sums = job.sums + 2 * SUM_LANES * job.pitch * thread
+    cdef int64_t[CHUNK_ROWS] grad, hess
+    cdef uint32_t no_leaf = job.pitch - 1
     cdef double weight
     for i in range(n):
         weight = job.weight[start + i] if job.weight else 1
-        terms[i].grad = rounded(rounded(job.grad[start + i] * job.scale.grad) * weight)
-        terms[i].hess = rounded(
+        grad[i] = rounded_to_integer(rounded(job.grad[start + i] * job.scale.grad) * weight)
+        hess[i] = rounded_to_integer(
             rounded((job.hess[start + i] if job.hess else 1) * job.scale.hess) * weight
         )
     for i in range(n):
-        leaf = min(leaf_of(leaf_ids, start + i), no_leaf)
-        sums[leaf] = Pair(sums[leaf].grad + terms[i].grad, sums[leaf].hess + terms[i].hess)
+        at = 2 * (SUM_LANES * min(leaf_of(leaf_ids, start + i), no_leaf) + (i & SUM_LANES - 1))
+        sums[at] += grad[i]
+        sums[at + 1] += hess[i]
+
+
+cdef void weight_task(void* data, Py_ssize_t index, int thread) noexcept nogil:
+    # Visits only the rows that the tree was grown on, which may be few.
+    cdef SumJob job = (<SumJob*>data)[0]
+    cdef const uint32_t* rows = (<Partition>job.partition).rows
+    cdef Span span = (<Partition>job.partition).span(index % job.pitch, index // job.pitch)
+    cdef int64_t total = 0
+    cdef Py_ssize_t i
+    for i in range(span.start, span.end):
+        total += rounded_to_integer(job.scale.hess * job.weight[rows[i]])
+    job.sums[index] = total
 
 
 cdef void add_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -172,30 +174,39 @@ cdef class Leaves:
 
     cdef object sum_pairs(self, const double* grad, const double* hess, const double* weight):
         # The weighted sums of both, shaped (2, n_leaves).
-        cdef Py_ssize_t n_rows = self.partition.n_rows, pitch = self.n_leaves + SPARE_SUMS
-        by_thread = np.zeros((self.context.threads.size, pitch, 2))
-        cdef SumJob job = SumJob(
-            <void*>self.partition, grad, hess, weight, self.gradients.scale,
-            <Pair*>writable_doubles(by_thread, by_thread.size), pitch,
-        )
+        cdef Py_ssize_t n_rows = self.partition.n_rows, pitch = self.n_leaves + 1
+        parts = np.zeros((self.context.threads.size, pitch, <int>SUM_LANES, 2), np.int64)
+        cdef SumJob job = self.start_sums(grad, hess, weight, parts)
+        self.context.threads.release_and_run(sum_task, &job, count_chunks(n_rows), n_rows)
+        sums = self.context.communicator.sum(parts[:, :self.n_leaves].sum(axis=(0, 2)))
+        return np.ascontiguousarray((sums / (job.scale.grad, job.scale.hess)).T)
+
+    cdef SumJob start_sums(
+        self, const double* grad, const double* hess, const double* weight, parts
+    ) except *:
         with nogil:
             self.gradients.measure(grad, hess, weight)
-            job.scale = self.gradients.scale
-            self.context.threads.run(sum_task, &job, count_chunks(n_rows), n_rows)
-        sums = self.context.communicator.sum(by_thread[:, :self.n_leaves].sum(axis=0))
-        return np.ascontiguousarray((sums / (job.scale.grad, job.scale.hess)).T)
+        return SumJob(
+            <void*>self.partition, grad, hess, weight, self.gradients.scale,
+            <int64_t*>address_of(parts), parts.shape[1],
+        )
+
+    cdef object sum_weights(self):
+        parts = np.empty((self.partition.n_shards, self.n_leaves), np.int64)
+        cdef SumJob job = self.start_sums(NULL, NULL, self.weight_data, parts)
+        self.context.threads.release_and_run(weight_task, &job, parts.size, self.partition.n_rows)
+        return self.context.communicator.sum(parts.sum(axis=0)) / job.scale.hess
 
     def sum(self, values):
         """Return the weighted sums."""
         cdef const double[::1] terms = self.by_row(values)
-        sums, self.weights = self.sum_pairs(&terms[0], NULL, self.weight_data)
-        return sums
+        return self.sum_pairs(&terms[0], NULL, self.weight_data)[0]
 
     def total_weight(self):
         """Return each leaf's weight, or its row count if there are no weights."""
         if not self.counts_rows:
             if self.weights is None:
-                self.weights = self.sum_pairs(self.weight_data, NULL, self.weight_data)[1]
+                self.weights = self.sum_weights()
             return self.weights.copy()
         totals = np.empty(self.n_leaves)
         cdef double* out = writable_doubles(totals, self.n_leaves)

@@ -61,6 +61,19 @@ cdef Py_ssize_t divide(
 ) noexcept nogil
 
 
+# Rows of `leaf` go to `new_leaf`, unless their code is from `first` to `last`.
+cdef struct Move:
+    const Column* column
+    uint16_t first, last
+    uint8_t leaf, new_leaf
+
+
+cdef void sweep_moves(
+    const Move* moves, Py_ssize_t n_moves, uint8_t root, Py_ssize_t start, Py_ssize_t n,
+    uint8_t* ids,
+) noexcept nogil
+
+
 @cython.final
 cdef class Partition:
     # Each thread keeps a shard of the rows. Within it, a leaf's rows are one ascending span.

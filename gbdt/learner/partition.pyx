@@ -1,7 +1,7 @@
 """Which rows are in which leaf."""
 
 cimport cython
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from gbdt.binning.presort cimport Code, has_narrow_codes
 from gbdt.binning.sparse_rows cimport bin_at, count_listed
@@ -91,6 +91,29 @@ cdef inline bint rank_goes_left(const Route* route, Py_ssize_t rank) noexcept no
         level += n // 2 * (level[n // 2].bin <= bin)
         n -= n // 2
     return level.goes_left
+
+
+cdef inline void move_rows(Move move, const Code* codes, Py_ssize_t n, uint8_t* ids) noexcept nogil:
+    cdef Code first = move.first, width = move.last - move.first
+    cdef Py_ssize_t i
+    for i in range(n):
+        ids[i] = (
+            move.new_leaf if (ids[i] == move.leaf) & (<Code>(codes[i] - first) > width) else ids[i]
+        )
+
+
+cdef void sweep_moves(
+    const Move* moves, Py_ssize_t n_moves, uint8_t root, Py_ssize_t start, Py_ssize_t n,
+    uint8_t* ids,
+) noexcept nogil:
+    # Finds the leaves of `n` rows by applying each split to them all, in vector instructions.
+    cdef const Move* move
+    memset(ids + start, root, n)
+    for move in moves[:n_moves]:
+        if has_narrow_codes(move.column):
+            move_rows(move[0], <const uint8_t*>move.column.codes + start, n, ids + start)
+        else:
+            move_rows(move[0], <const uint16_t*>move.column.codes + start, n, ids + start)
 
 
 cdef void reset_task(void* partition, Py_ssize_t shard, int thread) noexcept nogil:

@@ -10,6 +10,8 @@ from gbdt.training.plan import Plan
 from gbdt.training.problem import Problem
 
 LEAST_LEVEL_ROWS = 15  # A category with fewer rows in a leaf is pooled with the missing values.
+# Splits that gain nothing by themselves are how a tree comes upon interactions.
+FEWEST_FREE_LEAVES, MOST_FREE_LEAVES, ROWS_PER_FREE_LEAF = 4, 24, 10_000
 HISTOGRAM_BYTES = 2**28  # For a whole fit. Beyond this, waiting leaves give up their histograms.
 
 
@@ -20,6 +22,7 @@ class TreeLimits:
     max_step: float
     min_rows: int
     min_level_rows: int
+    free_leaves: int  # `min_split_significance` applies past these.
     histogram_bytes: int
     directions: NDArray[np.int8]  # These two are by column.
     groups: NDArray[np.uint8]
@@ -45,6 +48,7 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
         max_step=problem.objective.loss.max_step,
         min_rows=min(plan.min_samples_leaf, problem.dataset.rows.total),
         min_level_rows=min(LEAST_LEVEL_ROWS, plan.min_samples_leaf),
+        free_leaves=max(FEWEST_FREE_LEAVES, min(problem.dataset.rows.total // ROWS_PER_FREE_LEAF, MOST_FREE_LEAVES)),
         histogram_bytes=HISTOGRAM_BYTES,
         directions=read_directions(plan.monotonic_cst, schema, is_multiclass)[schema.sources],
         groups=np.ascontiguousarray(read_groups(plan.interaction_cst, schema)[:, schema.sources]),
