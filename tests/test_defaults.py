@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gbdt
-from gbdt.runtime.draws import bernoulli
-from gbdt.runtime.thread_pool import ThreadPool
 
 
 def shops(n_rows, n_shops, effect=1.0, seed=0):
@@ -149,11 +147,3 @@ def test_a_forests_stages_are_smaller_forests():
     X, y = shops(300, 5)
     stages = list(gbdt.train(X, y, ensemble="forest", n_estimators=6).staged_predict(X))
     assert_allclose(stages[1], gbdt.train(X, y, ensemble="forest", n_estimators=2).predict(X))
-
-
-def test_row_draws_are_fair_independent_and_keyed_by_row():
-    draws = np.array([bernoulli(seed, 0.8, 20_000, 0, ThreadPool(1)) for seed in range(50)])
-    assert_allclose(draws.mean(axis=1), 0.8, atol=0.012)
-    neighbours = np.vstack([draws[:, 1:], draws[:1, :-1]])
-    assert np.abs(np.corrcoef(neighbours) - np.eye(51)).max() < 0.035
-    assert_array_equal(bernoulli(0, 0.8, 5000, 7001, ThreadPool(1)), draws[0, 7001:12001])

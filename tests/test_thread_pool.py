@@ -39,8 +39,10 @@ def test_every_thread_takes_part_however_long_it_has_been_idle():
 def test_compiled_tasks_cover_all_rows_in_job_after_job():
     with ThreadPool(5) as threads:
         for n_rows in range(10_000, 200_000, 1999):
-            expected = bernoulli(n_rows, 0.5, n_rows, 0, ThreadPool(1))
-            np.testing.assert_array_equal(bernoulli(n_rows, 0.5, n_rows, 0, threads), expected)
+            alone, shared = np.full((2, n_rows), np.nan)
+            bernoulli(n_rows, 0.5, 0, None, alone, ThreadPool(1))
+            bernoulli(n_rows, 0.5, 0, None, shared, threads)
+            assert (shared == alone).all()
 
 
 @pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])

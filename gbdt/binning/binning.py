@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.binning.coder import Coder, sampled_positions
+from gbdt.binning.jumps import Jumps
 from gbdt.binning.layout import Layout
 from gbdt.binning.presort import BinnedColumns, ColumnList, Presorter
 from gbdt.data.table import DenseTable, HeldTable, SparseTable, StreamedTable, Table
@@ -48,9 +50,18 @@ def bin_table(
     left_out: Sequence[int] = (),
     first_position: int = 0,
     base: Layout | None = None,
+    jumps: Jumps | None = None,
 ) -> Layout:
-    """``n_levels`` has the category columns. These come after the columns of any ``base``."""
-    binner = _Binner(_bin_rules(table, limits, context), n_levels, first_position, context)
+    """``n_levels`` has the category columns. These come after the columns of any ``base``.
+
+    Columns with ``jumps`` are binned for exact search, whatever the plan says of the others.
+    """
+    exact = _exact_rules(table, limits, context)
+    rules = exact._replace(exact=False, bins_per_root=np.inf, max_bins=limits.plan.max_bins)
+    search = limits.plan.split_search
+    if search == "exact" or (search == "refined" and isinstance(table, SparseTable)):
+        rules = exact
+    binner = _Binner(rules, exact, None if rules.exact else jumps, n_levels, first_position, context)
     if isinstance(table, StreamedTable):
         return Layout(binner.stream(table, rows, left_out, limits.plan.verbose), context, base)
     return Layout(binner.bin(table, rows, left_out), context, base)
@@ -59,6 +70,8 @@ def bin_table(
 @dataclass(frozen=True)
 class _Binner:
     rules: BinRules
+    exact_rules: BinRules
+    jumps: Jumps | None
     n_levels: Mapping[int, int]
     first_position: int
     context: Context
@@ -76,6 +89,27 @@ class _Binner:
         return BinnedColumns(table.n_rows, rows, parts)
 
     def bin(self, table: HeldTable, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
+        if sharp := self._find_sharp(table, left_out):
+            others = np.setdiff1d(np.arange(table.n_columns), sharp).tolist()
+            parts: list[ColumnList] = [
+                replace(self, rules=self.exact_rules)._sort(table, rows, others),
+                self._sample_or_sort(table, rows, [*left_out, *sharp]),
+            ]
+            return BinnedColumns(table.n_rows, rows, parts)
+        return self._sample_or_sort(table, rows, left_out)
+
+    def _find_sharp(self, table: HeldTable, left_out: Sequence[int]) -> list[int]:
+        if not (jumps := self.jumps):
+            return []
+        numeric = np.setdiff1d(np.arange(table.n_columns), [*left_out, *self.n_levels]).tolist()
+        sample, n_bins = table.take(jumps.kept), self.rules.max_bins
+        found = self.context.in_step().threads.map(
+            lambda k, _: jumps.search(table.column(numeric[k]), sample.column(numeric[k]), n_bins),
+            len(numeric),
+        )
+        return list(compress(numeric, found))
+
+    def _sample_or_sort(self, table: HeldTable, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
         """Sort the columns, except where a sample of the rows can give the bins."""
         n_sampled = max(FEWEST_SAMPLED_ROWS, SAMPLED_ROWS_PER_BIN * self.rules.max_bins)
         if self.rules.exact or rows.total < ROWS_PER_SAMPLED_ROW * n_sampled:
@@ -126,10 +160,8 @@ class _Binner:
         return BinnedColumns(table.n_rows, rows, [*idle])
 
 
-def _bin_rules(table: Table, limits: "TreeLimits", context: Context) -> BinRules:
+def _exact_rules(table: Table, limits: "TreeLimits", context: Context) -> BinRules:
     plan, bounds = limits.plan, (MOST_BINS, limits.min_rows, limits.min_level_rows)
-    if plan.split_search == "histogram":
-        return BinRules(False, np.inf, plan.max_bins, *bounds)
     n_leaves = min(plan.max_leaf_nodes or 500, 2 ** min(plan.max_depth or 9, 9), 500)
     room = max(1, NARROW_COLUMNS / table.n_columns) ** (1 / 3)
     # Where every histogram must travel, more bins never pay.

@@ -38,6 +38,7 @@ class Loss(ABC):
     is_rough : True if gradients keep their size as the fit improves, and so cannot show its noise.
     predicts_quantile : True if leaves need rows on both sides, and intervals can be calibrated.
     needs_queries : True if rows compete within their ``group``.
+    least_loss : the share of the starting loss below which smaller gains stop counting.
     target_width : the columns of ``y`` that make one target. Several arrive as ``(width, n_rows)``.
     default_metric : what decides early stopping, unless ``eval_metric`` is given.
     """
@@ -49,6 +50,7 @@ class Loss(ABC):
     is_rough: ClassVar[bool] = False
     predicts_quantile: ClassVar[bool] = False
     needs_queries: ClassVar[bool] = False
+    least_loss: ClassVar[float] = 0.0
     target_width: ClassVar[int] = 1
     default_metric: ClassVar[str] = "loss"
 

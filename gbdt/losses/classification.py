@@ -26,6 +26,7 @@ class LogLoss(CompiledLoss):
 
     name = "log_loss"
     link = "logistic"
+    least_loss = 0.5  # Classes that are cleanly apart would improve for ever.
 
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
         return logistic_loss(y, raw, self._threads)

@@ -1,7 +1,7 @@
 """Boosting: each round fits a tree for each output to the loss's derivatives."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class Booster:
         self.first_residuals = self.unexplained = np.ones(len(objective.targets(dataset)))
         self.all_rows = Leaves(dataset.n_rows, weight, context)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
-        self.sampler = None
+        self.sampler, self.sure_rows = None, limits.sure_rows
         if self.plan.subsample < 1 and self.plan.ensemble == "boosting":
             sampler = GradientSampler if self.plan.sampling == "gradient" else UniformSampler
             self.sampler = sampler(dataset.rows, weight, self.plan.subsample, context.threads)
@@ -95,7 +95,7 @@ class Booster:
     def _check_noise(self) -> None:
         """The more of the target the trees explain, the less of the rest is likely to be noise."""
         by_target = np.split(np.abs(self.grad), len(self.unexplained))
-        residuals = np.array([self.all_rows.sum(grad.sum(axis=0))[0] for grad in by_target])
+        residuals = np.array([self.all_rows.sum(reduce(np.add, g))[0] for g in by_target])
         if self.n_rounds == 0:
             self.first_residuals = np.where(residuals > 0, residuals, 1)
         self.unexplained = np.minimum(residuals / self.first_residuals, 1) ** 2
@@ -108,7 +108,12 @@ class Booster:
     def _draw(self, seed: int) -> Doubles | None:
         """Return the rows' weights in one round."""
         hess = None if self.objective.loss.unit_hessian else self.hess
-        return self.sampler.draw(seed, self.grad, hess) if self.sampler else self.weight
+        if not self.sampler:
+            return self.weight
+        drawn, sure = self.sampler.draw(seed, self.grad, hess), self.sure_rows
+        if sure is not None:
+            drawn[sure] = 1 if self.weight is None else self.weight[sure]
+        return drawn
 
     def _boost(
         self, objective: Objective, weight: Doubles | None, seed: int, output: int, thread: int

@@ -75,16 +75,17 @@ class Parameters:
         one_of("newton", "gradient"),
         "Split on the second-order gain, or fit a least-squares tree to the negative gradient.",
     )
-    split_search: Literal["exact", "histogram"] = parameter(
-        "exact",
-        one_of("exact", "histogram"),
-        "Try every threshold, or only those between bins.",
+    split_search: Literal["exact", "histogram", "refined", "auto"] = parameter(
+        "auto",
+        one_of("exact", "histogram", "refined", "auto"),
+        'Try every threshold, or only those between bins. "refined" is exact in the columns where '
+        "the target jumps, and goes by bins in the others.",
         "tree_method",
     )
     max_bins: int | Auto = parameter(
         "auto",
         whole(2, MOST_BINS) | AUTO,
-        'Bins per column for ``split_search="histogram"``. Zero and missing values add their own.',
+        'Bins per column unless the search is exact. Zero and missing values add their own.',
     )
     gradient_precision: Literal["full", "low", "auto"] = parameter(
         "auto",
@@ -310,7 +311,8 @@ def _check_effects(p: Parameters) -> None:
     """Refuse a value that another would silently override."""
     if p.quantile is not None and p.loss != "quantile":
         raise ValueError(f"quantile has no effect with loss={p.loss!r}. Set loss='quantile'.")
-    if p.max_bins != "auto" and p.split_search == "exact":
+    is_exact = p.split_search == "exact" or (p.split_search == "auto" and p.n_estimators != "auto")
+    if p.max_bins != "auto" and is_exact:
         raise ValueError("max_bins has no effect on exact search. Set split_search='histogram'.")
     if p.ensemble == "forest" and (p.learning_rate != "auto" or isinstance(p.init, Model)):
         raise ValueError("A forest averages its own trees. Remove learning_rate and init.")

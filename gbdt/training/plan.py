@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt.data.table import SparseTable, as_matrix
 from gbdt.learner.leaves import Leaves
 from gbdt.model.model import Model
 from gbdt.runtime.context import Context
@@ -19,14 +20,17 @@ FEWEST_ROWS_TO_HOLD_OUT = 50
 FEWEST_GROUPS, FEWEST_QUERIES = 4, 16  # Likewise. A query gives a single, noisy score.
 FEWEST_ROWS_TO_CALIBRATE = 20
 SMALL_ROWS = 10_000
-LARGE_ROWS = 400_000
+LARGE_ROWS = 150_000
+LARGE_VALUES, FEWEST_LARGE_ROWS = 2_500_000, 40_000  # A wide table is large with fewer rows.
+MOST_FOLDED_ROWS = 400_000  # Times a quarter of the outputs.
 MOST_HELD_OUT_ROWS = 100_000
+PROBED_ROWS = 1000
 
 N_TIME_FOLDS, LATEST_SHARE = 3, 0.45  # With a time column: periods, and the rows in all of them.
 MOST_SCORED_OUTPUTS = 10  # Target statistics add a column for each output.
 MOST_ROUNDS = 20_000
 # Rounds times the learning rate: how far a fit may go, and how long it waits for an improvement.
-STOPPED_DISTANCE, UNCHECKED_DISTANCE = 160, 16
+STOPPED_DISTANCE, LARGE_DISTANCE, UNCHECKED_DISTANCE = 160, 450, 16
 ROWS_PER_CONTINUED_DISTANCE = 25  # A lucky batch of few rows must not move a good model far.
 SHORT_PATIENCE, LONG_PATIENCE = 1.6, 2.5
 
@@ -56,7 +60,7 @@ def report(plan: Plan, problem: Problem) -> dict[str, Any]:
     """A model's ``parameters``, which replay its fit. Those without effect stay "auto"."""
     holds_out = problem.validation is None and (plan.early_stopping or plan.calibrate)
     has_effect = {
-        "max_bins": plan.split_search == "histogram",
+        "max_bins": plan.split_search != "exact",
         "learning_rate": plan.ensemble == "boosting",
         "n_iter_no_change": plan.early_stopping,
         "validation_fraction": holds_out,
@@ -94,6 +98,7 @@ def _textbook_choices(given: Parameters, problem: Problem, unit: float) -> dict[
     may_calibrate = problem.validation is not None or may_hold_out
     return {
         "learning_rate": 0.1,
+        "split_search": "exact" if given.max_bins == "auto" else "refined",
         "gradient_precision": "full",
         "max_bins": round(_clip(math.sqrt(n_rows) / 4, 64, 255)),
         "max_leaf_nodes": 31,
@@ -147,7 +152,7 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         fewest = FEWEST_QUERIES if problem.objective.loss.needs_queries else FEWEST_GROUPS
         if dataset.group is not None and problem.units().count(dataset) < fewest:
             return {"n_estimators": 100, "max_leaf_nodes": min(n_leaves, 31)}
-    rate = 0.08 if n_rows < LARGE_ROWS else 0.15
+    rate = 0.15 if _is_large(problem) else 0.08
     rate = rate if given.learning_rate == "auto" else given.learning_rate
     distance: float = STOPPED_DISTANCE if given.early_stopping else UNCHECKED_DISTANCE
     if problem.earlier and problem.validation is None:
@@ -159,7 +164,7 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         column_share = 0.8  # Left out, a true cause is replaced by whatever drifts along with it.
     n_folds = _count_folds(given, problem)
     share = min(0.15, MOST_HELD_OUT_ROWS / n_rows)
-    return {
+    choices = {
         "n_estimators": math.ceil(min(distance / rate, MOST_ROUNDS)),
         "learning_rate": rate,
         "max_leaf_nodes": n_leaves,
@@ -175,6 +180,48 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         "validation_fraction": share if n_folds == 1 else _share_of_all_folds(given) / n_folds,
         "n_iter_no_change": math.ceil(_clip(patience / rate, 10, 500)),
     }
+    return choices | _large_choices(given, problem, unit, rate) if _is_large(problem) else choices
+
+
+def _is_large(problem: Problem) -> bool:
+    n_rows, table = problem.dataset.rows.total, problem.dataset.table
+    n_columns = 1 if isinstance(table, SparseTable) else table.n_columns
+    return n_rows >= min(LARGE_ROWS, max(FEWEST_LARGE_ROWS, LARGE_VALUES / n_columns))
+
+
+def _large_choices(given: Parameters, problem: Problem, unit: float, rate: float) -> dict[str, Any]:
+    """With rows to spare, a tree needs only those that the model gets most wrong, and roughly."""
+    size = problem.dataset.rows.total / 300_000
+    # Levels and counts act through many small cells, which take more leaves and more rows.
+    is_smooth = _share_of_continuous_columns(problem) > 0.5
+    choices = {
+        "split_search": "refined",
+        "max_bins": 255,
+        "gradient_precision": "low",
+        "sampling": "gradient",
+        "subsample": round(_clip((0.25 if is_smooth else 0.4) / math.sqrt(size), 0.03, 0.5), 3),
+        "max_leaf_nodes": round(min((24 if is_smooth else 127) * size ** (1 / 3), 255)),
+        "min_samples_leaf": 10,
+        "l2_regularization": 10 * unit,
+        "max_features": 1.0,
+        "n_iter_no_change": math.ceil(_clip(LONG_PATIENCE / rate, 10, 500)),
+    }
+    if given.early_stopping and not problem.earlier:
+        choices["n_estimators"] = math.ceil(min(LARGE_DISTANCE / rate, MOST_ROUNDS))
+    if given.n_folds in ("auto", 1):
+        choices["validation_fraction"] = min(0.1, MOST_HELD_OUT_ROWS / problem.dataset.rows.total)
+    return choices
+
+
+def _share_of_continuous_columns(problem: Problem) -> float:
+    dataset = problem.dataset
+    if isinstance(dataset.table, SparseTable):
+        return 0
+    kept = dataset.rows.spread(PROBED_ROWS)
+    sample = dataset.rows.take(kept).collect(as_matrix(dataset.table.take(kept)))
+    n_distinct = (np.diff(np.sort(sample, axis=0), axis=0) > 0).sum(axis=0)
+    n_distinct[list(problem.schema.encoded_levels)] = 0
+    return float(np.mean(n_distinct > PROBED_ROWS / 2))
 
 
 def _count_folds(given: Parameters, problem: Problem) -> int:
@@ -183,7 +230,7 @@ def _count_folds(given: Parameters, problem: Problem) -> int:
         return given.n_folds
     size = problem.dataset.rows.total * max(1, problem.objective.n_outputs // 4)
     is_free = problem.validation is None and given.validation_fraction == "auto"
-    if not (is_free and given.early_stopping) or size >= LARGE_ROWS:
+    if not (is_free and given.early_stopping) or size >= MOST_FOLDED_ROWS or _is_large(problem):
         return 1
     if given.time_column is not None:
         return N_TIME_FOLDS if given.refit else 1

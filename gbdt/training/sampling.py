@@ -9,7 +9,7 @@ from gbdt.runtime.draws import bernoulli, draw_by_gradient
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 
-PROBE_ROWS = 2048
+PROBE_ROWS = 1024
 LEAST_CHANCE = 0.03  # Times the share. It bounds the weight of a drawn row.
 HESSIAN_PULL = 0.3  # A row without gradient counts as if it had this share of a typical one.
 
@@ -43,7 +43,7 @@ class GradientSampler(UniformSampler):
 
     def __init__(self, rows: Rows, weight: Doubles | None, share: float, threads: ThreadPool) -> None:
         super().__init__(rows, weight, share, threads)
-        self.probe = np.flatnonzero(rows.uniform(0) < PROBE_ROWS / rows.total)
+        self.probe = rows.spread(min(PROBE_ROWS, rows.total))
         if weight is not None:
             self.probe = self.probe[weight[self.probe] > 0]
         self.probe_rows = rows.take(self.probe)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from gbdt.binning.binning import bin_table
+from gbdt.binning.jumps import Jumps
+from gbdt.binning.layout import Layout
 from gbdt.data.table import Doubles, Indices
 from gbdt.features.level_scores import choose_columns
 from gbdt.learner.leaves import Leaves
@@ -24,7 +26,7 @@ from gbdt.training.fold_model import FoldModel, derivatives
 from gbdt.training.monitor import Callback, Progress, Stopwatch
 from gbdt.training.plan import Plan, report
 from gbdt.training.problem import Problem
-from gbdt.training.tree_limits import tree_limits
+from gbdt.training.tree_limits import TreeLimits, tree_limits
 from gbdt.validation.folds import Folds
 from gbdt.validation.scoreboard import Scoreboard
 
@@ -65,10 +67,8 @@ class Trainer:
 
     def _make_scoreboard(self, rows: Leaves) -> Scoreboard:
         problem, threads = self.problem, self.context.threads
-        scored, start = (
-            problem.dataset,
-            problem.starting_raw(problem.dataset, self.baseline, threads.size),
-        )
+        scored = problem.dataset
+        start = problem.starting_raw(scored, self.baseline, threads.size)
         # A loss that follows the fit is frozen, so that scores compare across rounds.
         objective = problem.objective.adapt(scored, start, rows).with_threads(threads)
         if self.folds:
@@ -136,23 +136,34 @@ class Trainer:
             return f"{AT_THE_CAP} of {self.n_rounds:,} rounds while still improving"
         return f"ran all {self.n_rounds:,} rounds"
 
-    def _make_fold_models(self) -> None:
-        """Bin the table once. Each fold model gets a thread, or else all threads in turn."""
+    def _bin(self) -> tuple[Layout, TreeLimits, dict[int, int]]:
+        """Bin the table once for all folds. Also return the level counts of the columns to score."""
         problem, context, dataset = self.problem, self.context, self.problem.dataset
         n_levels = {j: len(levels) for j, levels in problem.schema.encoded_levels.items()}
+        limits = tree_limits(self.plan, problem).shared_by(len(self.weights))
+        has_scores, jumps = n_levels and self.plan.target_statistics, None
         scored: list[int] = []
         unsearched: list[int] = []
-        if n_levels and self.plan.target_statistics:
+        if has_scores or self.plan.split_search == "refined":
             raw = problem.starting_raw(dataset, self.baseline, context.threads.size)
             grad, hess = derivatives(problem, dataset.weight, raw, context)
-            scored, unsearched = choose_columns(dataset, n_levels, grad, hess)
-        limits, n_models = (
-            tree_limits(self.plan, problem).shared_by(len(self.weights)),
-            len(self.weights),
-        )
+            if has_scores:
+                scored, unsearched = choose_columns(dataset, n_levels, grad, hess)
+            if self.plan.split_search == "refined":
+                jumps = Jumps(grad, dataset.weight, dataset.rows)
+            del raw, grad, hess  # Binning needs the room.
         layout = bin_table(
-            dataset.table, dataset.rows, limits, context, n_levels=n_levels, left_out=unsearched
+            dataset.table, dataset.rows, limits, context, n_levels=n_levels, left_out=unsearched, jumps=jumps
         )
+        if jumps:
+            limits = replace(limits, sure_rows=np.flatnonzero(jumps.is_near))
+        return layout, limits, {j: n_levels[j] for j in scored}
+
+    def _make_fold_models(self) -> None:
+        """Each fold model gets a thread, or else all threads in turn."""
+        problem, context, dataset = self.problem, self.context, self.problem.dataset
+        layout, limits, scored = self._bin()
+        n_models = len(self.weights)
         n_busy_on_one_tree = min(context.threads.size, dataset.rows.total // ROWS_PER_THREAD)
         in_parallel = n_models > 1 and context.is_alone and n_busy_on_one_tree <= n_models
         is_tiny = dataset.n_rows * (4 + dataset.table.n_columns) < TINY_TREE_WORK
@@ -165,7 +176,7 @@ class Trainer:
                 self.weights[fold],
                 self.baseline,
                 layout,
-                {j: n_levels[j] for j in scored},
+                scored,
                 replace(limits, plan=Plan(**vars(self.plan) | {"random_state": seed})),
                 context.single() if in_parallel else context,
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.data.table import Indices
 from gbdt.training.constraints import read_directions, read_groups
 from gbdt.training.plan import Plan
 from gbdt.training.problem import Problem
@@ -26,6 +27,7 @@ class TreeLimits:
     histogram_bytes: int
     directions: NDArray[np.int8]  # These two are by column.
     groups: NDArray[np.uint8]
+    sure_rows: Indices | None = None  # Every sample has these, which lie beside a sharp rule.
 
     def shared_by(self, n_growers: int) -> "TreeLimits":
         return replace(self, histogram_bytes=self.histogram_bytes // n_growers)

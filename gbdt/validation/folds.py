@@ -42,6 +42,8 @@ class Folds:
 
     def out_of_fold(self, raws: list[Doubles]) -> Doubles:
         """The `validation` rows' predictions, each by the model that did not train on it."""
+        if self.n_folds == 1:
+            return raws[0].take(self.held, axis=1)
         pooled = np.empty((len(raws[0]), len(self.held)))
         for raw, places, rows in zip(raws, self.places, self._rows, strict=True):
             pooled[:, places] = raw.take(rows, axis=1)
@@ -58,7 +60,7 @@ def hold_out(
             return Folds(dataset, dataset.rows.own(dealt), n_folds, units.name, slack=units.slack())
     what = "samples" if dataset.group is None else "groups"
     raise ValueError(
-        f"These {units.count(dataset)} {what} are too few to hold some out for validation. "
+        f"There are too few {what} ({units.count(dataset)}) to hold some out for validation. "
         "Pass an eval_set, or set early_stopping=False."
     )
 
