@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from contenders import EXACT, fit_gbdt, leaf_wise, xgboost_parameters
+from contenders import EXACT, fit_gbdt, leaf_wise, train_gbdt, xgboost_parameters
 from generated import continuous
 from protocol import Case, Contender, Fitted, Sample, Settings, Split, time_fit
 
@@ -44,7 +44,7 @@ def on_workers(split: Split) -> list[Any]:
     return _placed[1:]
 
 
-def fit_gbdt_dask(split: Split, settings: Settings, **extra: Any) -> Fitted:
+def fit_gbdt_dask(split: Split, settings: Settings, fit: Any = fit_gbdt, **extra: Any) -> Fitted:
     import gbdt.dask
 
     def train(X: Any, y: Any, **parameters: Any) -> Any:
@@ -52,7 +52,8 @@ def fit_gbdt_dask(split: Split, settings: Settings, **extra: Any) -> Fitted:
         _traffic.update(model.metadata["dask"])
         return model
 
-    return fit_gbdt(split, replace(settings, threads=1), train=train, **extra)
+    fitted: Fitted = fit(split, replace(settings, threads=1), train=train, **extra)
+    return fitted
 
 
 def fit_lightgbm_dask(split: Split, settings: Settings) -> Fitted:
@@ -114,7 +115,13 @@ def cases() -> Iterator[Case]:
         Contender("lightgbm dask", "lightgbm", fit_lightgbm_dask),
         Contender("xgboost dask", "xgboost", fit_xgboost_dask),
     )
+    low = partial(histogram.fit, gradient_precision="low")
+    ours = (
+        histogram,
+        Contender("gbdt dask histogram low", "distributed", low),
+        Contender("gbdt dask defaults", "distributed", partial(fit_gbdt_dask, fit=train_gbdt)),
+    )
     for size, n_rows in [("100k", 100_000), ("2m", 2_000_000)]:
         data = partial(continuous, n_rows)
-        yield Case(f"dask/histogram-{size}", data, (histogram,), peers, measure=time_on_cluster)
+        yield Case(f"dask/histogram-{size}", data, ours, peers, measure=time_on_cluster)
         yield Case(f"dask/exact-{size}", data, (exact,), (EXACT,), measure=time_on_cluster)

@@ -214,6 +214,12 @@ HISTOGRAM = Contender("gbdt histogram", "gbdt", partial(fit_gbdt, split_search="
 HISTOGRAM_255 = Contender(
     "gbdt histogram 255", "gbdt", partial(fit_gbdt, split_search="histogram", max_bins=255)
 )
+EXACT_LOW = Contender("gbdt exact low", "gbdt", partial(fit_gbdt, gradient_precision="low"))
+HISTOGRAM_LOW = Contender(
+    "gbdt histogram low",
+    "gbdt",
+    partial(fit_gbdt, split_search="histogram", gradient_precision="low"),
+)
 
 # Left alone, LightGBM spends time on trying both layouts, and may pick the slower.
 LIGHTGBM = (

@@ -7,6 +7,7 @@ from pathlib import Path
 import cluster
 import defaults
 import dependent
+import large
 import raw
 import reading
 import serving
@@ -15,8 +16,10 @@ import streamed
 import text
 from contenders import (
     EXACT,
+    EXACT_LOW,
     HISTOGRAM,
     HISTOGRAM_255,
+    HISTOGRAM_LOW,
     HISTOGRAM_PEERS,
     LIGHTGBM,
     XGBOOST_EXACT,
@@ -32,7 +35,6 @@ from toolkit import toolkit
 TABLES = read_tables("tables.csv")
 DEPTH_5 = Settings(depth=5, leaves=32)
 CONTINUOUS = {
-    "10k": partial(continuous, 10_000),
     "20k": partial(continuous, 20_000),
     "100k": partial(continuous, 100_000),
     "1m": partial(continuous, 1_000_000),
@@ -48,8 +50,8 @@ def real_tables() -> Iterator[Case]:
 
 
 def continuous_data() -> Iterator[Case]:
-    ours = (EXACT, HISTOGRAM, HISTOGRAM_255)
-    for size in ("10k", "100k", "1m"):
+    ours = (EXACT, EXACT_LOW, HISTOGRAM, HISTOGRAM_LOW)
+    for size in ("20k", "100k", "1m"):
         yield Case(f"continuous/{size}", CONTINUOUS[size], ours, HISTOGRAM_PEERS)
     for size in ("100k", "1m"):
         yield Case(f"depth5/{size}", CONTINUOUS[size], (EXACT,), (XGBOOST_EXACT, YDF), DEPTH_5)
@@ -93,6 +95,7 @@ SUITES = (
     shapes,
     resources,
     default_settings,
+    large.cases,
     dependent.cases,
     toolkit,
     serving.predictions,

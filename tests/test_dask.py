@@ -101,6 +101,7 @@ def check(client, X, y, per_row=None, **parameters):
         {"split_search": "histogram", "max_leaf_nodes": 31},
         {"split_search": "histogram", "max_bins": 5},
         {"max_depth": 3, "max_leaf_nodes": None, "min_samples_leaf": 1},
+        {"subsample": 0.4, "sampling": "gradient", "gradient_precision": "low"},
         {"subsample": 0.6, "max_features": 0.5},
         {"monotonic_cst": {0: 1}, "interaction_cst": [[0, 1], [1, 2, 3, 5]]},
         {"loss": "absolute_error", "monotonic_cst": {0: 1}},
@@ -135,6 +136,16 @@ def test_bins_from_a_sample(client):
     bounds = [0, 1, 30_001, 70_000, len(X)]
     model = gbdt.dask.train(client, deal(client, X, bounds), deal(client, y, bounds), **parameters)
     assert_same(model, gbdt.train(X, y, **parameters))
+
+
+def test_defaults_on_a_large_table_with_a_sharp_rule(client):
+    X = np.random.default_rng(3).normal(size=(150_000, 3))
+    y, bounds = X[:, 0] ** 2 + 3 * (X[:, 1] > 0.3), [0, 1, 30_001, 70_000, len(X)]
+    stop = [lambda progress: progress.round == 3]
+    model = gbdt.dask.train(
+        client, deal(client, X, bounds), deal(client, y, bounds), callbacks=stop
+    )
+    assert_same(model, gbdt.train(X, y, callbacks=stop))
 
 
 def test_columns_kept_as_text(client):

@@ -62,7 +62,13 @@ def test_leaf_values_are_those_of_all_rows(n_rows, n_leaves, search, device):
     X, y, _ = curves(n_rows)
     X[::7, 2], X[:, 3] = np.nan, X[:, 3].round()
     model = gbdt.train(
-        X, y, n_estimators=3, max_leaf_nodes=n_leaves, min_samples_leaf=2, split_search=search, **device
+        X,
+        y,
+        n_estimators=3,
+        max_leaf_nodes=n_leaves,
+        min_samples_leaf=2,
+        split_search=search,
+        **device,
     )
     before = np.full(n_rows, y.mean())
     for leaves, after in zip(model.apply(X).T, model.staged_predict(X), strict=True):
@@ -86,11 +92,13 @@ def test_rough_trees_are_nearly_as_good_and_the_same_on_any_threads(search, loss
     assert models[0].history["validation_loss"][-1] < 1.02 * plain.history["validation_loss"][-1]
 
 
-@pytest.mark.parametrize("noise", [0.1, 2])
+@pytest.mark.parametrize("noise", [0.3, 2])
 def test_defaults_on_a_large_table_beat_lightgbm_and_replay(noise):
     (X, y, _), (new, _, truth) = curves(150_000, noise), curves(5000, seed=1)
     model = gbdt.train(X, y)
-    assert model.parameters | ROUGH | {"subsample": model.parameters["subsample"]} == model.parameters
+    assert (
+        model.parameters | ROUGH | {"subsample": model.parameters["subsample"]} == model.parameters
+    )
     peer = lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(X, y), 200)
     assert rmse(model.predict(new), truth) < rmse(peer.predict(new), truth)
     assert_array_equal(gbdt.train(X, y, **model.parameters).predict(new), model.predict(new))
@@ -105,12 +113,13 @@ def test_a_few_huge_targets_do_not_erase_the_other_rows():
 @pytest.mark.parametrize("noise", [0, 0.5])
 @pytest.mark.parametrize("median", [400, 10_000])
 def test_defaults_on_a_large_table_find_a_sharp_rule_exactly(median, noise):
-    X, y, _ = curves(150_000)
-    X[:, 5] = amount = (median * np.exp(X[:, 5])).round(2)
-    y = 10 * (amount > 9999.99) + noise * y
-    model = gbdt.train(X, y, eval_set=(X[:9000], y[:9000]))
+    X, y, truth = curves(160_000)
+    X[:, 5] = (median * np.exp(X[:, 5])).round(2)
+    y = 10 * (X[:, 5] > 9999.99) + noise * y
+    seen, new = slice(150_000), slice(150_000, None)
+    model = gbdt.train(X[seen], y[seen], eval_set=(X[new], y[new]))
     assert model.parameters["split_search"] == "refined"
-    assert_array_equal(model.predict(X) > 5 + noise * curves(150_000)[2], amount > 9999.99)
+    assert_array_equal(model.predict(X[seen]) > 5 + noise * truth[seen], X[seen, 5] > 9999.99)
 
 
 def test_classes_that_are_cleanly_apart_stop_early():

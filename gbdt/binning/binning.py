@@ -61,7 +61,9 @@ def bin_table(
     search = limits.plan.split_search
     if search == "exact" or (search == "refined" and isinstance(table, SparseTable)):
         rules = exact
-    binner = _Binner(rules, exact, None if rules.exact else jumps, n_levels, first_position, context)
+    binner = _Binner(
+        rules, exact, None if rules.exact else jumps, n_levels, first_position, context
+    )
     if isinstance(table, StreamedTable):
         return Layout(binner.stream(table, rows, left_out, limits.plan.verbose), context, base)
     return Layout(binner.bin(table, rows, left_out), context, base)
@@ -109,7 +111,9 @@ class _Binner:
         )
         return list(compress(numeric, found))
 
-    def _sample_or_sort(self, table: HeldTable, rows: Rows, left_out: Sequence[int]) -> BinnedColumns:
+    def _sample_or_sort(
+        self, table: HeldTable, rows: Rows, left_out: Sequence[int]
+    ) -> BinnedColumns:
         """Sort the columns, except where a sample of the rows can give the bins."""
         n_sampled = max(FEWEST_SAMPLED_ROWS, SAMPLED_ROWS_PER_BIN * self.rules.max_bins)
         if self.rules.exact or rows.total < ROWS_PER_SAMPLED_ROW * n_sampled:

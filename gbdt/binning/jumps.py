@@ -71,8 +71,7 @@ def _find_steps(series: Doubles) -> Iterator[tuple[int, int]]:
             variance = max(1, around.reshape(4, width).var(axis=1).mean())
             if heights[place] ** 2 * width < 5 * variance * SIGNIFICANCE**2:
                 break
-            middle = around[width : 3 * width]
-            step = place * stride + width + int(np.abs((middle - middle.mean()).cumsum()).argmax())
+            step = place * stride + int(np.abs((around - around.mean()).cumsum()).argmax())
             doubt = min(width, 3 + int(8 * variance / heights[place] ** 2))
-            yield step - doubt, min(step + doubt, len(series) - 1)
+            yield max(step - doubt, 0), min(step + doubt, len(series) - 1)
             heights[max(0, place - 2 * lag) : place + 2 * lag + 1] = 0

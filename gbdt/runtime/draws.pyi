@@ -2,5 +2,22 @@ from gbdt.data.table import Doubles
 from gbdt.runtime.thread_pool import ThreadPool
 
 def uniform(seed: int, n_rows: int, first_row: int = 0) -> Doubles: ...
-def bernoulli(seed: int, share: float, first_row: int, weight: Doubles | None, out: Doubles, threads: ThreadPool) -> None: ...
-def draw_by_gradient(seed: int, least_chance: float, first_row: int, weight: Doubles | None, out: Doubles, threads: ThreadPool, grad: Doubles, hess: Doubles | None, factors: Doubles) -> None: ...
+def bernoulli(
+    seed: int,
+    share: float,
+    first_row: int,
+    weight: Doubles | None,
+    out: Doubles,
+    threads: ThreadPool,
+) -> None: ...
+def draw_by_gradient(
+    seed: int,
+    least_chance: float,
+    first_row: int,
+    weight: Doubles | None,
+    out: Doubles,
+    threads: ThreadPool,
+    grad: Doubles,
+    hess: Doubles | None,
+    factors: Doubles,
+) -> None: ...

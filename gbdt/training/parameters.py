@@ -85,7 +85,7 @@ class Parameters:
     max_bins: int | Auto = parameter(
         "auto",
         whole(2, MOST_BINS) | AUTO,
-        'Bins per column unless the search is exact. Zero and missing values add their own.',
+        "Bins per column unless the search is exact. Zero and missing values add their own.",
     )
     gradient_precision: Literal["full", "low", "auto"] = parameter(
         "auto",

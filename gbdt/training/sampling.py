@@ -17,7 +17,9 @@ HESSIAN_PULL = 0.3  # A row without gradient counts as if it had this share of a
 class UniformSampler:
     """Draws a ``share`` of the rows, which keep their ``weight``."""
 
-    def __init__(self, rows: Rows, weight: Doubles | None, share: float, threads: ThreadPool) -> None:
+    def __init__(
+        self, rows: Rows, weight: Doubles | None, share: float, threads: ThreadPool
+    ) -> None:
         self.rows, self.weight, self.share, self.threads = rows, weight, share, threads
         self.drawn = np.empty(sum(size for _, size in rows.spans()))
 
@@ -41,7 +43,9 @@ class GradientSampler(UniformSampler):
     more than their own places.
     """
 
-    def __init__(self, rows: Rows, weight: Doubles | None, share: float, threads: ThreadPool) -> None:
+    def __init__(
+        self, rows: Rows, weight: Doubles | None, share: float, threads: ThreadPool
+    ) -> None:
         super().__init__(rows, weight, share, threads)
         self.probe = rows.spread(min(PROBE_ROWS, rows.total))
         if weight is not None:
@@ -52,7 +56,9 @@ class GradientSampler(UniformSampler):
         factors, least = self._factors(grad, hess), LEAST_CHANCE * self.share
         for first, held, weight in self._spans():
             derivatives = (grad[:, held], None if hess is None else hess[:, held], factors)
-            draw_by_gradient(seed, least, first, weight, self.drawn[held], self.threads, *derivatives)
+            draw_by_gradient(
+                seed, least, first, weight, self.drawn[held], self.threads, *derivatives
+            )
         return self.drawn
 
     def _factors(self, grad: Doubles, hess: Doubles | None) -> Doubles:

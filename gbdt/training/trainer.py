@@ -137,7 +137,7 @@ class Trainer:
         return f"ran all {self.n_rounds:,} rounds"
 
     def _bin(self) -> tuple[Layout, TreeLimits, dict[int, int]]:
-        """Bin the table once for all folds. Also return the level counts of the columns to score."""
+        """Bin the table for all folds. Also return the level counts of the columns to score."""
         problem, context, dataset = self.problem, self.context, self.problem.dataset
         n_levels = {j: len(levels) for j, levels in problem.schema.encoded_levels.items()}
         limits = tree_limits(self.plan, problem).shared_by(len(self.weights))
@@ -153,7 +153,13 @@ class Trainer:
                 jumps = Jumps(grad, dataset.weight, dataset.rows)
             del raw, grad, hess  # Binning needs the room.
         layout = bin_table(
-            dataset.table, dataset.rows, limits, context, n_levels=n_levels, left_out=unsearched, jumps=jumps
+            dataset.table,
+            dataset.rows,
+            limits,
+            context,
+            n_levels=n_levels,
+            left_out=unsearched,
+            jumps=jumps,
         )
         if jumps:
             limits = replace(limits, sure_rows=np.flatnonzero(jumps.is_near))

@@ -50,7 +50,10 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
         max_step=problem.objective.loss.max_step,
         min_rows=min(plan.min_samples_leaf, problem.dataset.rows.total),
         min_level_rows=min(LEAST_LEVEL_ROWS, plan.min_samples_leaf),
-        free_leaves=max(FEWEST_FREE_LEAVES, min(problem.dataset.rows.total // ROWS_PER_FREE_LEAF, MOST_FREE_LEAVES)),
+        free_leaves=max(
+            FEWEST_FREE_LEAVES,
+            min(problem.dataset.rows.total // ROWS_PER_FREE_LEAF, MOST_FREE_LEAVES),
+        ),
         histogram_bytes=HISTOGRAM_BYTES,
         directions=read_directions(plan.monotonic_cst, schema, is_multiclass)[schema.sources],
         groups=np.ascontiguousarray(read_groups(plan.interaction_cst, schema)[:, schema.sources]),
