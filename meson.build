@@ -46,7 +46,6 @@ vector_kernels = [
   'inference/predictor',
   'inference/shap',
   'inference/sweep',
-  'learner/column_draw',
   'learner/gradients',
   'learner/histogram',
   'learner/leaves',

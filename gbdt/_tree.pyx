@@ -7,7 +7,6 @@ from libc.string cimport memset
 
 from gbdt._splitter cimport Leaf, Splitter
 from gbdt.binning.layout cimport Layout
-from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Cell, Pair, minus
 from gbdt.learner.column_draw cimport draw_columns
 from gbdt.learner.grown_tree cimport GrownNode, export_nodes, order_values
@@ -59,6 +58,7 @@ cdef class Grower:
     cdef Py_ssize_t free_leaves  # A tree may have these, however little they gain.
     cdef uint64_t seed
     cdef uint8_t* allowed
+    cdef Py_ssize_t* candidates
 
     def __init__(self, Layout layout, limits, Context context):
         plan, unit = limits.plan, limits.weight_scale
@@ -88,6 +88,7 @@ cdef class Grower:
         self.directions, self.groups = limits.directions, limits.groups
         self.is_monotone = limits.directions.any()
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
+        self.candidates = <Py_ssize_t*>self.arena.take(self.n_columns, sizeof(Py_ssize_t))
         self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
         self.grown = <GrownNode*>self.arena.take(2 * self.max_leaves, sizeof(GrownNode))
         self.queue = <Leaf**>self.arena.take(self.max_leaves, sizeof(Leaf*))
@@ -313,18 +314,28 @@ cdef class Grower:
     cdef const uint8_t* choose_columns(
         self, const Leaf* leaf, uint8_t* allowed, double share
     ) noexcept nogil:
-        cdef const Column* columns = self.layout.columns
-        cdef Py_ssize_t index, group, n_groups = self.groups.shape[0]
-        if n_groups == 0 and share >= 1:
+        cdef const Py_ssize_t* candidates = self.layout.as_given
+        cdef Py_ssize_t n = self.n_columns
+        if self.groups.shape[0]:
+            candidates, n = self.candidates, self.list_candidates(leaf.node, allowed)
+        elif share >= 1:
             return NULL
         memset(allowed, False, self.n_columns)
-        for group in range(n_groups):
-            if self.group_holds_path(group, leaf.node):
-                for index in range(self.n_columns):
-                    allowed[index] |= self.groups[group, columns[index].position]
-        cdef uint64_t seed = scramble(self.seed + leaf.node)
-        draw_columns(allowed, self.layout.as_given, self.n_columns, n_groups > 0, share, seed)
+        draw_columns(candidates, n, share, scramble(self.seed + leaf.node), allowed)
         return allowed
+
+    cdef Py_ssize_t list_candidates(self, int node, uint8_t* is_listed) noexcept nogil:
+        # Those that share an interaction group with all splits above the node.
+        cdef Py_ssize_t index, group, n = 0
+        memset(is_listed, False, self.n_columns)
+        for group in range(self.groups.shape[0]):
+            if self.group_holds_path(group, node):
+                for index in range(self.n_columns):
+                    is_listed[index] |= self.groups[group, self.layout.columns[index].position]
+        for index in self.layout.as_given[:self.n_columns]:
+            self.candidates[n] = index
+            n += is_listed[index]
+        return n
 
     cdef bint group_holds_path(self, Py_ssize_t group, int node) noexcept nogil:
         while node:

@@ -206,7 +206,7 @@ def test_small_leaves_of_sparse_columns_and_many_levels(
 @pytest.mark.parametrize("share", [0.01, 0.1, 0.5])
 @pytest.mark.parametrize("n_columns", [63, 64, 65, 2300])
 def test_drawn_columns_give_one_tree_by_every_route(n_columns, share, split_search):
-    """One group of all columns draws them singly, and many threads keep to whole histograms."""
+    """One group of all columns changes nothing, and many threads keep to whole histograms."""
     rng = np.random.default_rng(n_columns)
     X, categories = random_table(rng, 1000, n_columns, "mostly zero")
     settings = EXACT_FIT | {"max_features": share, "split_search": split_search, "n_estimators": 3}

@@ -24,7 +24,7 @@ WEIGHT = RNG.uniform(0.2, 3, 400)
         *[("learning_rate", value) for value in (0, -1, np.nan, np.inf)],
         *[("subsample", value) for value in (0, 1.5)],
         *[("quantile", value) for value in (1.0, [], 0.5, np.array(0.5))],
-        *[("max_bins", value) for value in (1, 64)],
+        *[("max_bins", value) for value in (1, 10**6)],
         *[("eval_metric", value) for value in ("r3", [], "auc")],
         ("loss", "mse"),
         ("loss", gbdt.losses.Huber),
