@@ -46,7 +46,7 @@ def fit_from_disk(split: Split, settings: Settings) -> Fitted:
         return gbdt.train(X, "label" if isinstance(X, ParquetFile) else y, **parameters)
 
     callbacks = [lambda progress: progress.round >= settings.trees]
-    return train_gbdt(split, settings, train, split_search="histogram", callbacks=callbacks)
+    return train_gbdt(split, settings, train, callbacks=callbacks)
 
 
 def cases() -> Iterator[Case]:

@@ -100,12 +100,23 @@ def test_each_source_gives_the_model_and_predictions_of_its_rows(
         {"split_search": "exact", "subsample": 0.5},
         {"early_stopping": True, "time_column": "when"},
         {"ensemble": "forest"},
+        {"gradient_precision": "low", "sampling": "gradient", "subsample": 0.3},
         {"column_kinds": {"town": "ignore", "wide": "category"}, "monotonic_cst": {"when": 1}},
     ],
     ids=str,
 )
 def test_settings(changes, tmp_path):
     check(make_frame(), tmp_path, **QUICK | changes)
+
+
+def test_the_default_search_is_refined_and_finds_a_sharp_rule(tmp_path):
+    frame = make_frame(40_000)[["x", "rare", "town", "wide"]]
+    frame["label"] = (frame.x > 0.123) + 0.1 * frame.rare
+    model = gbdt.train(write(frame, tmp_path, (0,)), "label", n_estimators=3)
+    assert model.parameters["split_search"] == "refined"
+    assert_same(model, gbdt.train(frame, "label", n_estimators=3, split_search="refined"))
+    threshold = model.trees.nodes["threshold"][0]
+    assert_array_equal(frame.x > threshold, frame.x > 0.123)
 
 
 def test_weights_offsets_and_queries(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.data.table import SparseTable, as_matrix
+from gbdt.data.table import SparseTable, StreamedTable, as_matrix
 from gbdt.learner.leaves import Leaves
 from gbdt.model.model import Model
 from gbdt.runtime.context import Context
@@ -46,6 +46,8 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
         choices |= _forest_choices(given, problem)
     elif given.n_estimators == "auto":
         choices |= _tuned_choices(given, problem, unit)
+    if isinstance(problem.dataset.table, StreamedTable):  # Exact search would hold every value.
+        choices["split_search"] = "refined"
     values = {field.name: getattr(given, field.name) for field in fields(given)}
     values |= {name: value for name, value in choices.items() if values[name] == "auto"}
     if values["refit"] == "auto":
