@@ -51,7 +51,7 @@ def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
     if model.needs_offset:
         inputs.append(graph.port("offset", float, n_outputs))
         start = graph.add("Add", start, "offset")
-    trees = _tree_attributes(_without_bare_leaves(model.trees))
+    trees = _tree_attributes(_without_bare_leaves(model.trees.unrolled()))
     total = graph.add("TreeEnsemble", "X", domain="ai.onnx.ml", n_targets=n_outputs, **trees)
     raw = graph.add("Add", start, total)
 

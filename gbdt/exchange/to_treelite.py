@@ -21,7 +21,7 @@ _POSTPROCESSORS = {
 def to_treelite(model: Model, raw: bool) -> Any:
     api = require("treelite.model_builder", "to_treelite")
     postprocessor, slope = _POSTPROCESSORS["identity" if raw else _link(model)]
-    n_outputs, trees = model.n_outputs, model.trees
+    n_outputs, trees = model.n_outputs, model.trees.unrolled()
     by_class = n_outputs > 1 and (model.classes is not None or postprocessor == "softmax")
     task = "kRegressor" if model.classes is None else "kBinaryClf"
     outputs = trees.outputs.tolist() or [0]  # treelite needs a tree, so it may get an empty one.
@@ -65,7 +65,8 @@ def _link(model: Model) -> str:
 
 def _is_a_probability(model: Model) -> bool:
     """Whether the model has one raw share, which no row could push outside [0, 1]."""
-    nodes, roots = model.trees.nodes, model.trees.starts[:-1]
+    trees = model.trees.unrolled()
+    nodes, roots = trees.nodes, trees.starts[:-1]
     values = np.where(nodes["column"] < 0, nodes["value"], np.nan)
     low = model.baseline[0] + np.fmin.reduceat(values, roots).sum()
     high = model.baseline[0] + np.fmax.reduceat(values, roots).sum()

@@ -175,4 +175,4 @@ def translate(trees: Trees, scores: list[LevelScore], first_position: int) -> Tr
         nodes["column"][splits] = score.source
         levels.append(np.nonzero(is_listed)[1].astype(np.int32))
         n_listed += len(levels[-1])
-    return Trees(nodes, np.concatenate(levels), trees.starts, trees.outputs)
+    return Trees(nodes, np.concatenate(levels), trees.starts, trees.outputs, trees.vectors)

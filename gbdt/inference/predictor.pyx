@@ -53,6 +53,7 @@ cdef union Test:
     double threshold
     int64_t table_bit  # Eight times the place of the split's table, plus its bit.
     double value  # Of a leaf, which saves a cache miss.
+    const double* vector  # Of a vector leaf.
 
 
 # A node, prepared for walks.
@@ -89,7 +90,8 @@ cdef class Predictor:
     cdef object trees, slots
     cdef const int64_t[::1] starts
     cdef const int32_t[::1] outputs
-    cdef const Py_ssize_t[::1] by_output  # The trees, in a stable order.
+    cdef const Py_ssize_t[::1] by_output  # The trees, each output's still in order.
+    cdef const double[:, ::1] vectors
     cdef const int32_t[::1] columns  # By slot, ascending.
     cdef Py_ssize_t n_trees, n_slots, row_width
     cdef Arena arena
@@ -102,7 +104,8 @@ cdef class Predictor:
 
     def __cinit__(self, trees, Py_ssize_t row_width=-1, dict row_codes=None):
         self.trees, self.starts, self.outputs = trees, trees.starts, trees.outputs
-        self.by_output = trees.outputs.argsort(kind="stable")
+        self.by_output = np.lexsort((trees.outputs, (trees.outputs < 0).cumsum()))
+        self.vectors = trees.vectors
         node_columns = trees.nodes["column"]
         columns = np.unique(node_columns[node_columns >= 0])
         self.columns, self.slots = columns, columns.searchsorted(node_columns)
@@ -163,7 +166,10 @@ cdef class Predictor:
             for i in range(self.starts[tree], self.starts[tree + 1]):
                 node, step, slot = &nodes[i], &self.steps[i], slots[i]
                 if node.column < 0:
-                    step.test.value = node.value
+                    if self.outputs[tree] < 0:
+                        step.test.vector = &self.vectors[node.left, 0]
+                    else:
+                        step.test.value = node.value
                     continue
                 step.test.threshold = node.threshold
                 if node.n_levels > 0:
@@ -300,6 +306,7 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
     # Rows past n_rows hold leftovers. Sweeps give them valid tags too, which nothing reads.
     cdef uint8_t[GROUP][BLOCK] tags
     cdef const double* values[GROUP]
+    cdef Py_ssize_t[GROUP] roots
     cdef Py_ssize_t i, row, tree, following, n_waiting = 0
     cdef const int32_t* leaves
     cdef double* raw
@@ -316,14 +323,21 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
             for row in range(n_rows):
                 call.leaves[(start + row) * self.n_trees + tree] = leaves[tags[0][row]]
             continue
+        roots[n_waiting] = self.starts[tree]
         values[n_waiting] = &self.sweeper.values[self.starts[tree]]
         n_waiting += 1
         if n_waiting < GROUP and i + 1 < self.n_trees:
             following = self.by_output[i + 1]
             if is_swept(self, call, following) and self.outputs[following] == self.outputs[tree]:
                 continue
-        raw = call.raw + start * call.n_outputs + self.outputs[tree]
-        if n_waiting == GROUP:  # Given a constant, the compiler unrolls the inner loop.
+        raw = call.raw + start * call.n_outputs + max(self.outputs[tree], 0)
+        # Given a constant count, the compiler unrolls the inner loop.
+        if self.outputs[tree] < 0 and n_waiting == GROUP:
+            add_vectors(self, raw, n_rows, roots, tags[0], GROUP)
+        elif self.outputs[tree] < 0:
+            for row in range(n_waiting):
+                add_vectors(self, raw, n_rows, &roots[row], tags[row], 1)
+        elif n_waiting == GROUP:
             add_values(raw, call.n_outputs, n_rows, values, tags[0], GROUP)
         else:
             add_values(raw, call.n_outputs, n_rows, values, tags[0], n_waiting)
@@ -343,6 +357,23 @@ cdef inline void add_values(double* raw, Py_ssize_t stride, Py_ssize_t n_rows,
         for k in range(n_trees):
             total += values[k][tags[k * BLOCK + row]]
         raw[row * stride] = total
+
+
+cdef inline void add_vectors(Predictor self, double* raw, Py_ssize_t n_rows,
+                             const Py_ssize_t* roots, const uint8_t* tags,
+                             Py_ssize_t n_trees) noexcept nogil:
+    cdef const double* vectors[GROUP]
+    cdef const int32_t* leaves = &self.sweeper.leaves[0]
+    cdef Py_ssize_t row, k, output, n_outputs = self.vectors.shape[1]
+    for row in range(n_rows):
+        for k in range(n_trees):
+            vectors[k] = self.steps[roots[k] + leaves[roots[k] + tags[k * BLOCK + row]]].test.vector
+        for output in range(n_outputs):
+            total = raw[output]
+            for k in range(n_trees):
+                total += vectors[k][output]
+            raw[output] = total
+        raw += n_outputs
 
 
 cdef void walk_tree(Predictor self, const Call* call, Py_ssize_t tree, Py_ssize_t start,
@@ -372,7 +403,7 @@ cdef void walk_row(Predictor self, const Call* call, const double* x,
             descend(self, x, 1, 0, steps, n, False)
         else:
             descend(self, x, call.pitch, 0, steps, n, self.bitsets.n_categories)
-        if call.raw != NULL and call.n_outputs == 1:
+        if call.raw != NULL and call.n_outputs == 1 and self.vectors.shape[0] == 0:
             total = call.raw[row]  # In a register, no addition waits for a store.
             for i in range(n):
                 total += steps[i].test.value
@@ -385,10 +416,15 @@ cdef void walk_row(Predictor self, const Call* call, const double* x,
 
 cdef inline void record(Predictor self, const Call* call, Py_ssize_t row, Py_ssize_t tree,
                         const Step* leaf) noexcept nogil:
-    if call.raw != NULL:
+    cdef Py_ssize_t output
+    if call.raw == NULL:
+        call.leaves[row * self.n_trees + tree] = leaf - self.steps - self.starts[tree]
+    elif self.outputs[tree] >= 0:
         call.raw[row * call.n_outputs + self.outputs[tree]] += leaf.test.value
     else:
-        call.leaves[row * self.n_trees + tree] = leaf - self.steps - self.starts[tree]
+        raw, vector = call.raw + row * call.n_outputs, leaf.test.vector
+        for output in range(call.n_outputs):
+            raw[output] += vector[output]
 
 
 cdef inline void descend(Predictor self, const double* block, Py_ssize_t pitch,

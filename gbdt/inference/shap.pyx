@@ -15,6 +15,9 @@ A column's slope at a leaf is the sum of its changes along the path. So one dept
 enough: each edge credits its own change of slope, times the total of ``value * reach`` below it.
 Every reach is a probability, which keeps rounding errors small at any depth.
 
+With vector leaves those totals would be vectors. So there each leaf takes its own integrals, which
+all outputs share, and credits them times its vector.
+
 An input column and those derived from it are known or unknown together, so they count as one.
 """
 
@@ -63,6 +66,8 @@ cdef struct Tour:
     Py_ssize_t pitch
     Py_ssize_t n_rows  # The lanes in use.
     bint wants_pairs
+    const double* vectors  # NULL in a tree with scalar leaves.
+    Py_ssize_t n_outputs
     double* out  # Columns i and j of lane r are at [r * row_step + i * i_step + j * j_step].
     Py_ssize_t row_step, i_step, j_step
 
@@ -79,7 +84,8 @@ cdef class Explainer:
     """Valid trees, prepared for explanation. Any number of threads may share one."""
 
     cdef readonly object columns  # The columns that the trees use, by slot.
-    cdef readonly object means  # Each tree's value when no column is known.
+    cdef readonly object means  # By output: the trees' sum when no column is known.
+    cdef const double[:, ::1] vectors
     cdef const Node[::1] nodes
     cdef const int32_t[::1] levels, outputs
     cdef const int64_t[::1] starts
@@ -88,8 +94,8 @@ cdef class Explainer:
     cdef const double[:, :, ::1] rules  # `quadrature` for each number of points in use.
     cdef Py_ssize_t max_depth, max_points
 
-    def __cinit__(self, trees, sources):
-        self.starts, self.outputs = trees.starts, trees.outputs
+    def __cinit__(self, trees, sources, n_outputs):
+        self.starts, self.outputs, self.vectors = trees.starts, trees.outputs, trees.vectors
         node_columns = trees.nodes["column"]
         self.columns = np.unique(node_columns[node_columns >= 0])
         self.slots = self.columns.searchsorted(node_columns)
@@ -98,26 +104,31 @@ cdef class Explainer:
         nodes["column"] = np.where(node_columns < 0, -1, sources[node_columns])
         self.nodes, self.levels = nodes, trees.levels
         self.n_points = np.empty(len(trees), np.intp)
-        self.means = np.array([self.survey(tree) for tree in range(len(trees))])
+        self.means = np.zeros(n_outputs)
+        for tree in range(len(trees)):
+            self.survey(tree, self.means)
         self.max_points = max(self.n_points, default=1)
         rules = np.zeros((self.max_points + 1, 2, self.max_points))
         for n_points in set(self.n_points):
             rules[n_points, :, :n_points] = quadrature(n_points)
         self.rules = rules
 
-    cdef double survey(self, Py_ssize_t tree) except *:
-        # Records how much room and how many points the tree needs, and returns its mean.
+    cdef int survey(self, Py_ssize_t tree, double[::1] means) except -1:
+        # Records how much room and how many points the tree needs, and adds its mean.
         cdef const Node* nodes = &self.nodes[self.starts[tree]]
-        cdef Py_ssize_t i, above, child, size = self.starts[tree + 1] - self.starts[tree]
+        cdef Py_ssize_t i, k, above, child, size = self.starts[tree + 1] - self.starts[tree]
         cdef Py_ssize_t[::1] parent, depth, n_columns
         parent, depth, n_columns = np.zeros((3, size), np.intp)
         cdef double[::1] reach = np.ones(size)
-        cdef double mean = 0
         cdef Py_ssize_t most_columns = 1
         parent[0] = -1
         for i in range(size):
             if nodes[i].column < 0:
-                mean += reach[i] * nodes[i].value
+                if self.outputs[tree] >= 0:
+                    means[self.outputs[tree]] += reach[i] * nodes[i].value
+                else:
+                    for k in range(means.shape[0]):
+                        means[k] += reach[i] * self.vectors[nodes[i].left, k]
                 self.max_depth = max(self.max_depth, depth[i])
                 most_columns = max(most_columns, n_columns[i])
                 continue
@@ -129,7 +140,7 @@ cdef class Explainer:
                 n_columns[child] = n_columns[i] + (above < 0)
                 reach[child] = reach[i] * share_of(&nodes[nodes[i].left], child - nodes[i].left)
         self.n_points[tree] = (most_columns + 1) // 2
-        return mean
+        return 0
 
     def add(self, const double[:, ::1] x, double[:, :, :, ::1] out, bint wants_pairs):
         """Add the rows' explanations to ``out``, shaped ``(rows, columns, columns, outputs)``.
@@ -143,6 +154,7 @@ cdef class Explainer:
         cdef Point* aligned = <Point*>&points[-<size_t>&points[0] % 64]
         cdef Tour tour
         tour.path, tour.pitch, tour.wants_pairs = <Edge*>&edges[0], x.shape[1], wants_pairs
+        tour.n_outputs = out.shape[3]
         tour.j_step = out.shape[3] if wants_pairs else 0
         tour.i_step = out.shape[2] * out.shape[3]
         tour.row_step = out.shape[1] * tour.i_step
@@ -154,7 +166,8 @@ cdef class Explainer:
                 tour.x = &x[0, first] if x.shape[0] else NULL
                 tour.n_rows = min(<Py_ssize_t>LANES, out.shape[0] - first)
                 for tree in range(self.outputs.shape[0]):
-                    tour.out = &out[first, 0, 0, self.outputs[tree]]
+                    tour.out = &out[first, 0, 0, max(self.outputs[tree], 0)]
+                    tour.vectors = &self.vectors[0, 0] if self.outputs[tree] < 0 else NULL
                     tour.n_points = self.n_points[tree]
                     tour.t = &self.rules[tour.n_points, 0, 0]
                     tour.weights = &self.rules[tour.n_points, 1, 0]
@@ -176,7 +189,11 @@ cdef class Explainer:
             elif here == tour.path:
                 return
             else:
-                leave(tour, here)
+                if tour.vectors == NULL:
+                    leave(tour, here)
+                elif node.column < 0:
+                    credit_vector(tour, here)
+                here.earlier.is_latest = True
                 here -= 1
 
 
@@ -266,13 +283,32 @@ cdef void leave(const Tour* tour, Edge* edge) noexcept nogil:
             above[lane] += total
             point.total[lane] = term
             credit[lane] += term
-    deposit(tour, edge.column, edge.column, credit, 1)
+    deposit(tour, edge, edge.column, edge.column, credit, 1)
     if tour.wants_pairs:
-        credit_pairs(tour, edge)
-    edge.earlier.is_latest = True
+        credit_pairs(tour, edge, edge)
 
 
-cdef void credit_pairs(const Tour* tour, const Edge* edge) noexcept nogil:
+cdef void credit_vector(const Tour* tour, Edge* leaf) noexcept nogil:
+    # Credits each column on the path to `leaf`. Its edge's total gets the terms of its integral.
+    cdef double[LANES] credit
+    cdef Py_ssize_t depth, q, lane
+    for depth in range(1, leaf - tour.path + 1):
+        edge = &tour.path[depth]
+        if not edge.is_latest:
+            continue
+        for lane in range(LANES):
+            credit[lane] = 0
+        for q in range(tour.n_points):
+            point, weight, reach = &edge.points[q], tour.weights[q], leaf.points[q].reach
+            for lane in range(LANES):
+                point.total[lane] = weight * reach[lane] * point.slope[lane]
+                credit[lane] += point.total[lane]
+        deposit(tour, leaf, edge.column, edge.column, credit, 1)
+        if tour.wants_pairs:
+            credit_pairs(tour, leaf, edge)
+
+
+cdef void credit_pairs(const Tour* tour, const Edge* last, const Edge* edge) noexcept nogil:
     # Moves half of each interaction from the two diagonal cells to the two cells of the pair.
     cdef double[LANES] credit
     cdef Py_ssize_t depth, q, lane
@@ -285,15 +321,23 @@ cdef void credit_pairs(const Tour* tour, const Edge* edge) noexcept nogil:
         for q in range(tour.n_points):
             for lane in range(LANES):
                 credit[lane] += edge.points[q].total[lane] * other.points[q].slope[lane]
-        deposit(tour, edge.column, other.column, credit, 0.5)
-        deposit(tour, other.column, edge.column, credit, 0.5)
-        deposit(tour, edge.column, edge.column, credit, -0.5)
-        deposit(tour, other.column, other.column, credit, -0.5)
+        deposit(tour, last, edge.column, other.column, credit, 0.5)
+        deposit(tour, last, other.column, edge.column, credit, 0.5)
+        deposit(tour, last, edge.column, edge.column, credit, -0.5)
+        deposit(tour, last, other.column, other.column, credit, -0.5)
 
 
-cdef inline void deposit(const Tour* tour, Py_ssize_t i, Py_ssize_t j, const double* credit,
-                         double scale) noexcept nogil:
+cdef inline void deposit(const Tour* tour, const Edge* last, Py_ssize_t i, Py_ssize_t j,
+                         const double* credit, double scale) noexcept nogil:
+    # In a tree with vector leaves, requires the path's `last` edge to lead to a leaf.
     cdef double* cell = tour.out + i * tour.i_step + j * tour.j_step
-    cdef Py_ssize_t lane
+    cdef Py_ssize_t lane, k
+    if tour.vectors == NULL:
+        for lane in range(tour.n_rows):
+            cell[lane * tour.row_step] += scale * credit[lane]
+        return
+    vector = tour.vectors + last.node.left * tour.n_outputs
     for lane in range(tour.n_rows):
-        cell[lane * tour.row_step] += scale * credit[lane]
+        share = scale * credit[lane]
+        for k in range(tour.n_outputs):
+            cell[lane * tour.row_step + k] += share * vector[k]

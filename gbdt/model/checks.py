@@ -7,15 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.schema import Schema
-from gbdt.model.trees import Trees
+from gbdt.model.trees import ALL_OUTPUTS, Trees
 
 
 def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
     """Raise ``ValueError`` unless every row is sure to reach a finite leaf in every tree."""
-    nodes, starts, sizes = trees.nodes, trees.starts, np.diff(trees.starts)
-    if len(sizes) != len(trees) or starts[0] != 0 or starts[-1] != len(nodes) or (sizes < 1).any():
-        raise ValueError("Each tree needs an output and a root, and each node needs a tree.")
-    strays = np.flatnonzero((trees.outputs < 0) | (trees.outputs >= n_outputs))
+    check_sizes(trees)
+    nodes = trees.nodes
+    strays = np.flatnonzero((trees.outputs < ALL_OUTPUTS) | (trees.outputs >= n_outputs))
     if strays.size:
         raise ValueError(f"Tree {strays[0]} adds to an output outside the model's {n_outputs}.")
 
@@ -28,6 +27,15 @@ def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
     _require(trees, (nodes["missing_left"] >> 1) == 0, "has a missing_left other than 0 or 1")
     _check_children(trees)
     _check_levels(trees, schema)
+    if ALL_OUTPUTS in trees.outputs:
+        _check_vectors(trees, n_outputs)
+
+
+def check_sizes(trees: Trees) -> None:
+    starts, sizes = trees.starts, np.diff(trees.starts)
+    covers_nodes = starts[0] == 0 and starts[-1] == len(trees.nodes)
+    if len(sizes) != len(trees) or not covers_nodes or (sizes < 1).any():
+        raise ValueError("Each tree needs an output and a root, and each node needs a tree.")
 
 
 def round_ends(n_trees: int, trees_per_round: int | Sequence[int]) -> NDArray[np.int64]:
@@ -49,6 +57,15 @@ def _check_children(trees: Trees) -> None:
     _require(trees, in_range | ~is_split, "has children that do not follow it in its tree")
     reached = np.concatenate([trees.starts[:-1], left[is_split], left[is_split] + 1])
     _require(trees, np.bincount(reached, minlength=n_nodes) == 1, "needs exactly one parent")
+
+
+def _check_vectors(trees: Trees, n_outputs: int) -> None:
+    if trees.vectors.shape[1:] != (n_outputs,):
+        raise ValueError(f"Vector leaves need a value for each of the {n_outputs} output(s).")
+    rows, holds = trees.nodes["left"], ~trees.has_vector
+    _require(trees, holds | ((rows >= 0) & (rows < len(trees.vectors))), "has no vector")
+    holds[~holds] = np.isfinite(trees.vectors[rows[~holds]]).all(axis=1)
+    _require(trees, holds, "has a value that is not finite")
 
 
 def _check_levels(trees: Trees, schema: Schema) -> None:

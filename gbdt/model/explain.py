@@ -19,8 +19,8 @@ _CHUNK_WORK = 1 << 20
 MOST_PATH_CELLS = 1_000_000
 
 
-def make_explainer(trees: Trees, sources: Indices) -> Explainer:
-    """``sources`` holds the input column behind each encoded one."""
+def make_explainer(model: "Model") -> Explainer:
+    trees = model.trees
     most_splits = int(np.diff(trees.starts).max(initial=0)) // 2
     if most_splits**2 > MOST_PATH_CELLS:
         columns = trees.nodes["column"]
@@ -30,7 +30,7 @@ def make_explainer(trees: Trees, sources: Indices) -> Explainer:
                 f"SHAP values need depth * min(depth, columns in use) <= {MOST_PATH_CELLS:,}, but "
                 f"the depth is {depth:,} with {n_columns:,} columns. Fit with max_depth=1000."
             )
-    return Explainer(trees, sources)
+    return Explainer(trees, model.schema.sources, model.n_outputs)
 
 
 def _greatest_depth(trees: Trees) -> int:

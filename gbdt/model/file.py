@@ -6,6 +6,7 @@ This module checks a file's types and lengths; `Model` checks what the numbers m
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles
 from gbdt.data.targets import labels_from_json, labels_to_json
+from gbdt.model.checks import check_sizes
 from gbdt.model.migrations import from_version_1
 from gbdt.model.model import Model
 from gbdt.model.trees import NODE, Trees
@@ -50,7 +52,6 @@ _NODE_FIELDS = {
     "missing_left": "split",
     "n_levels": "split",
     "gain": "split",
-    "value": "leaf",
 }
 
 # JSON has no numbers for these, so they are written as text.
@@ -176,7 +177,9 @@ def _trees_to_arrays(trees: Trees) -> dict[str, NDArray[Any]]:
     holders, (n_levels, levels) = _holders(trees.nodes["column"]), _pack_lists(trees)
     for field, holder in _NODE_FIELDS.items():
         arrays[field] = (n_levels if field == "n_levels" else trees.nodes[field])[holders[holder]]
-    return arrays | {"levels": levels}
+    arrays["value"] = trees.nodes["value"][holders["leaf"] & ~trees.has_vector]
+    vectors = trees.vectors[trees.nodes["left"][trees.has_vector]]
+    return arrays | {"vectors": vectors.ravel(), "levels": levels}
 
 
 def _pack_lists(trees: Trees) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
@@ -233,8 +236,11 @@ def _model_from_json(document: Any) -> Model:
     _check_nesting("parameters", document["parameters"])
     _check_nesting("metadata", document["metadata"])
     lists, classes = document["trees"], document["classes"]
-    _check_members(lists, dict.fromkeys(["sizes", "outputs", *_NODE_FIELDS, "levels"], (list,)))
-    floats = [field for field in _NODE_FIELDS if NODE[field].kind == "f"]
+    _check_members(
+        lists,
+        dict.fromkeys(["sizes", "outputs", *_NODE_FIELDS, "value", "vectors", "levels"], (list,)),
+    )
+    floats = ("weight", "threshold", "gain", "value", "vectors")
     document["trees"] = {
         name: (_floats if name in floats else _integers)(lists, name) for name in lists
     }
@@ -244,7 +250,7 @@ def _model_from_json(document: Any) -> Model:
 def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Model:
     return Model(
         schema=Schema.from_json(document["schema"]),
-        trees=_trees_from_arrays(document["trees"]),
+        trees=_trees_from_arrays(document["trees"], len(document["baseline"])),
         baseline=_floats(document, "baseline"),
         link=document["link"],
         trees_per_round=_integers(document, "trees_per_round").tolist(),
@@ -270,7 +276,7 @@ def _check_members(data: dict[str, Any], members: dict[str, tuple[type, ...]]) -
         raise ValueError(f"{unknown[0]!r} is not part of the format.")
 
 
-def _trees_from_arrays(arrays: dict[str, NDArray[Any]]) -> Trees:
+def _trees_from_arrays(arrays: dict[str, NDArray[Any]], n_outputs: int) -> Trees:
     holders, nodes = _holders(arrays["column"]), np.zeros(len(arrays["column"]), NODE)
     for field, holder in _NODE_FIELDS.items():
         if len(arrays[field]) != holders[holder].sum():
@@ -278,7 +284,16 @@ def _trees_from_arrays(arrays: dict[str, NDArray[Any]]) -> Trees:
         nodes[field][holders[holder]] = arrays[field]
     _unpack_lists(nodes, len(arrays["levels"]))
     starts = np.concatenate([[0], np.cumsum(arrays["sizes"], dtype=np.int64)])
-    return Trees(nodes, arrays["levels"], starts, arrays["outputs"])
+    trees = Trees(nodes, arrays["levels"], starts, arrays["outputs"])
+    check_sizes(trees)
+    has_vector = trees.has_vector
+    has_value, n_vectors = holders["leaf"] & ~has_vector, has_vector.sum()
+    if len(arrays["value"]) != has_value.sum():
+        raise ValueError("'value' must have one item for each leaf.")
+    if len(arrays["vectors"]) != n_vectors * n_outputs:
+        raise ValueError("'vectors' must have one item for each output of each vector leaf.")
+    nodes["value"][has_value], nodes["left"][has_vector] = arrays["value"], np.arange(n_vectors)
+    return replace(trees, vectors=arrays["vectors"].reshape(n_vectors, n_outputs))
 
 
 def _integers(data: dict[str, Any], name: str) -> NDArray[np.int32]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gbdt.model.checks import round_ends
 from gbdt.model.model import Model
+from gbdt.model.trees import Trees
 
 
 def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
@@ -16,6 +17,7 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
                 return document | {
                     "trees_per_round": [size] * n_rounds,
                     "validation": {},
+                    "trees": document["trees"] | {"vectors": []},
                     "n_averaged_rounds": _count_averaged(given, n_rounds),
                 }
     raise ValueError("Its trees, trees_per_round or parameters are not those of version 1.")
@@ -24,6 +26,7 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
 def from_version_1_pickle(attributes: dict[str, Any]) -> Model:
     """Release 0.1.0 pickled a model's attributes as they were."""
     members = {name.removeprefix("_"): value for name, value in attributes.items()}
+    members["trees"] = Trees(**vars(members["trees"]))  # They had no vectors.
     n_rounds = len(members["trees"]) // members["trees_per_round"]
     members["n_averaged_rounds"] = _count_averaged(members["parameters"], n_rounds)
     arguments = members.keys() & inspect.signature(Model).parameters.keys()

@@ -159,8 +159,7 @@ class Model:
     @property
     def expected_value(self) -> float | Doubles:
         """Where `shap_values` start: the baseline plus each tree's mean over its training rows."""
-        means = np.bincount(self._trees.outputs, self._explainer.means, self.n_outputs)
-        expected: Doubles = self.baseline + means
+        expected = self.baseline + self._explainer.means
         return expected if self.n_outputs > 1 else float(expected[0])
 
     def feature_importances(self, kind: Literal["gain", "split"] = "gain") -> Doubles:
@@ -264,7 +263,7 @@ class Model:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return make_explainer(self._trees, self.schema.sources)
+        return make_explainer(self)
 
     def _encode(self, X: Any, streams: bool) -> Table:
         """With ``streams``, a table that is too large to hold stays where it is."""

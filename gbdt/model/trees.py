@@ -1,8 +1,8 @@
 """Trees as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,8 @@ NODE = np.dtype(
         ("weight", np.float64),  # Training weight that reached the node.
         ("gain", np.float64),  # 0 in leaves.
         ("column", np.int32),  # -1 in leaves.
-        ("left", np.int32),  # Counted from the root, and after this node. Right is left + 1.
+        # Counted from the root, and after this node. Right is left + 1. See `Tree` for leaves.
+        ("left", np.int32),
         ("missing_left", np.int32),
         ("n_levels", np.int32),  # Positive exactly in category splits.
         ("first_level", np.longlong),  # levels[first_level:][:n_levels] ascends.
@@ -25,63 +26,105 @@ NODE = np.dtype(
 )
 
 
+ALL_OUTPUTS = -1  # The output of a tree with vector leaves.
+_NO_VECTORS = np.empty((0, 0))
+
+
 class Tree(NamedTuple):
-    """One tree, root first, and the output that it adds to."""
+    """One tree, root first, and the output that it adds to.
+
+    A tree with *vector leaves* adds to every output. It is ``Tree(nodes, levels, ALL_OUTPUTS,
+    vectors)``, where ``vectors`` is float64 and shaped ``(n_leaves, n_outputs)``. Each leaf's
+    ``left`` is its row of ``vectors``, and its ``value`` is not read.
+    """
 
     nodes: NDArray[np.void]
     levels: NDArray[np.int32]
     output: int
+    vectors: NDArray[np.float64] = _NO_VECTORS
 
 
 @dataclass(frozen=True)
 class Trees:
-    """Many trees end to end: tree ``t`` is ``nodes[starts[t]:starts[t + 1]]``."""
+    """Many trees end to end: tree ``t`` is ``nodes[starts[t]:starts[t + 1]]``.
+
+    Trees with scalar and vector leaves may be mixed. All share ``levels`` and ``vectors``.
+    """
 
     nodes: NDArray[np.void]
     levels: NDArray[np.int32]
     starts: NDArray[np.int64]
     outputs: NDArray[np.int32]
+    vectors: NDArray[np.float64] = field(default_factory=_NO_VECTORS.copy)
 
     @classmethod
     def join(cls, trees: Sequence[Tree]) -> "Trees":
-        sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
-        n_levels = np.array([len(tree.levels) for tree in trees], np.int64)
-        # Joining bytes skips NumPy's slow comparison of structured types.
-        nodes = np.frombuffer(bytearray().join(tree.nodes.tobytes() for tree in trees), NODE)
-        nodes["first_level"] += np.repeat(np.cumsum(n_levels) - n_levels, sizes)
-        return cls(
-            nodes,
-            np.concatenate([np.empty(0, np.int32), *(tree.levels for tree in trees)]),
-            np.concatenate([[0], np.cumsum(sizes)]),
-            np.array([tree.output for tree in trees], np.int32),
-        )
-
-    def __len__(self) -> int:
-        return len(self.outputs)
+        sizes, outputs = [len(tree.nodes) for tree in trees], [tree.output for tree in trees]
+        return cls._gather(trees, np.array(sizes, np.int64), np.array(outputs, np.int32))
 
     @classmethod
     def chain(cls, parts: Sequence["Trees"]) -> "Trees":
         """Put several sets of trees end to end."""
-        sizes = np.array([len(part.nodes) for part in parts])
-        n_levels = np.array([len(part.levels) for part in parts])
+        sizes = np.concatenate([np.diff(part.starts) for part in parts])
+        return cls._gather(parts, sizes, np.concatenate([part.outputs for part in parts]))
+
+    @classmethod
+    def _gather(
+        cls, parts: Sequence["Tree | Trees"], sizes: NDArray[np.int64], outputs: NDArray[np.int32]
+    ) -> "Trees":
+        def count_before(arrays: list[NDArray[Any]]) -> NDArray[np.int64]:
+            counts = np.array(list(map(len, arrays)), np.int64)
+            return np.repeat(counts.cumsum() - counts, [len(part.nodes) for part in parts])
+
+        # Joining bytes skips NumPy's slow comparison of structured types.
         nodes = np.frombuffer(bytearray().join(part.nodes.tobytes() for part in parts), NODE)
-        nodes["first_level"] += np.repeat(np.cumsum(n_levels) - n_levels, sizes)
-        return cls(
-            nodes,
-            np.concatenate([part.levels for part in parts]),
-            np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum(),
-            np.concatenate([part.outputs for part in parts]),
-        )
+        levels, vectors = [part.levels for part in parts], [part.vectors for part in parts]
+        nodes["first_level"] += count_before(levels)
+        starts = np.concatenate([[0], sizes.cumsum()])
+        trees = cls(nodes, np.concatenate([np.empty(0, np.int32), *levels]), starts, outputs)
+        if ALL_OUTPUTS not in outputs:
+            return trees
+        nodes["left"] += count_before(vectors) * trees.has_vector
+        return replace(trees, vectors=np.concatenate([each for each in vectors if len(each)]))
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def has_vector(self) -> NDArray[np.bool_]:
+        """For each node, whether it is a vector leaf."""
+        in_vector_tree = np.repeat(self.outputs == ALL_OUTPUTS, np.diff(self.starts))
+        found: NDArray[np.bool_] = in_vector_tree & (self.nodes["column"] < 0)
+        return found
 
     def take(self, order: NDArray[np.intp]) -> "Trees":
         """Copy the trees in the given order."""
         sizes = np.diff(self.starts)[order]
         starts = np.concatenate([[0], sizes.cumsum()])
         nodes = np.repeat(self.starts[order] - starts[:-1], sizes) + np.arange(starts[-1])
-        return Trees(self.nodes.take(nodes), self.levels, starts, self.outputs[order])
+        return Trees(self.nodes.take(nodes), self.levels, starts, self.outputs[order], self.vectors)
 
     def between(self, start: int, stop: int) -> "Trees":
-        """A view of trees ``start`` to ``stop - 1``. It keeps the whole array of levels."""
+        """A view of trees ``start`` to ``stop - 1``. It keeps all the levels and vectors."""
         starts = self.starts[start : stop + 1]
         nodes = self.nodes[starts[0] : starts[-1]]
-        return Trees(nodes, self.levels, starts - starts[0], self.outputs[start:stop])
+        return Trees(nodes, self.levels, starts - starts[0], self.outputs[start:stop], self.vectors)
+
+    def scale(self, factor: float) -> None:
+        """Multiply every leaf's value or vector, in place."""
+        self.nodes["value"] *= factor
+        self.vectors[...] *= factor
+
+    def unrolled(self) -> "Trees":
+        """The same sums from scalar leaves alone: a vector tree becomes a tree for each output."""
+        if ALL_OUTPUTS not in self.outputs:
+            return self
+        n_copies = np.where(self.outputs == ALL_OUTPUTS, self.vectors.shape[1], 1)
+        trees = self.take(np.repeat(np.arange(len(self)), n_copies))
+        copy = np.arange(len(trees)) - np.repeat(n_copies.cumsum() - n_copies, n_copies)
+        outputs = np.where(trees.outputs == ALL_OUTPUTS, copy, trees.outputs).astype(np.int32)
+        nodes, leaves = trees.nodes, trees.has_vector
+        columns = np.repeat(outputs, np.diff(trees.starts))[leaves]
+        nodes["value"][leaves] = self.vectors[nodes["left"][leaves], columns]
+        nodes["left"][leaves] = 0
+        return Trees(nodes, self.levels, trees.starts, outputs)

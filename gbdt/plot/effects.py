@@ -102,7 +102,7 @@ def shap(
     check_position(output, "output", model.n_outputs)
     schema = model.schema
     rows, _ = _sample(schema, X, None, max_rows)
-    explainer = make_explainer(model.trees, schema.sources)
+    explainer = make_explainer(model)
     values = explain(model, explainer, DenseTable(rows.T, len(rows)), pairs=False)
     values = values.reshape(len(rows), schema.n_columns, -1)[:, :, output]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from gbdt.data.levels import Time
 from gbdt.model.model import Model
+from gbdt.model.trees import ALL_OUTPUTS, Trees
 from gbdt.plot.common import (
     VERBATIM,
     axes,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _NAMED_LEVELS, _LINE_LENGTH = 4, 22
 _INCHES_PER_DEPTH, _INCHES_PER_END = 2.3, 0.5
+_NAMED_OUTPUTS = 2
 
 
 @dataclass
@@ -37,25 +39,27 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: "Axes | None" = 
     """Tree number ``index``, down to ``max_depth`` questions.
 
     Each leaf shows what it adds to the raw prediction and its share of the training weight.
+    A vector leaf shows the two outputs that it moves most.
     """
     model = model_of(model)
     if not len(model.trees):
         raise ValueError("This model has no trees: it predicts a constant.")
     check_position(index, "index", len(model.trees))
     check_count(max_depth, "max_depth")
-    nodes = model.trees.between(index, index + 1).nodes
+    drawn = model.trees.between(index, index + 1)
+    nodes = drawn.nodes
     boxes = _lay_out(nodes, max_depth)
     depth, height = max(box.depth for box in boxes), max(box.y for box in boxes)
 
     ax = axes(ax, _INCHES_PER_DEPTH * (depth + 1), 0.5 + _INCHES_PER_END * (height + 1.4))
     for box in boxes:
-        text, colour = _describe(model, nodes, box)
+        text, colour = _describe(model, drawn, box)
         frame = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "gray"}
         ax.text(box.depth, box.y, text, ha="center", va="center", size=8, bbox=frame, **VERBATIM)
         _draw_branches(ax, nodes[box.node], box)
     ax.set(xlim=(-0.5, depth + 0.5), ylim=(height + 0.7, -0.7))
     ax.set_axis_off()
-    is_plain = model.classes is None and model.n_outputs == 1
+    is_plain = drawn.outputs[0] == ALL_OUTPUTS or (model.classes is None and model.n_outputs == 1)
     about = "" if is_plain else f", for {output_names(model)[model.trees.outputs[index]]}"
     ax.set_title(f"Tree {index}{about}", loc="left", size=10, **VERBATIM)
     return ax
@@ -98,14 +102,19 @@ def _draw_branches(ax: "Axes", node: Any, box: _Box) -> None:
         )
 
 
-def _describe(model: Model, nodes: Any, box: _Box) -> tuple[str, Any]:
+def _describe(model: Model, drawn: Trees, box: _Box) -> tuple[str, Any]:
     """A box's text and colour."""
-    node = nodes[box.node]
+    nodes, node = drawn.nodes, drawn.nodes[box.node]
     if box.children:
         return textwrap.fill(_question(model, node), _LINE_LENGTH), "white"
     share = f"{node['weight'] / (nodes['weight'][0] or 1):.1%}"
     if node["column"] >= 0:
         return f"{_count_leaves(nodes, box.node)} leaves\n{share}", "whitesmoke"
+    if drawn.outputs[0] == ALL_OUTPUTS:
+        vector, names = drawn.vectors[node["left"]], output_names(model)
+        largest = np.sort(np.argsort(-np.abs(vector), kind="stable")[:_NAMED_OUTPUTS])
+        lines = [f"{shorten(names[k])}: {vector[k]:+.3g}" for k in largest]
+        return "\n".join([*lines, share]), "white"
     strength = abs(node["value"]) / (np.abs(nodes["value"]).max() or 1)
     hue = np.array([0.95, 0.5, 0.4] if node["value"] > 0 else [0.45, 0.65, 0.95])
     return f"{node['value']:+.3g}\n{share}", tuple(1 - strength * (1 - hue))

@@ -271,7 +271,7 @@ class Trainer:
         trees = Trees.chain(
             [Trees.join([]), *(model.trees(n_rounds) for model in self.fold_models)]
         )
-        trees.nodes["value"] *= 1 / max(n_models, 1) * self._stretch(n_rounds)
+        trees.scale(1 / max(n_models, 1) * self._stretch(n_rounds))
         by_model = np.arange(len(trees)).reshape(n_models, n_rounds, n_outputs)
         is_kept = np.broadcast_to(
             np.arange(n_rounds)[:, None, None] < self.kept_rounds, (n_rounds, n_models, n_outputs)
