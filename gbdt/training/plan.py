@@ -20,6 +20,7 @@ FEWEST_ROWS_TO_HOLD_OUT = 50
 FEWEST_GROUPS, FEWEST_QUERIES = 4, 16  # Likewise. A query gives a single, noisy score.
 FEWEST_ROWS_TO_CALIBRATE = 20
 SMALL_ROWS = 10_000
+MEDIUM_VALUES = 750_000
 LARGE_ROWS = 150_000
 LARGE_VALUES, FEWEST_LARGE_ROWS = 2_500_000, 40_000  # A wide table is large with fewer rows.
 MOST_FOLDED_ROWS = 400_000  # Times a quarter of the outputs.
@@ -154,7 +155,7 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         fewest = FEWEST_QUERIES if problem.objective.loss.needs_queries else FEWEST_GROUPS
         if dataset.group is not None and problem.units().count(dataset) < fewest:
             return {"n_estimators": 100, "max_leaf_nodes": min(n_leaves, 31)}
-    rate = 0.15 if _is_large(problem) else 0.08
+    rate = 0.15 if _is_large(problem) else 0.1 if _is_medium(problem) else 0.08
     rate = rate if given.learning_rate == "auto" else given.learning_rate
     distance: float = STOPPED_DISTANCE if given.early_stopping else UNCHECKED_DISTANCE
     if problem.earlier and problem.validation is None:
@@ -182,7 +183,23 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         "validation_fraction": share if n_folds == 1 else _share_of_all_folds(given) / n_folds,
         "n_iter_no_change": math.ceil(_clip(patience / rate, 10, 500)),
     }
-    return choices | _large_choices(given, problem, unit, rate) if _is_large(problem) else choices
+    if _is_large(problem):
+        return choices | _large_choices(given, problem, unit, rate)
+    return choices | _medium_choices(problem) if _is_medium(problem) else choices
+
+
+def _is_medium(problem: Problem) -> bool:
+    """Whether exact search on all rows would take more than a few seconds."""
+    n_rows, table = problem.dataset.rows.total, problem.dataset.table
+    is_dense = not isinstance(table, SparseTable)
+    return is_dense and n_rows > SMALL_ROWS and n_rows * table.n_columns >= MEDIUM_VALUES
+
+
+def _medium_choices(problem: Problem) -> dict[str, Any]:
+    choices = {"gradient_precision": "low", "sampling": "gradient", "subsample": 0.4}
+    if _share_of_continuous_columns(problem) > 0.5:
+        choices |= {"split_search": "refined", "max_leaf_nodes": 31}
+    return choices
 
 
 def _is_large(problem: Problem) -> bool:
