@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import gbdt
 from gbdt.data import sources, stored, streaming
-from gbdt.data.table import StreamedTable
+from gbdt.data.table import StreamedTable, as_matrix
 
 N_ROWS = 3000
 QUICK = {"n_estimators": 4, "split_search": "histogram", "random_state": 0}
@@ -175,6 +175,14 @@ def test_a_tall_table_is_held_one_column_at_a_time(tmp_path, monkeypatch):
     arguments = QUICK | {"max_bins": 32, "early_stopping": True}
     assert_same(gbdt.train(path, "label", **arguments), gbdt.train(frame, "label", **arguments))
     assert len(given_out) >= 6
+
+
+def test_noted_rows_are_taken_without_reading_a_column_again():
+    X, read = np.arange(60.0).reshape(3, 20), []
+    table = StreamedTable(20, 3, lambda j: read.append(j) or X[j], None).noting(np.array([2, 7]))
+    assert_array_equal(table.take(np.array([2, 8])).column(1), X[1, [2, 8]])
+    assert_array_equal(as_matrix(table.take(np.array([2, 7]))), X[:, [2, 7]].T)
+    assert read == [1, 0, 2]
 
 
 def test_a_query_runs_once_and_leaves_no_file(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 
 import gbdt
 from gbdt.training import plan
+from gbdt.validation.units import ascending_order
 
 QUANTILES = {"loss": "quantile", "quantile": [0.05, 0.5, 0.95]}
 
@@ -251,3 +252,11 @@ def test_a_noise_category_takes_little_importance(n_levels):
     noise = np.random.default_rng(5).integers(n_levels, size=3000)
     model = gbdt.train(np.c_[X, noise], y > 2, loss="log_loss", categorical_features=[6])
     assert model.feature_importances()[-1] < 0.1
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 1024, 5000])
+def test_places_that_differ_only_in_their_last_bits_are_dealt_in_order(n_rows):
+    rng = np.random.default_rng(0)
+    places = rng.integers(3, size=n_rows) + rng.integers(9000, size=n_rows) * 2.0**-51
+    places[::3] = rng.random(len(places[::3]))
+    assert ascending_order(places).tolist() == sorted(range(n_rows), key=places.__getitem__)

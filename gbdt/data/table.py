@@ -113,9 +113,25 @@ class StreamedTable:
     column: Callable[[int], Floats]
     batches: Callable[[], Iterator[Batch]]
     _held: dict[tuple[int, ...], SparseTable] = field(default_factory=dict)
+    _noted: tuple[Indices, dict[int, Floats]] | None = None
+
+    def noting(self, rows: Indices) -> "StreamedTable":
+        """The same table. It keeps these rows of each column that is read, for a later `take`."""
+        noted: dict[int, Floats] = {}
+
+        def column(j: int) -> Floats:
+            values = self.column(j)
+            noted[j] = values[rows]
+            return values
+
+        return StreamedTable(self.n_rows, self.n_columns, column, self.batches, {}, (rows, noted))
 
     def take(self, rows: Indices) -> "StreamedTable":
         """The given rows, none of them twice."""
+        noted = self._noted[1] if self._noted and np.array_equal(rows, self._noted[0]) else {}
+
+        def column(j: int) -> Floats:
+            return noted[j] if j in noted else self.column(j)[rows]
 
         def batches() -> Iterator[Batch]:
             place = np.full(self.n_rows, -1, np.int32)
@@ -124,7 +140,7 @@ class StreamedTable:
                 kept = np.flatnonzero(place[numbers] >= 0)
                 yield place[numbers[kept]], batch.take(kept)
 
-        return StreamedTable(len(rows), self.n_columns, lambda j: self.column(j)[rows], batches)
+        return StreamedTable(len(rows), self.n_columns, column, batches)
 
     def select(self, positions: Indices) -> "StreamedTable":
         return self.with_columns(positions.tolist(), [])

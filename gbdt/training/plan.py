@@ -13,7 +13,7 @@ from gbdt.learner.leaves import Leaves
 from gbdt.model.model import Model
 from gbdt.runtime.context import Context
 from gbdt.training.parameters import Parameters, describe
-from gbdt.training.problem import Problem
+from gbdt.training.problem import PROBED_ROWS, Problem
 
 # Sizes, in rows, at which the rules change. docs/parameters.md gives the results.
 FEWEST_ROWS_TO_HOLD_OUT = 50
@@ -25,7 +25,6 @@ LARGE_ROWS = 150_000
 LARGE_VALUES, FEWEST_LARGE_ROWS = 2_500_000, 40_000  # A wide table is large with fewer rows.
 MOST_FOLDED_ROWS = 400_000  # Times a quarter of the outputs.
 MOST_HELD_OUT_ROWS = 100_000
-PROBED_ROWS = 1000
 
 N_TIME_FOLDS, LATEST_SHARE = 3, 0.45  # With a time column: periods, and the rows in all of them.
 MOST_SCORED_OUTPUTS = 10  # Target statistics add a column for each output.

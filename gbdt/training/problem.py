@@ -27,6 +27,8 @@ from gbdt.training.constraints import check_inherited, read_directions
 from gbdt.training.parameters import Parameters
 from gbdt.validation.units import Units, find_units
 
+PROBED_ROWS = 1000  # The plan looks at these to choose its settings.
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -158,7 +160,7 @@ def _read_table(
             if earlier
             else learn_schema(*arguments[:3], given.verbose)
         )
-        table = stream_table(schema, X, warns=False)
+        table = stream_table(schema, X, warns=False).noting(Rows(X.n_rows).spread(PROBED_ROWS))
     elif earlier:
         schema = earlier.schema.extended(*arguments)
         table = schema.encode(X, warns=False)

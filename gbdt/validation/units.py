@@ -45,28 +45,51 @@ class Units:
         """
         strata = np.zeros(self.count(dataset), np.intp)
         if has_classes and not self.are_runs:
-            labels = dataset.rows.collect(dataset.y[0]).astype(np.intp)
-            rarest_last = np.argsort(-np.bincount(labels)[labels], kind="stable")
-            units = rarest_last if self.of_row is None else self.of_row[rarest_last]
-            strata[units] = labels[rarest_last]
-        place = np.arange(len(strata), dtype=np.float64)
-        if not self.are_runs:
-            place = strata + uniform(seed % 2**63, len(strata))
-        folds = _deal_in_turn(place, share)
-        folds[np.bincount(strata)[strata] == 1] = -1
+            strata = self._rarest_classes(dataset.rows.collect(dataset.y[0]).astype(np.intp))
+        if self.are_runs:
+            order = np.arange(len(strata))
+        else:
+            order = ascending_order(strata + uniform(seed % 2**63, len(strata)))
+        folds = _deal_in_turn(order, share)
+        folds[(np.bincount(strata) == 1)[strata]] = -1
         return folds if self.of_row is None else folds[self.of_row]
+
+    def _rarest_classes(self, labels: NDArray[np.intp]) -> NDArray[np.intp]:
+        """For each unit, the rarest class among its rows."""
+        if self.of_row is None:
+            return labels
+        rarest_last = np.argsort(-np.bincount(labels)[labels], kind="stable")
+        classes = np.zeros(self.of_row.max() + 1, np.intp)
+        classes[self.of_row[rarest_last]] = labels[rarest_last]
+        return classes
 
     def inner_folds(self, dataset: Dataset, n_folds: int, seed: int) -> Indices:
         """A fold for each row held here, for statistics that must leave a row's own unit out."""
         if self.of_row is None:
             return (dataset.rows.uniform(seed % 2**63 + 1) * n_folds).astype(np.intp)
-        folds = _deal_in_turn(uniform(seed % 2**63 + 1, self.count(dataset)), 1 / n_folds)
-        return folds.take(dataset.rows.own(self.of_row))
+        order = ascending_order(uniform(seed % 2**63 + 1, self.count(dataset)))
+        return _deal_in_turn(order, 1 / n_folds).take(dataset.rows.own(self.of_row))
 
 
-def _deal_in_turn(place: Doubles, share: float) -> NDArray[np.intp]:
-    folds = np.empty(len(place), np.intp)
-    folds[np.argsort(place)] = (np.arange(len(place)) + 0.5) * share % 1 / share
+def ascending_order(places: Doubles) -> NDArray[np.int64]:
+    """A stable `argsort` of numbers from 0 up. Sorting packed integers is several times quicker."""
+    row_bits = len(places).bit_length()
+    keys = places.view(np.int64) >> row_bits << row_bits
+    keys |= np.arange(len(places))
+    keys.sort()
+    is_close = keys[1:] ^ keys[:-1] < 1 << row_bits  # These may differ in the bits that made room.
+    keys &= (1 << row_bits) - 1
+    close = np.flatnonzero(np.append(is_close, False) | np.append(False, is_close))
+    keys[close] = keys[close][np.argsort(places[keys[close]], kind="stable")]
+    return keys
+
+
+def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
+    turns = np.arange(0.5, len(order)) * share
+    turns -= np.floor(turns)
+    turns /= share
+    folds = np.empty(len(order), np.intp)
+    folds[order] = turns
     return folds
 
 
