@@ -34,6 +34,7 @@ plain_kernels = [
   'inference/probabilities',
   'inference/router',
   'learner/grown_tree',
+  'learner/sample',
   'runtime/arena',
   'runtime/context',
   'runtime/cpu',

@@ -115,6 +115,7 @@ cdef class Grower:
             else:
                 self.leaves.gradients.load(grad_data, hess_data, weight_data)
             self.scale = self.leaves.gradients.scale
+            self.splitter.histograms.start_tree()
             self.grow_tree()
         self.leaves.n_leaves = self.n_leaves
         self.values = np.empty(self.n_leaves)

@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gbdt
+from gbdt.binning import binning
 from gbdt.binning.jumps import Jumps
+from gbdt.binning.layout import Layout
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.training.sampling import GradientSampler, UniformSampler
@@ -153,3 +155,37 @@ def test_each_size_of_table_gets_its_plan_and_learns(shape, n_values, expected):
     model = gbdt.train(X, X[:, 0], callbacks=[lambda progress: progress.round == 15])
     assert tuple(model.parameters[n] for n in ("split_search", "sampling", "n_folds")) == expected
     assert rmse(model.predict(X), X[:, 0]) < 0.6 * X[:, 0].std()
+
+
+def mixed_columns(n_rows):
+    """Plain, gappy, bundled, sparse and category columns, and a jump that is searched exactly."""
+    X, y, _ = curves(n_rows)
+    rng = np.random.default_rng(1)
+    few, rare = rng.integers(3, size=(n_rows, 4)), X[:, 4] * (rng.random(n_rows) < 0.05)
+    level = rng.integers(300, size=n_rows)
+    y += few[:, 0] * few[:, 1] + 3 * rare + np.sin(level) + 4 * (X[:, 5] > 0.7)
+    X[::7, 2] = np.nan
+    return np.column_stack([level, X, few, rare, rng.random((n_rows, 30))]), y
+
+
+# Places are found 9,362 at a time, and a share near 1 fills most of the 256 that a byte counts.
+@pytest.mark.parametrize(("n_rows", "share"), [(900, 0.02), (5000, 0.999), (60_000, 0.4)])
+@pytest.mark.parametrize("precision", ["low", "full"])
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_gathered_rows_give_the_same_trees(monkeypatch, n_rows, share, precision, n_jobs):
+    X, y = mixed_columns(n_rows)
+    settings = ROUGH | {"subsample": share, "gradient_precision": precision, "n_jobs": n_jobs}
+    settings |= {"n_estimators": 3, "split_search": "refined", "min_samples_leaf": 2}
+    settings |= {"categorical_features": [0], "target_statistics": True, "random_state": 0}
+    expected = gbdt.train(X, y, **settings).predict(X)
+    layouts = []
+
+    def watched(*arguments, **named):
+        layouts.append(Layout(*arguments, **named))
+        return layouts[-1]
+
+    monkeypatch.setattr(binning, "Layout", watched)
+    monkeypatch.setattr(binning, "MOST_GATHERED_SHARE", share)
+    monkeypatch.setattr(binning, "FEWEST_GATHERED_VALUES", X.size)
+    assert_array_equal(gbdt.train(X, y, **settings).predict(X), expected)
+    assert {layout.has_rows for layout in layouts} == {False}

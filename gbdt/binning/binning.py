@@ -29,6 +29,8 @@ VALUES_BETWEEN_SIGNALS = 2**23
 # In histogram search, a tall table's bins are chosen from a sample of its rows.
 FEWEST_SAMPLED_ROWS, SAMPLED_ROWS_PER_BIN, ROWS_PER_SAMPLED_ROW = 25_000, 200, 4
 CODED_TOGETHER = 32  # Columns.
+# Where trees see a small share of a large table, each gathers its rows, and no copy of all is kept.
+MOST_GATHERED_SHARE, FEWEST_GATHERED_VALUES = 0.1, 2**26
 
 
 class BinRules(NamedTuple):
@@ -56,17 +58,21 @@ def bin_table(
 
     Columns with ``jumps`` are binned for exact search, whatever the plan says of the others.
     """
-    exact = _exact_rules(table, limits, context)
-    rules = exact._replace(exact=False, bins_per_root=np.inf, max_bins=limits.plan.max_bins)
-    search = limits.plan.split_search
+    plan, exact = limits.plan, _exact_rules(table, limits, context)
+    rules = exact._replace(exact=False, bins_per_root=np.inf, max_bins=plan.max_bins)
+    search = plan.split_search
     if search == "exact" or (search == "refined" and isinstance(table, SparseTable)):
         rules = exact
     binner = _Binner(
         rules, exact, None if rules.exact else jumps, n_levels, first_position, context
     )
     if isinstance(table, StreamedTable):
-        return Layout(binner.stream(table, rows, left_out, limits.plan.verbose), context, base)
-    return Layout(binner.bin(table, rows, left_out), context, base)
+        binned = binner.stream(table, rows, left_out, plan.verbose)
+    else:
+        binned = binner.bin(table, rows, left_out)
+    samples_few = plan.ensemble == "boosting" and plan.subsample <= MOST_GATHERED_SHARE
+    is_large = table.n_rows * table.n_columns >= FEWEST_GATHERED_VALUES
+    return Layout(binned, context, base, has_rows=not (samples_few and is_large))
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,14 @@ cdef struct Block:
     Py_ssize_t width  # Bundles.
     Py_ssize_t pitch  # Bytes from one row's `dense_cells` to the next's.
     uint8_t* dense_cells  # Of 16 bits each, or of 8 if there are `offsets`.
+    Py_ssize_t first_byte  # Where `dense_cells` would begin, if all blocks' were end to end.
     uint16_t* offsets  # What to add to each bundle's 8 bits.
     int64_t* row_starts  # The rest is for sparse blocks.
     uint32_t* sparse_cells
+
+
+cdef enum:
+    PACKED_TOGETHER = 1024  # Rows. Their cells stay in cache from one column to the next.
 
 
 @cython.final
@@ -42,6 +47,8 @@ cdef class Layout:
     cdef Py_ssize_t n_sparse_entries
     cdef object sparse_rows  # `SparseRows`, once a small leaf has needed them.
     cdef readonly double cells_per_row
+    cdef readonly bint has_rows  # Otherwise dense blocks lack `dense_cells`: see `sample.pyx`.
+    cdef Py_ssize_t n_dense_bytes
     cdef Block* blocks
     cdef Py_ssize_t n_blocks, n_inherited_blocks
     cdef Block* slices  # The blocks, cut lengthwise if there are fewer than threads.
@@ -56,5 +63,8 @@ cdef class Layout:
     cdef int add_dense_block(self, list slices, const Column* given, Py_ssize_t* places) except -1
     cdef int allocate_rows(self, Block* block, Block* slices, Py_ssize_t n_slices) except -1
     cdef int add_sparse_block(self, const Column* given, Py_ssize_t n, Py_ssize_t* places) except -1
-    cdef void pack_dense(self, Py_ssize_t chunk) noexcept nogil
+    cdef void pack_dense(self, Py_ssize_t start) noexcept nogil
+    cdef void pack_rows(
+        self, const Block* block, const uint32_t* rows, Py_ssize_t n, uint8_t* out
+    ) noexcept nogil
     cdef void pack_sparse(self, Block* block) noexcept nogil

@@ -3,4 +3,7 @@ from gbdt.runtime.context import Context
 
 class Layout:
     cells_per_row: float
-    def __init__(self, binned: BinnedColumns, context: Context, base: Layout | None) -> None: ...
+    has_rows: bool
+    def __init__(
+        self, binned: BinnedColumns, context: Context, base: Layout | None, has_rows: bool
+    ) -> None: ...

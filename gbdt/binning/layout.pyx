@@ -14,8 +14,8 @@ from libc.stdint cimport UINT16_MAX, UINT32_MAX
 from libc.string cimport memcpy, memset
 
 from gbdt.binning.presort cimport BinnedColumns, code_at, is_plain
+from gbdt.learner.cells cimport prefetch
 from gbdt.runtime.context cimport Context
-from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
 
 from itertools import pairwise
 
@@ -30,8 +30,18 @@ cdef inline Py_ssize_t count_codes(const Column* column) noexcept nogil:
     return column.n_bins + column.has_missing
 
 
-cdef void pack_dense_task(void* layout, Py_ssize_t chunk, int thread) noexcept nogil:
-    (<Layout>layout).pack_dense(chunk)
+cdef inline void copy_codes(
+    const uint8_t* codes, const uint8_t* next_codes, const uint32_t* rows, Py_ssize_t n,
+    uint8_t* out, Py_ssize_t pitch,
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        prefetch(next_codes + rows[i])
+        out[i * pitch] = codes[rows[i]]
+
+
+cdef void pack_dense_task(void* layout, Py_ssize_t index, int thread) noexcept nogil:
+    (<Layout>layout).pack_dense(index * PACKED_TOGETHER)
 
 
 cdef void pack_sparse_task(void* layout, Py_ssize_t block, int thread) noexcept nogil:
@@ -43,11 +53,11 @@ cdef void pack_sparse_task(void* layout, Py_ssize_t block, int thread) noexcept 
 cdef class Layout:
     """The ``binned`` columns, after those of ``base``, whose rows are shared and not copied."""
 
-    def __init__(self, BinnedColumns binned, Context context, Layout base):
+    def __init__(self, BinnedColumns binned, Context context, Layout base, bint has_rows):
         cdef Py_ssize_t n_dense = binned.n_dense, n_sparse = binned.n_columns - n_dense
         cdef Py_ssize_t index, start, end, room = binned.n_columns + (base.n_columns if base else 0)
         self.n_rows, self.rows, self.owners = binned.n_rows, binned.rows, (binned, base)
-        self.arena = Arena()
+        self.arena, self.has_rows = Arena(), base.has_rows if base else has_rows
         self.columns = <Column*>self.arena.take(room, sizeof(Column))
         self.as_given = <Py_ssize_t*>self.arena.take(room, sizeof(Py_ssize_t))
         self.blocks = <Block*>self.arena.take(room, sizeof(Block))
@@ -64,8 +74,10 @@ cdef class Layout:
         for start, end in pairwise([*bounds, binned.n_columns]):
             self.add_sparse_block(binned.columns + start, end - start, places + start)
         cdef double work = self.cells_per_row * self.n_rows
+        cdef Py_ssize_t n_tasks = (self.n_rows + PACKED_TOGETHER - 1) // PACKED_TOGETHER
         with nogil:
-            context.threads.run(pack_dense_task, <void*>self, count_chunks(self.n_rows), work)
+            if self.has_rows:
+                context.threads.run(pack_dense_task, <void*>self, n_tasks, work)
             context.threads.run(pack_sparse_task, <void*>self, self.n_blocks, work)
 
     cdef int inherit(self, Layout base) except -1:
@@ -73,6 +85,7 @@ cdef class Layout:
         self.n_blocks = self.n_inherited_blocks = base.n_blocks
         self.n_cells, self.histogram_size = base.n_cells, base.histogram_size
         self.cells_per_row, self.n_sparse_entries = base.cells_per_row, base.n_sparse_entries
+        self.n_dense_bytes = base.n_dense_bytes
         memcpy(self.columns, base.columns, base.n_columns * sizeof(Column))
         memcpy(self.as_given, base.as_given, base.n_columns * sizeof(Py_ssize_t))
         memcpy(self.blocks, base.blocks, base.n_blocks * sizeof(Block))
@@ -153,14 +166,18 @@ cdef class Layout:
         for place in range(block.width):
             item_size = max(item_size, 1 + (block.bundles[place].n_cells > 256))
         block.pitch = item_size * block.width
-        block.dense_cells = <uint8_t*>self.arena.take(self.n_rows * block.pitch + ROW_ROOM, 1)
+        block.first_byte = self.n_dense_bytes
+        self.n_dense_bytes += (self.n_rows * block.pitch // ROW_ROOM + 2) * ROW_ROOM
+        if self.has_rows:
+            block.dense_cells = <uint8_t*>self.arena.take(self.n_dense_bytes - block.first_byte, 1)
         if item_size == 1:
             block.offsets = <uint16_t*>memset(self.arena.take(2 * ROW_ROOM, 2), 0, 4 * ROW_ROOM)
             for place in range(block.width):
                 block.offsets[place] = block.bundles[place].first_cell - block.first_cell
         for slice in slices[:n_slices]:
             place = slice.bundles - block.bundles
-            slice.pitch, slice.dense_cells = block.pitch, block.dense_cells + place * item_size
+            slice.pitch, slice.first_byte = block.pitch, block.first_byte + place * item_size
+            slice.dense_cells = block.dense_cells + place * item_size if self.has_rows else NULL
             slice.offsets = block.offsets + place if block.offsets else NULL
         return 0
 
@@ -172,7 +189,7 @@ cdef class Layout:
             places[index] = self.add_column(&given[index])
             n_entries += given[index].starts[given[index].n_bins + 1]
         self.blocks[self.n_blocks] = self.slices[self.n_slices] = Block(
-            self.n_columns - n, self.n_columns, first_cell, NULL, 0, 0, NULL, NULL,
+            self.n_columns - n, self.n_columns, first_cell, NULL, 0, 0, NULL, 0, NULL,
             <int64_t*>self.arena.take(self.n_rows + 2, sizeof(int64_t)),
             <uint32_t*>self.arena.take(n_entries, sizeof(uint32_t)),
         )
@@ -181,31 +198,50 @@ cdef class Layout:
         self.cells_per_row += <int>CELLS_PER_BLOCK_VISIT + <double>n_entries / max(self.n_rows, 1)
         return 0
 
-    cdef void pack_dense(self, Py_ssize_t chunk) noexcept nogil:
-        cdef Py_ssize_t start = chunk * CHUNK_ROWS, n = chunk_size(chunk, self.n_rows)
-        cdef Py_ssize_t index, place, member, i
-        cdef uint16_t[CHUNK_ROWS] cells
+    cdef void pack_dense(self, Py_ssize_t start) noexcept nogil:
+        cdef Py_ssize_t i, n = min(<Py_ssize_t>PACKED_TOGETHER, self.n_rows - start)
+        cdef uint32_t[PACKED_TOGETHER] rows
+        cdef const Block* block
+        for i in range(n):
+            rows[i] = start + i
+        for block in self.blocks[self.n_inherited_blocks:self.n_blocks]:
+            if block.bundles:
+                self.pack_rows(block, rows, n, block.dense_cells + start * block.pitch)
+
+    cdef void pack_rows(
+        self, const Block* block, const uint32_t* rows, Py_ssize_t n, uint8_t* out
+    ) noexcept nogil:
+        # Writes the cells of up to PACKED_TOGETHER rows, end to end.
+        cdef Py_ssize_t place, member, i, width = block.width
+        cdef uint16_t[PACKED_TOGETHER] cells
         cdef uint16_t step, least_code
+        cdef bint is_narrow = block.offsets != NULL
         cdef Column column
         cdef const Bundle* bundle
-        cdef Block block
-        for index in range(self.n_inherited_blocks, self.n_blocks):
-            block = self.blocks[index]
-            for place in range(block.width):
-                bundle, step = &block.bundles[place], 1
+        cdef const Bundle* following
+        for place in range(width):
+            bundle, step = &block.bundles[place], 1
+            if is_narrow and bundle.n_columns == 1:
+                following = &block.bundles[min(place + 1, width - 1)]
+                copy_codes(
+                    <const uint8_t*>self.columns[bundle.columns[0]].codes,
+                    <const uint8_t*>self.columns[following.columns[0]].codes,
+                    rows, n, out + place, width,
+                )
+                continue
+            for i in range(n):
+                cells[i] = 0 if is_narrow else bundle.first_cell - block.first_cell
+            for member in range(bundle.n_columns):
+                column = self.columns[bundle.columns[member]]
+                least_code = bundle.n_columns > 1 and not column.has_missing
                 for i in range(n):
-                    cells[i] = 0 if block.offsets else bundle.first_cell - block.first_cell
-                for member in range(bundle.n_columns):
-                    column = self.columns[bundle.columns[member]]
-                    least_code = bundle.n_columns > 1 and not column.has_missing
-                    for i in range(n):
-                        cells[i] += step * (code_at(&column, start + i) - least_code)
-                    step *= count_codes(&column)
-                for i in range(n):
-                    if block.offsets:
-                        block.dense_cells[(start + i) * block.width + place] = cells[i]
-                    else:
-                        (<uint16_t*>block.dense_cells)[(start + i) * block.width + place] = cells[i]
+                    cells[i] += step * (code_at(&column, rows[i]) - least_code)
+                step *= count_codes(&column)
+            for i in range(n):
+                if is_narrow:
+                    out[i * width + place] = cells[i]
+                else:
+                    (<uint16_t*>out)[i * width + place] = cells[i]
 
     cdef void pack_sparse(self, Block* block) noexcept nogil:
         # A counting sort by row. Each start begins one place late and ends in its own place.

@@ -3,7 +3,17 @@
 from libc.stdint cimport uint32_t
 
 from gbdt.binning.presort cimport Column, value_at
-from gbdt.learner.cells cimport Cell, Pair, add_to, cell_of, plus, prefetch
+from gbdt.learner.cells cimport (
+    Cell,
+    Pair,
+    Pairs,
+    add_to,
+    cell_of,
+    pair_at,
+    plus,
+    prefetch,
+    prefetch_pair,
+)
 from gbdt.learner.split.cuts cimport Search, aim, may_hide_best, midpoint, offer
 from gbdt.learner.split.scanner cimport Scanner
 from gbdt.learner.split.scanning cimport Suspect, scan_rows
@@ -16,7 +26,7 @@ cdef enum:
 
 
 cdef inline void sum_segments(
-    const Suspect* suspect, const Pair* pairs, const uint32_t* ranks, Py_ssize_t n, Cell* segments
+    const Suspect* suspect, const Pairs* pairs, const uint32_t* ranks, Py_ssize_t n, Cell* segments
 ) noexcept nogil:
     # Adds rows to equal segments of their bin's range, which are the same for all processes.
     cdef const Column* column = suspect.column
@@ -24,12 +34,12 @@ cdef inline void sum_segments(
     cdef Py_ssize_t i, ahead
     for i in range(n):
         ahead = column.order[ranks[min(i + 16, n - 1)]]
-        prefetch(pairs + ahead)
+        prefetch_pair(pairs, ahead)
         if column.codes:
             prefetch(column.values.data + ahead * column.values.stride)
         place = (0.5 * value_at(column, ranks[i]) - low) / (high - low) * <int>N_SEGMENTS
         place = min(place, <int>N_SEGMENTS - 1.0) if place > 0 else 0  # Also for NaN.
-        add_to(segments + <int>place, cell_of(pairs[column.order[ranks[i]]]))
+        add_to(segments + <int>place, cell_of(pair_at(pairs, column.order[ranks[i]])))
 
 
 cdef class SharedScanner(Scanner):
@@ -82,7 +92,7 @@ cdef class SharedScanner(Scanner):
         cdef double[:, ::1] entries = listed
         for i in range(n):
             entries[i, 0] = value_at(suspect.column, self.ranks[i])
-            (<Pair*>&entries[i, 1])[0] = self.pairs[suspect.column.order[self.ranks[i]]]
+            (<Pair*>&entries[i, 1])[0] = pair_at(self.pairs, suspect.column.order[self.ranks[i]])
         return listed
 
     cdef int scan_pooled(self, Search* search, const Suspect* suspects, Py_ssize_t n) except -1:
@@ -91,6 +101,7 @@ cdef class SharedScanner(Scanner):
         cdef uint32_t[::1] ranks
         cdef Py_ssize_t index
         cdef Column pooled
+        cdef Pairs pooled_pairs
         own = [self.list_entries(&suspects[index]) for index in range(n)]
         by_suspect = list(zip(*self.context.communicator.gather(own)))
         ceilings = [-suspects[index].ceiling for index in range(n)]
@@ -105,5 +116,6 @@ cdef class SharedScanner(Scanner):
             pooled.order, pooled.codes = &ranks[0], NULL
             pooled.values = Strided(<char*>&entries[0, 0], entries.strides[0], True)
             aim(search, suspect.column, suspect.n_missing, suspect.missing_left)
-            scan_rows(search, suspect, &pooled, <Pair*>&pairs[0, 0], pooled.order, len(merged))
+            pooled_pairs = Pairs(<Pair*>&pairs[0, 0], NULL)
+            scan_rows(search, suspect, &pooled, &pooled_pairs, pooled.order, len(merged))
         return 0

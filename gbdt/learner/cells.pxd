@@ -1,7 +1,7 @@
 # Sums over rows. Every term is a whole number and every total is below 2^53, so sums are exact:
 # they come out the same in any order, and a sibling's follow by subtraction.
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 
 cdef extern from * nogil:
@@ -63,8 +63,29 @@ cdef enum:
     MOST_PACKED_ROWS = 65535 // MOST_STEPS
 
 
-cdef inline Packed pack(int64_t grad_steps, int64_t hess_steps) noexcept nogil:
-    return max(grad_steps, 0) + (max(-grad_steps, 0) << 16) + (hess_steps << 32) + (1LL << 48)
+# Each row's pair. At low precision it takes one byte, and `full` is neither read nor written.
+cdef struct Pairs:
+    Pair* full
+    uint8_t* steps  # NULL at full precision. Bits 0-2: the gradient's size; 3: its sign; 4-6: hess.
+
+
+cdef inline uint8_t to_byte(int grad_steps, int hess_steps) noexcept nogil:
+    return max(grad_steps, -grad_steps) + 8 * (grad_steps < 0) + 16 * hess_steps
+
+
+cdef inline Packed pack(uint64_t byte) noexcept nogil:
+    return ((byte & 7) << 2 * (byte & 8)) + (byte >> 4 << 32) + (1ULL << 48)
+
+
+cdef inline Pair pair_at(const Pairs* pairs, Py_ssize_t row) noexcept nogil:
+    if not pairs.steps:
+        return pairs.full[row]
+    cdef int byte = pairs.steps[row]
+    return Pair((byte & 7) * (1 - (byte >> 2 & 2)) * (1 << STEP_BITS), byte >> 4 << STEP_BITS)
+
+
+cdef inline void prefetch_pair(const Pairs* pairs, Py_ssize_t row) noexcept nogil:
+    prefetch(<void*>(pairs.steps + row) if pairs.steps else <void*>(pairs.full + row))
 
 
 cdef inline Cell unpack(Packed lanes) noexcept nogil:

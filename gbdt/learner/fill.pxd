@@ -1,11 +1,21 @@
-# The innermost loop of training: add rows to the cells of a dense block. `terms` has what each
-# row adds: a `Pair` for wide cells, and a `Packed` for packed ones.
+# The innermost loop of training: add rows to the cells of a dense block. Packed cells need
+# `pairs` of low precision.
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from gbdt.binning.layout cimport ROW_ROOM, Block
-from gbdt.learner.cells cimport Cell, Packed, Pair, add_to, cell_of, prefetch
+from gbdt.learner.cells cimport (
+    Cell,
+    Packed,
+    Pairs,
+    add_to,
+    cell_of,
+    pack,
+    pair_at,
+    prefetch,
+    prefetch_pair,
+)
 
 cdef enum:
     ROWS_AHEAD = 48
@@ -37,31 +47,29 @@ cdef inline void add_to_words(
         add(cells + (words[word] >> 48), cell)
 
 
-cdef inline void prefetch_row(
-    const Block* block, const void* terms, Py_ssize_t size, int64_t row
-) noexcept nogil:
+cdef inline void prefetch_row(const Block* block, const Pairs* pairs, int64_t row) noexcept nogil:
     prefetch(block.dense_cells + row * block.pitch)
     prefetch(block.dense_cells + row * block.pitch + block.pitch - 1)
-    prefetch(<const char*>terms + row * size)
+    prefetch_pair(pairs, row)
 
 
 cdef inline void fill_words(
-    AnyCell* cells, Block block, const uint32_t* rows, Py_ssize_t n, const void* terms,
+    AnyCell* cells, Block block, const uint32_t* rows, Py_ssize_t n, Pairs pairs,
     bint has_group, int n_words,
 ) noexcept nogil:
     # A word holds four bundles' cells. A row is perhaps a group of four words, then `n_words`,
     # then up to three single bundles.
     cdef uint16_t[ROW_ROOM] offsets, widened
-    cdef Py_ssize_t i, place, size = sizeof(Pair) if AnyCell is Cell else sizeof(Packed)
+    cdef Py_ssize_t i, place
     cdef const uint8_t* stored
     cdef const uint16_t* targets
     cdef AnyCell cell
     if block.offsets:
         memcpy(offsets, block.offsets, sizeof(offsets))
     for i in range(min(n, ROWS_AHEAD)):
-        prefetch_row(&block, terms, size, rows[i])
+        prefetch_row(&block, &pairs, rows[i])
     for i in range(n):
-        prefetch_row(&block, terms, size, rows[min(i + ROWS_AHEAD, n - 1)])
+        prefetch_row(&block, &pairs, rows[min(i + ROWS_AHEAD, n - 1)])
         stored = block.dense_cells + rows[i] * block.pitch
         targets = <const uint16_t*>stored
         if block.offsets:
@@ -69,9 +77,9 @@ cdef inline void fill_words(
                 widened[place] = stored[place] + offsets[place]
             targets = widened
         if AnyCell is Cell:
-            cell = cell_of((<const Pair*>terms)[rows[i]])
+            cell = cell_of(pair_at(&pairs, rows[i]))
         else:
-            cell = (<const Packed*>terms)[rows[i]]
+            cell = pack(pairs.steps[rows[i]])
         if has_group:
             add_to_words(cells, targets, 4, cell)
             targets += 16
@@ -81,27 +89,27 @@ cdef inline void fill_words(
 
 
 cdef inline void fill_width(
-    AnyCell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const void* terms,
+    AnyCell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, Pairs pairs,
     bint has_group,
 ) noexcept nogil:
     # Constant counts let the compiler unroll each copy.
     if block.width & 12 == 12:
-        fill_words(cells, block[0], rows, n, terms, has_group, 3)
+        fill_words(cells, block[0], rows, n, pairs, has_group, 3)
     elif block.width & 8:
-        fill_words(cells, block[0], rows, n, terms, has_group, 2)
+        fill_words(cells, block[0], rows, n, pairs, has_group, 2)
     elif block.width & 4:
-        fill_words(cells, block[0], rows, n, terms, has_group, 1)
+        fill_words(cells, block[0], rows, n, pairs, has_group, 1)
     else:
-        fill_words(cells, block[0], rows, n, terms, has_group, 0)
+        fill_words(cells, block[0], rows, n, pairs, has_group, 0)
 
 
 cdef inline void fill_dense(
-    AnyCell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const void* terms
+    AnyCell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, Pairs pairs
 ) noexcept nogil:
     if block.width >= 16:
-        fill_width(cells, block, rows, n, terms, True)
+        fill_width(cells, block, rows, n, pairs, True)
     else:
-        fill_width(cells, block, rows, n, terms, False)
+        fill_width(cells, block, rows, n, pairs, False)
 
 
 cdef inline void add_to_bytes(Packed* cells, const uint8_t* codes, Packed cell) noexcept nogil:
@@ -115,17 +123,17 @@ cdef inline void add_to_bytes(Packed* cells, const uint8_t* codes, Packed cell) 
 
 
 cdef inline void fill_bytes(
-    Packed* cells, Block block, const uint32_t* rows, Py_ssize_t n, const void* terms
+    Packed* cells, Block block, const uint32_t* rows, Py_ssize_t n, Pairs pairs
 ) noexcept nogil:
     # For a block of 8-bit rows, with 256 cells for each bundle in place of its offsets.
-    cdef Py_ssize_t i, word, place, n_words = block.width // 4, size = sizeof(Packed)
+    cdef Py_ssize_t i, word, place, n_words = block.width // 4
     cdef const uint8_t* codes
     cdef Packed cell
     for i in range(min(n, ROWS_AHEAD)):
-        prefetch_row(&block, terms, size, rows[i])
+        prefetch_row(&block, &pairs, rows[i])
     for i in range(n):
-        prefetch_row(&block, terms, size, rows[min(i + ROWS_AHEAD, n - 1)])
-        codes, cell = block.dense_cells + rows[i] * block.pitch, (<const Packed*>terms)[rows[i]]
+        prefetch_row(&block, &pairs, rows[min(i + ROWS_AHEAD, n - 1)])
+        codes, cell = block.dense_cells + rows[i] * block.pitch, pack(pairs.steps[rows[i]])
         for word in range(ROW_ROOM // 4):  # A constant count unrolls.
             if word < n_words:
                 add_to_bytes(cells + 1024 * word, codes + 4 * word, cell)

@@ -1,18 +1,18 @@
 cimport cython
 from libc.stdint cimport uint8_t
 
-from gbdt.learner.cells cimport Cell, Packed, Pair
+from gbdt.learner.cells cimport Cell, Pair, Pairs
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.context cimport Context
 
 
 @cython.final
 cdef class Gradients:
-    cdef Pair* pairs  # Each row's weighted derivatives times `scale`, as whole numbers.
+    cdef Pairs pairs  # Each row's weighted derivatives times `scale`, as whole numbers.
     cdef Pair scale
     cdef Cell total  # Its count includes rows of weight 0.
     cdef bint may_be_low, is_low  # At low precision: see `Packed`.
-    cdef Packed* packed  # The same pairs, if `is_low`.
+    cdef uint8_t* steps  # Room for those of `pairs`.
 
     cdef Arena arena
     cdef Context context
@@ -37,6 +37,7 @@ cdef class Gradients:
         self, const double* grad, const double* hess, const double* weight
     ) except -1 nogil
     cdef double chance_gain(self, rows, Py_ssize_t total_rows) except -1 nogil
+    cdef object take(self, const Py_ssize_t[::1] chosen)
     cdef object as_array(self)
     cdef int add_chunks(self, Cell* total) except -1 nogil
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil

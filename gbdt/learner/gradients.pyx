@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs, isfinite
 from libc.stdint cimport int64_t
 
-from gbdt.learner.cells cimport MOST_STEPS, STEP_BITS, pack, plus, unpack
+from gbdt.learner.cells cimport MOST_STEPS, STEP_BITS, pair_at, plus, to_byte
 from gbdt.runtime.buffers cimport doubles
 from gbdt.runtime.grid cimport bits_of, from_bits, grid_scale, rounded, rounded_to_integer
 from gbdt.runtime.sums cimport sum_magnitudes
@@ -38,31 +38,34 @@ cdef Cell round_rows(
 
 cdef Cell dither_rows(
     const double* grad, const double* hess, const double* weight, Pair scale, Py_ssize_t n,
-    const uint8_t* dither, uint8_t shift, Pair* out, Packed* packed,
+    const uint8_t* dither, uint8_t shift, uint8_t* out,
 ) noexcept nogil:
     # Rounds up or down to whole steps, with the chances that keep each value's mean.
     cdef double g, h, step = 1 << STEP_BITS
     cdef Pair to_steps = Pair(scale.grad / step, scale.hess / step)
-    cdef Packed lanes = 0  # A chunk has too few rows to overflow them.
-    cdef int noise
+    cdef int noise, grad_steps, hess_steps, grad_sum = 0, hess_sum = 0, positive_grad = 0
     cdef Py_ssize_t i
     for i in range(n):
         noise = dither[i] + shift
         g = grad[i] * weight[i] * to_steps.grad + ((noise & 255) - 127.5) * (1 / 256.0)
         noise *= 97
         h = max(hess[i], 0.0) * weight[i] * to_steps.hess + ((noise & 255) - 127.5) * (1 / 256.0)
-        out[i] = Pair(rounded(g) * step, rounded(h) * step)
-        packed[i] = pack(rounded_to_integer(g), rounded_to_integer(h))
-        lanes += packed[i]
-    return unpack(lanes)
+        grad_steps, hess_steps = rounded_to_integer(g), rounded_to_integer(h)
+        out[i] = to_byte(grad_steps, hess_steps)
+        grad_sum += grad_steps
+        hess_sum += hess_steps
+        positive_grad += max(grad_steps, 0)
+    return Cell(step * grad_sum, step * hess_sum, step * positive_grad, n)
 
 
-cdef double mean_square(const Pair* pairs, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
+cdef double mean_square(const Pairs* pairs, Py_ssize_t n, Py_ssize_t step) noexcept nogil:
     cdef double squares = 0, hess = 1
+    cdef Pair pair
     cdef Py_ssize_t i
     for i in range((n + step - 1) // step):
-        squares += pairs[i * step].grad * pairs[i * step].grad
-        hess += pairs[i * step].hess
+        pair = pair_at(pairs, i * step)
+        squares += pair.grad * pair.grad
+        hess += pair.hess
     return squares / hess
 
 
@@ -82,7 +85,7 @@ cdef void round_task(void* gradients, Py_ssize_t chunk, int thread) noexcept nog
 cdef class Gradients:
     def __init__(self, Py_ssize_t n_rows, Context context):
         self.arena, self.context, self.n_rows = Arena(), context, n_rows
-        self.pairs = <Pair*>self.arena.take(n_rows, sizeof(Pair))
+        self.pairs.full = <Pair*>self.arena.take(n_rows, sizeof(Pair))
         self.chunk_sums = <Cell*>self.arena.take(count_chunks(n_rows), sizeof(Cell))
         self.ones = <double*>self.arena.take(CHUNK_ROWS, sizeof(double))
         for row in range(CHUNK_ROWS):
@@ -90,7 +93,7 @@ cdef class Gradients:
 
     cdef int allow_low_precision(self, dither) except -1:
         self.may_be_low, self.dither = True, dither
-        self.packed = <Packed*>self.arena.take(self.n_rows, sizeof(Packed))
+        self.steps = <uint8_t*>self.arena.take(self.n_rows, 1)
         return 0
 
     cdef int load(
@@ -103,6 +106,7 @@ cdef class Gradients:
 
     cdef int round_all(self) except -1 nogil:
         cdef Py_ssize_t n_chunks = count_chunks(self.n_rows)
+        self.pairs.steps = self.steps if self.is_low else NULL
         self.context.threads.run(round_task, <void*>self, n_chunks, 0.7 * self.n_rows)
         return self.add_chunks(&self.total)
 
@@ -151,15 +155,25 @@ cdef class Gradients:
     cdef double chance_gain(self, rows, Py_ssize_t total_rows) except -1 nogil:
         # What a split at random gains on average, from a few thousand evenly spaced rows.
         cdef Py_ssize_t step = total_rows // CHANCE_ROWS + 1
+        cdef Pairs pooled
         if self.context.is_alone:
-            return mean_square(self.pairs, self.n_rows, step)
+            return mean_square(&self.pairs, self.n_rows, step)
         with gil:
             chosen = np.flatnonzero(rows.numbers() % step == 0)
-            pairs = rows.take(chosen).collect(self.as_array()[chosen])
-            return mean_square(<Pair*>doubles(pairs, pairs.size), len(pairs), 1)
+            pairs = rows.take(chosen).collect(self.take(chosen))
+            pooled = Pairs(<Pair*>doubles(pairs, pairs.size), NULL)
+            return mean_square(&pooled, len(pairs), 1)
+
+    cdef object take(self, const Py_ssize_t[::1] chosen):
+        pairs = np.empty((len(chosen), 2))
+        cdef Pair* out = <Pair*>doubles(pairs, pairs.size)
+        for i in range(chosen.shape[0]):
+            out[i] = pair_at(&self.pairs, chosen[i])
+        return pairs
 
     cdef object as_array(self):
-        return np.asarray(<double[:self.n_rows + 1, :2]><double*>self.pairs)
+        # Only at full precision.
+        return np.asarray(<double[:self.n_rows + 1, :2]><double*>self.pairs.full)
 
     cdef int add_chunks(self, Cell* total) except -1 nogil:
         cdef Py_ssize_t chunk
@@ -198,9 +212,9 @@ cdef class Gradients:
         if self.is_low:
             self.chunk_sums[chunk] = dither_rows(
                 self.grad + start, hess, weight, self.scale, n, &self.dither[start],
-                self.dither_shift, self.pairs + start, self.packed + start,
+                self.dither_shift, self.steps + start,
             )
         else:
             self.chunk_sums[chunk] = round_rows(
-                self.grad + start, hess, weight, self.scale, n, self.pairs + start
+                self.grad + start, hess, weight, self.scale, n, self.pairs.full + start
             )

@@ -2,9 +2,10 @@ cimport cython
 from libc.stdint cimport uint32_t
 
 from gbdt.binning.layout cimport Block, Layout
-from gbdt.learner.cells cimport Cell, Packed, Pair
+from gbdt.learner.cells cimport Cell, Packed, Pairs
 from gbdt.learner.gradients cimport Gradients
 from gbdt.learner.partition cimport Partition
+from gbdt.learner.sample cimport Sample
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.context cimport Context
 
@@ -16,7 +17,8 @@ cdef class Histograms:
     cdef Context context
     cdef Arena arena
     cdef Gradients gradients
-    cdef const Pair* pairs
+    cdef Sample sample  # None if the layout has its rows.
+    cdef const Pairs* pairs
     cdef Packed* packed  # A histogram's worth for each part.
     cdef const Block* slices
     cdef Py_ssize_t n_slices
@@ -25,6 +27,7 @@ cdef class Histograms:
     cdef int leaf
     cdef bint is_filled  # Otherwise each slice is filled by the thread that searches it.
 
+    cdef int start_tree(self) except -1 nogil
     cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil
     cdef void fill_slice(self, const Block* slice) noexcept nogil
     cdef void merge_parts(self, Py_ssize_t start, Py_ssize_t end) noexcept nogil
@@ -33,6 +36,12 @@ cdef class Histograms:
         self, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
     ) noexcept nogil
     cdef void fill_part(self, const Block* block, int part) noexcept nogil
+    cdef void fill_from_sample(
+        self, Block block, int part, const uint32_t* rows, Py_ssize_t n
+    ) noexcept nogil
+    cdef void fill_rows(
+        self, const Block* block, int part, const uint32_t* rows, Py_ssize_t n, Pairs pairs
+    ) noexcept nogil
     cdef void finish(
         self, Py_ssize_t first_column, Py_ssize_t end_column, Cell total, Cell* parent
     ) noexcept nogil

@@ -9,7 +9,17 @@ from libc.string cimport memset
 
 from gbdt.binning.layout cimport ROW_ROOM, Bundle
 from gbdt.binning.presort cimport Column, code_at, end_cell
-from gbdt.learner.cells cimport MOST_PACKED_ROWS, add_to, cell_of, minus, plus, prefetch, unpack
+from gbdt.learner.cells cimport (
+    MOST_PACKED_ROWS,
+    Pairs,
+    add_to,
+    cell_of,
+    minus,
+    pair_at,
+    plus,
+    prefetch,
+    unpack,
+)
 from gbdt.learner.fill cimport ROWS_AHEAD, fill_bytes, fill_dense
 from gbdt.learner.partition cimport Span
 
@@ -22,7 +32,7 @@ cdef enum:
 
 cdef void fill_packed(
     Cell* cells, Packed* packed, const Block* block, const uint32_t* rows, Py_ssize_t n,
-    const Packed* terms,
+    Pairs pairs,
 ) noexcept nogil:
     # `packed` is numbered as `cells` are, and is all zeros before and after.
     cdef Py_ssize_t cell, place, first, batch
@@ -35,9 +45,9 @@ cdef void fill_packed(
     for batch in range(n_batches):
         first = n * batch // n_batches
         if block.offsets:
-            fill_bytes(by_byte, block[0], rows + first, n * (batch + 1) // n_batches - first, terms)
+            fill_bytes(by_byte, block[0], rows + first, n * (batch + 1) // n_batches - first, pairs)
         else:
-            fill_dense(packed, block, rows + first, n * (batch + 1) // n_batches - first, terms)
+            fill_dense(packed, block, rows + first, n * (batch + 1) // n_batches - first, pairs)
         for place in range(block.width):
             first = block.bundles[place].first_cell - block.first_cell
             sums, lanes = cells + first, &by_byte[256 * place] if block.offsets else packed + first
@@ -47,7 +57,7 @@ cdef void fill_packed(
 
 
 cdef inline void fill_sparse(
-    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pair* pairs
+    Cell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, const Pairs* pairs
 ) noexcept nogil:
     cdef const int64_t* starts = block.row_starts
     cdef const uint32_t* targets = block.sparse_cells
@@ -55,7 +65,7 @@ cdef inline void fill_sparse(
     cdef Cell cell
     for i in range(n):
         prefetch(targets + starts[rows[min(i + ROWS_AHEAD // 8, n - 1)]])
-        cell = cell_of(pairs[rows[i]])
+        cell = cell_of(pair_at(pairs, rows[i]))
         for entry in range(starts[rows[i]], starts[rows[i] + 1]):
             add_to(cells + targets[entry], cell)
 
@@ -91,8 +101,9 @@ cdef class Histograms:
     """Fills a histogram by slices of columns or, for a tall leaf, by blocks and parts of rows."""
 
     def __init__(self, Layout layout, Partition partition, Gradients gradients):
-        self.layout, self.partition, self.pairs = layout, partition, gradients.pairs
+        self.layout, self.partition, self.pairs = layout, partition, &gradients.pairs
         self.gradients = gradients
+        self.sample = None if layout.has_rows else Sample(layout, partition, gradients)
         self.context, self.arena = gradients.context, Arena()
         cdef int n_threads = self.context.threads.size
         self.slices, self.n_slices = layout.slices, layout.n_slices
@@ -105,6 +116,9 @@ cdef class Histograms:
         if gradients.may_be_low:
             size = self.max_parts * layout.histogram_size * sizeof(Packed)
             self.packed = <Packed*>memset(self.arena.take(size, 1), 0, size)
+
+    cdef int start_tree(self) except -1 nogil:
+        return 0 if self.sample is None else self.sample.gather()
 
     cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil:
         # Each slice must then be filled, and its columns finished. Returns the nanoseconds of
@@ -164,7 +178,7 @@ cdef class Histograms:
         cdef Cell cell
         memset(cells, 0, (column.n_bins + 1) * sizeof(Cell))
         for i in range(<Py_ssize_t>total.count):
-            cell = cell_of(self.pairs[rows[i]])
+            cell = cell_of(pair_at(self.pairs, rows[i]))
             add_to(cells + code_at(column, rows[i]), cell)
         self.parts[0], self.n_parts = histogram, 1
         self.finish(index, index + 1, total, NULL)
@@ -173,10 +187,8 @@ cdef class Histograms:
         cdef Cell* cells = self.parts[part] + block.first_cell
         cdef int shard, n_shards = self.partition.n_shards
         cdef const uint32_t* rows
-        cdef Py_ssize_t place, n, n_cells = 0
+        cdef Py_ssize_t place, n
         cdef Span span
-        for place in range(block.width):
-            n_cells += block.bundles[place].n_cells
         clear_block(self.parts[part], block, self.layout.columns)
         for shard in range(n_shards * part // self.n_parts, n_shards * (part + 1) // self.n_parts):
             span = self.partition.span(self.leaf, shard)
@@ -184,14 +196,38 @@ cdef class Histograms:
             n = span.end - span.start
             if not block.bundles:
                 fill_sparse(cells, block, rows, n, self.pairs)
-            elif self.gradients.is_low and n * block.width > ADDS_PER_UNPACKED_CELL * n_cells:
-                packed = self.packed + part * self.layout.histogram_size + block.first_cell
-                fill_packed(cells, packed, block, rows, n, self.gradients.packed)
+            elif self.sample is None:
+                self.fill_rows(block, part, rows, n, self.pairs[0])
             else:
-                fill_dense(cells, block, rows, n, self.pairs)
+                self.fill_from_sample(block[0], part, rows, n)
         for place in range(block.width):
             if block.bundles[place].n_columns > 1:
                 take_apart(self.parts[part], &block.bundles[place])
+
+    cdef void fill_from_sample(
+        self, Block block, int part, const uint32_t* rows, Py_ssize_t n
+    ) noexcept nogil:
+        cdef uint32_t[MOST_PACKED_ROWS] places
+        cdef Py_ssize_t n_taken
+        block.dense_cells = self.sample.dense_cells + block.first_byte
+        while n:
+            n_taken = min(n, <Py_ssize_t>MOST_PACKED_ROWS)
+            self.sample.find_places(rows, n_taken, places)
+            self.fill_rows(&block, part, places, n_taken, self.sample.pairs)
+            rows, n = rows + n_taken, n - n_taken
+
+    cdef void fill_rows(
+        self, const Block* block, int part, const uint32_t* rows, Py_ssize_t n, Pairs pairs
+    ) noexcept nogil:
+        cdef Cell* cells = self.parts[part] + block.first_cell
+        cdef Py_ssize_t place, n_cells = 0
+        for place in range(block.width):
+            n_cells += block.bundles[place].n_cells
+        if pairs.steps and n * block.width > ADDS_PER_UNPACKED_CELL * n_cells:
+            packed = self.packed + part * self.layout.histogram_size + block.first_cell
+            fill_packed(cells, packed, block, rows, n, pairs)
+        else:
+            fill_dense(cells, block, rows, n, pairs)
 
     cdef void finish(
         self, Py_ssize_t first_column, Py_ssize_t end_column, Cell total, Cell* parent

@@ -4,6 +4,7 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t
 from libc.string cimport memcpy
 
+from gbdt.learner.cells cimport pair_at
 from gbdt.learner.partition cimport LeafIds, Span, leaf_of
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport address_of, doubles, writable_doubles
@@ -143,7 +144,8 @@ cdef class Leaves:
         self.gradients = Gradients(n_rows, self.context)
         self.n_leaves = 1
         self.set_weight(weight, False)
-        self.partition.reset(self.weight_data)
+        if max_leaves == 1:  # A tree lists its own rows, which may be few.
+            self.partition.reset(self.weight_data)
 
     cdef int set_weight(self, weight, bint is_mask) except -1:
         self.weight, self.weight_data = weight, doubles(weight, self.partition.n_rows)
@@ -166,7 +168,7 @@ cdef class Leaves:
         for shard in range(self.partition.n_shards):
             span = self.partition.span(leaf, shard)
             for i in range(span.start, span.end):
-                row = self.gradients.pairs[self.partition.rows[i]]
+                row = pair_at(&self.gradients.pairs, self.partition.rows[i])
                 if row.hess == 0 or row.grad * last.hess != last.grad * row.hess:
                     return False
                 last = row
@@ -236,7 +238,7 @@ cdef class Leaves:
             # Also refuses NaN, on which the selection would never end.
             self.gradients.load(&keys[0], NULL, self.weight_data)
             if self.weight_data:
-                job.pairs = self.gradients.pairs
+                job.pairs = self.gradients.pairs.full
             for leaf in range(self.n_leaves):
                 job.scratch[leaf + 1] = job.scratch[leaf] + self.partition.count(leaf)
             self.context.threads.run(quantile_task, &job, self.n_leaves, 4 * self.partition.n_rows)

@@ -1,7 +1,7 @@
 """Boosting: each round fits a tree for each output to the loss's derivatives."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
@@ -94,11 +94,18 @@ class Booster:
 
     def _check_noise(self) -> None:
         """The more of the target the trees explain, the less of the rest is likely to be noise."""
-        by_target = np.split(np.abs(self.grad), len(self.unexplained))
-        residuals = np.array([self.all_rows.sum(reduce(np.add, g))[0] for g in by_target])
+        by_target = np.split(self.grad, len(self.unexplained))
+        residuals = np.array([self._sum_magnitudes(grads) for grads in by_target])
         if self.n_rounds == 0:
             self.first_residuals = np.where(residuals > 0, residuals, 1)
         self.unexplained = np.minimum(residuals / self.first_residuals, 1) ** 2
+
+    def _sum_magnitudes(self, grads: Doubles) -> float:
+        # The last round's draw is spent, so its memory can serve.
+        sizes = np.abs(grads[0], out=self.sampler.drawn if self.sampler else None)
+        for grad in grads[1:]:
+            sizes += np.abs(grad)
+        return float(self.all_rows.sum(sizes)[0])
 
     def _seed(self, round_number: int) -> int:
         """Leaves room to add the output, and depends on nothing but the round."""

@@ -4,14 +4,14 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 
 from gbdt.binning.presort cimport Column, code_at
-from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
+from gbdt.learner.cells cimport Cell, Pairs, cell_of, pair_at, plus
 from gbdt.learner.split.cuts cimport Search, between_bins, may_hide_best, midpoint, offer
 from gbdt.runtime.buffers cimport read
 from gbdt.runtime.sorting cimport Keyed, sort_keyed
 
 
 cdef inline void search_by_sorting(
-    Search* search, const uint32_t* rows, Py_ssize_t n_rows, const Pair* pairs, Keyed* items
+    Search* search, const uint32_t* rows, Py_ssize_t n_rows, const Pairs* pairs, Keyed* items
 ) noexcept nogil:
     # The trial column must be dense and numeric.
     cdef const Column* column = search.trial.column
@@ -20,7 +20,7 @@ cdef inline void search_by_sorting(
     cdef int bin
     for i in range(n_rows):
         if column.has_missing and code_at(column, rows[i]) == 0:
-            missing = plus(missing, cell_of(pairs[rows[i]]))
+            missing = plus(missing, cell_of(pair_at(pairs, rows[i])))
         else:
             items[n].key = (
                 read(column.values, rows[i]) if column.has_inner_cuts else code_at(column, rows[i])
@@ -34,7 +34,7 @@ cdef inline void search_by_sorting(
         if side:
             left = missing
         for i in range(n - side if missing.count else n - 1):
-            left = plus(left, cell_of(pairs[items[i].index]))
+            left = plus(left, cell_of(pair_at(pairs, items[i].index)))
             if may_hide_best(search, left, left) and (
                 i == n - 1 or items[i].key < items[i + 1].key
             ):

@@ -6,7 +6,7 @@ from libc.stdint cimport uint32_t
 
 from gbdt.binning.presort cimport Column, value_at
 from gbdt.binning.sparse_rows cimport bin_at, count_listed
-from gbdt.learner.cells cimport Cell, Pair, cell_of, minus, plus
+from gbdt.learner.cells cimport Cell, Pairs, cell_of, minus, pair_at, plus
 from gbdt.learner.partition cimport LeafIds, leaf_of
 from gbdt.learner.split.cuts cimport Search, between_bins, may_hide_best, midpoint, offer
 from gbdt.runtime.sorting cimport Keyed
@@ -49,15 +49,15 @@ cdef inline void offer_between(
 
 
 cdef inline void search_listed(
-    Search* search, const Keyed* items, Py_ssize_t n, const Pair* pairs
+    Search* search, const Keyed* items, Py_ssize_t n, const Pairs* pairs
 ) noexcept nogil:
     cdef const Column* column = search.trial.column
     cdef Cell left, missing = Cell(0, 0, 0, 0), zeros = search.fit.total
     cdef Py_ssize_t i, side, below, above, first = 0, first_positive
     for i in range(n):
-        zeros = minus(zeros, cell_of(pairs[items[i].index]))
+        zeros = minus(zeros, cell_of(pair_at(pairs, items[i].index)))
     while first < n and items[first].key < column.starts[1]:
-        missing = plus(missing, cell_of(pairs[items[first].index]))
+        missing = plus(missing, cell_of(pair_at(pairs, items[first].index)))
         first += 1
     first_positive = first
     while first_positive < n and items[first_positive].key < column.starts[column.zero_bin]:
@@ -78,4 +78,4 @@ cdef inline void search_listed(
             if below != NOTHING and may_hide_best(search, left, left):
                 offer_between(search, left, below, above)
             if i < n:
-                left, below = plus(left, cell_of(pairs[items[i].index])), above
+                left, below = plus(left, cell_of(pair_at(pairs, items[i].index))), above

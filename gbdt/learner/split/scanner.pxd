@@ -1,6 +1,6 @@
 from libc.stdint cimport uint32_t
 
-from gbdt.learner.cells cimport Pair
+from gbdt.learner.cells cimport Pairs
 from gbdt.learner.partition cimport Partition
 from gbdt.learner.split.cuts cimport Cut, Search
 from gbdt.learner.split.scanning cimport Suspect
@@ -12,7 +12,7 @@ cdef class Scanner:
     cdef Context context
     cdef Arena arena
     cdef Partition partition
-    cdef const Pair* pairs
+    cdef const Pairs* pairs
     cdef Py_ssize_t most_rows  # In a bin that can be a suspect, with room to write past the end.
     cdef Search* searches  # By thread.
     cdef uint32_t* ranks  # `most_rows` for each thread.

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint32_t
 
 from gbdt.binning.presort cimport Column, value_at
-from gbdt.learner.cells cimport Cell, Pair, cell_of, plus
+from gbdt.learner.cells cimport Cell, Pairs, cell_of, pair_at, plus
 from gbdt.learner.partition cimport LeafIds, leaf_of
 from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
 from gbdt.runtime.compress cimport Masks, store_places
@@ -46,18 +46,18 @@ cdef inline Py_ssize_t pick_ranks(
 
 
 cdef inline Cell sum_rows(
-    const Pair* pairs, const uint32_t* order, const uint32_t* ranks, Py_ssize_t n
+    const Pairs* pairs, const uint32_t* order, const uint32_t* ranks, Py_ssize_t n
 ) noexcept nogil:
     cdef Cell total = Cell(0, 0, 0, 0)
     cdef Py_ssize_t i
     for i in range(n):
-        total = plus(total, cell_of(pairs[order[ranks[i]]]))
+        total = plus(total, cell_of(pair_at(pairs, order[ranks[i]])))
     total.count = n
     return total
 
 
 cdef inline void scan_rows(
-    Search* search, const Suspect* suspect, const Column* rows, const Pair* pairs,
+    Search* search, const Suspect* suspect, const Column* rows, const Pairs* pairs,
     const uint32_t* ranks, Py_ssize_t n,
 ) noexcept nogil:
     # Tries the cuts among a suspect's rows, which have these ranks in the order of `rows`.
@@ -70,7 +70,7 @@ cdef inline void scan_rows(
         if not may_hide_best(search, left, end):
             continue
         for i in range(start, stop):
-            left = plus(left, cell_of(pairs[rows.order[ranks[i]]]))
+            left = plus(left, cell_of(pair_at(pairs, rows.order[ranks[i]])))
             if may_hide_best(search, left, left):
                 low, high = value_at(rows, ranks[i]), value_at(rows, ranks[i + 1])
                 if low < high and offer(search, left, suspect.bin):

@@ -4,7 +4,7 @@ from libc.stdint cimport uint8_t, uint32_t
 from gbdt.binning.layout cimport Layout
 from gbdt.binning.presort cimport Column
 from gbdt.binning.sparse_rows cimport Entry
-from gbdt.learner.cells cimport Cell, Pair
+from gbdt.learner.cells cimport Cell, Pairs
 from gbdt.learner.partition cimport Partition
 from gbdt.learner.split.cuts cimport Search
 from gbdt.runtime.arena cimport Arena
@@ -15,7 +15,7 @@ from gbdt.runtime.sorting cimport Keyed
 cdef class SmallLeaves:
     cdef Layout layout
     cdef Partition partition
-    cdef const Pair* pairs
+    cdef const Pairs* pairs
     cdef Arena arena, tree_arena, entry_arena
     cdef Py_ssize_t n_sparse, n_dense_cells
     cdef Keyed* items  # One column's rows.

@@ -10,7 +10,7 @@ from libc.string cimport memchr
 from gbdt.binning.layout cimport Block
 from gbdt.binning.presort cimport code_at
 from gbdt.binning.sparse_rows cimport SparseRows, bin_at
-from gbdt.learner.cells cimport cell_of, minus, prefetch
+from gbdt.learner.cells cimport cell_of, minus, pair_at, prefetch
 from gbdt.learner.histogram cimport Histograms
 from gbdt.learner.partition cimport LevelSide
 from gbdt.learner.split.cuts cimport aim
@@ -213,7 +213,7 @@ cdef class SmallLeaves:
             if i == n - 1 or items[i].key < items[i + 1].key:
                 cells[place], self.bins[place] = through, <uint32_t>items[i].key
                 place -= 1
-            through = minus(through, cell_of(self.pairs[items[i].index]))
+            through = minus(through, cell_of(pair_at(self.pairs, items[i].index)))
         cells[0], self.bins[0] = through, 0
         aim(self.search, column, through.count, False)
         search_levels(self.search, cells, n_levels, self.items)
