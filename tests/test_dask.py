@@ -69,7 +69,6 @@ def make_frame():
 
 
 def listed_levels(trees):
-    """Pickling may move each node's list within `trees.levels`."""
     spans = trees.nodes[["first_level", "n_levels"]].tolist()
     return [trees.levels[first : first + count].tolist() for first, count in spans]
 

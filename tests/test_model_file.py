@@ -131,7 +131,6 @@ def test_a_file_cut_short_is_refused(path):
         ("[0,0,2]", "[-2,0,2]", "not there"),
         ("[0,0,2]", "[2,0,0]", "column lacks"),
         ("[0,2]", "[0,3]", "column lacks"),
-        ("[0,2]", "[2,0]", "ascend"),
     ],
 )
 def test_an_edited_file_is_refused(path, old, new, message):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from gbdt.runtime.extras import require
 # The first versions with TreeEnsemble, the only tree operator that sums in float64.
 _IR_VERSION, _OPSETS = 10, {"": 21, "ai.onnx.ml": 5}
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
+_FEWEST_RANKED = 256  # Fewer levels in all take less room than the operators of a look-up.
 
 
 class _Graph:
@@ -51,8 +53,9 @@ def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
     if model.needs_offset:
         inputs.append(graph.port("offset", float, n_outputs))
         start = graph.add("Add", start, "offset")
-    trees = _tree_attributes(_without_bare_leaves(model.trees.unrolled()))
-    total = graph.add("TreeEnsemble", "X", domain="ai.onnx.ml", n_targets=n_outputs, **trees)
+    features, ranked = _rank_levels(graph, model)
+    trees = _tree_attributes(_without_bare_leaves(ranked.unrolled()))
+    total = graph.add("TreeEnsemble", features, domain="ai.onnx.ml", n_targets=n_outputs, **trees)
     raw = graph.add("Add", start, total)
 
     if model.classes is None:
@@ -122,6 +125,50 @@ def _labels(classes: NDArray[Any]) -> NDArray[Any]:
     if classes.dtype.kind in "biuf":
         return classes.astype({"b": "?", "i": "i8", "u": "u8", "f": "f8"}[classes.dtype.kind])
     return np.array(list(map(str, classes)), object)
+
+
+def _rank_levels(graph: _Graph, model: Model) -> tuple[str, Trees]:
+    """The features, and trees that read them. The operator would repeat a list for every split.
+
+    So a much-used list becomes a feature, the level's rank, which splits compare with a threshold.
+    """
+    trees, features, n_features = model.trees, ["X"], model.schema.n_encoded
+    nodes, lists = trees.nodes.copy(), trees.level_lists()
+    n_written = np.bincount(lists.used, nodes["n_levels"][lists.splits])
+    for column in np.unique(lists.columns).tolist():
+        n_levels = len(model.schema.encoded_levels[column])
+        is_ranked = (lists.columns == column) & (n_written >= max(_FEWEST_RANKED, 2 * n_levels))
+        tables: list[NDArray[Any]] = []
+        for k in np.flatnonzero(is_ranked):
+            splits = lists.splits[lists.used == k]
+            sizes, which = np.unique(nodes["n_levels"][splits], return_inverse=True)
+            # A rank counts the sets that lack the level. The last is for missing values.
+            ranks = np.full(n_levels + 1, len(sizes))
+            listed = trees.levels[lists.firsts[k] :][: sizes[-1]]
+            np.minimum.at(ranks, listed, sizes.searchsorted(np.arange(sizes[-1]), side="right"))
+            # Listed levels go right if missing values go left, so those splits read minus the rank.
+            goes_right = nodes["missing_left"][splits] == 1
+            for sign, uses in ((1, ~goes_right), (-1, goes_right)):
+                if uses.any():
+                    nodes["threshold"][splits[uses]] = sign * (which[uses] + 0.5)
+                    nodes["column"][splits[uses]] = n_features + len(tables)
+                    tables.append(sign * ranks)
+            nodes["n_levels"][splits] = 0
+        if tables:
+            features.append(_look_up(graph, column, np.column_stack(tables)))
+            n_features += len(tables)
+    return graph.add("Concat", *features, axis=1), replace(trees, nodes=nodes)
+
+
+def _look_up(graph: _Graph, column: int, table: NDArray[Any]) -> str:
+    """The row of ``table`` for each level in a column of ``X``, or else its last row."""
+    types, last = graph.onnx.TensorProto, graph.constant(len(table) - 1.0)
+    level = graph.add("Gather", "X", graph.constant(column), axis=1)
+    is_low = graph.add("Less", level, last)
+    is_known = graph.add("And", is_low, graph.add("GreaterOrEqual", level, graph.constant(0.0)))
+    row = graph.add("Cast", graph.add("Where", is_known, level, last), to=types.INT64)
+    narrow = graph.constant(table.astype(np.min_scalar_type(-1 - np.abs(table).max())))
+    return graph.add("Cast", graph.add("Gather", narrow, row), to=types.DOUBLE)
 
 
 def _without_bare_leaves(trees: Trees) -> Trees:

@@ -86,7 +86,7 @@ def _add_nodes(builder: Any, trees: Trees, position: int) -> None:
         if column < 0:
             builder.leaf(node["value"])
         elif node["n_levels"]:
-            listed = trees.levels[node["first_level"] :][: node["n_levels"]].tolist()
+            listed = np.sort(trees.levels[node["first_level"] :][: node["n_levels"]]).tolist()
             builder.categorical_test(
                 column, category_list=listed, category_list_right_child=missing_left, **ways
             )

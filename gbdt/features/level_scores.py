@@ -162,17 +162,17 @@ def translate(trees: Trees, scores: list[LevelScore], first_position: int) -> Tr
     nodes, levels, n_listed = trees.nodes.copy(), [trees.levels], len(trees.levels)
     for column, score in enumerate(scores, first_position):
         splits = np.flatnonzero(nodes["column"] == column)
-        # Splits with one threshold share one list.
-        thresholds, which = np.unique(nodes["threshold"][splits], return_inverse=True)
-        goes_left = score.by_level <= thresholds[:, None]
-        is_listed = goes_left[:, :-1] != goes_left[:, -1:]
-        sizes, missing_left = is_listed.sum(axis=1), goes_left[which, -1]
-        nodes["missing_left"][splits], nodes["n_levels"][splits] = missing_left, sizes[which]
-        nodes["first_level"][splits] = n_listed + (sizes.cumsum() - sizes)[which]
+        thresholds, order = nodes["threshold"][splits], score.by_level[:-1].argsort(kind="stable")
+        n_left = score.by_level[order].searchsorted(thresholds, side="right")
+        missing_left = score.by_level[-1:] <= thresholds
+        sizes = np.where(missing_left, len(order) - n_left, n_left)
+        nodes["missing_left"][splits], nodes["n_levels"][splits] = missing_left, sizes
+        # A split lists the lowest scores or the highest, so two lists serve all thresholds.
+        for uses, ranked in ((~missing_left, order), (missing_left, order[::-1])):
+            nodes["first_level"][splits[uses]] = n_listed
+            levels.append(ranked[: sizes[uses].max(initial=0)].astype(np.int32))
+            n_listed += len(levels[-1])
         # With nothing to list, every row goes the way of the missing values.
-        one_way = np.where(missing_left, np.inf, -np.inf)
-        nodes["threshold"][splits] = np.where(sizes[which], 0, one_way)
+        nodes["threshold"][splits] = np.where(sizes, 0, np.where(missing_left, np.inf, -np.inf))
         nodes["column"][splits] = score.source
-        levels.append(np.nonzero(is_listed)[1].astype(np.int32))
-        n_listed += len(levels[-1])
     return Trees(nodes, np.concatenate(levels), trees.starts, trees.outputs, trees.vectors)

@@ -16,7 +16,7 @@ from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, 
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from gbdt.inference.bitsets cimport SPLITS_PER_TABLE, CategoryBitsets
+from gbdt.inference.bitsets cimport CategoryBitsets
 from gbdt.inference.nodes cimport Node
 from gbdt.inference.sweep cimport BLOCK, MAX_SWEPT_NODES, Sweeper
 from gbdt.runtime.arena cimport Arena
@@ -51,7 +51,7 @@ cdef object float32 = np.dtype(np.float32), float64 = np.dtype(np.float64)
 
 cdef union Test:
     double threshold
-    int64_t table_bit  # Eight times the place of the split's table, plus its bit.
+    int64_t membership  # The place of the split's table, then a byte each for its mask and bound.
     double value  # Of a leaf, which saves a cache miss.
     const double* vector  # Of a vector leaf.
 
@@ -173,11 +173,9 @@ cdef class Predictor:
                     continue
                 step.test.threshold = node.threshold
                 if node.n_levels > 0:
-                    slot = self.n_slots + self.bitsets.category_of[i]
-                    category = &self.bitsets.categories[slot - self.n_slots]
-                    place = self.bitsets.place_of[i]
-                    table = category.first_table + place // SPLITS_PER_TABLE * category.n_codes
-                    step.test.table_bit = 8 * table + place % SPLITS_PER_TABLE
+                    test = &self.bitsets.tests[self.bitsets.test_of[i]]
+                    slot, table = self.n_slots + test.category, self.bitsets.table_start(test)
+                    step.test.membership = <int64_t>table << 16 | test.mask << 8 | test.bound
                 step.source = 2 * slot + 1 - node.missing_left
                 step.to_left = self.starts[tree] + node.left - i
 
@@ -449,8 +447,9 @@ cdef inline void descend(Predictor self, const double* block, Py_ssize_t pitch,
             right = (x > step.test.threshold) | ((x != x) & step.source)
             if has_categories:
                 is_category = -<int64_t>(step.source >> 1 >= n_slots)
-                place = ((step.test.table_bit >> 3) + to_code(x)) & is_category
-                listed = tables[place] >> (step.test.table_bit & 7)
+                place = ((step.test.membership >> 16) + to_code(x)) & is_category
+                masked = <int8_t>(tables[place] & step.test.membership >> 8)
+                listed = masked > <int8_t>step.test.membership
                 right ^= (right ^ listed ^ step.source) & is_category & 1
             step += step.to_left + right
             steps[lane] = step
@@ -462,4 +461,4 @@ cdef inline int64_t to_code(double x) noexcept nogil:
     # number in the low bits.
     cdef Test shifted
     shifted.threshold = x + 4503599627370496.0
-    return <uint32_t>shifted.table_bit
+    return <uint32_t>shifted.membership

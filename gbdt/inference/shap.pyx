@@ -24,6 +24,7 @@ An input column and those derived from it are known or unknown together, so they
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
+from gbdt.inference.bitsets cimport CategoryBitsets
 from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
 
 from functools import cache
@@ -87,7 +88,8 @@ cdef class Explainer:
     cdef readonly object means  # By output: the trees' sum when no column is known.
     cdef const double[:, ::1] vectors
     cdef const Node[::1] nodes
-    cdef const int32_t[::1] levels, outputs
+    cdef const int32_t[::1] outputs
+    cdef CategoryBitsets bitsets
     cdef const int64_t[::1] starts
     cdef const Py_ssize_t[::1] slots  # By node.
     cdef Py_ssize_t[::1] n_points  # By tree.
@@ -102,7 +104,7 @@ cdef class Explainer:
         # A split reads the value in its slot, but its `column` is the input that it counts as.
         nodes = trees.nodes.copy()
         nodes["column"] = np.where(node_columns < 0, -1, sources[node_columns])
-        self.nodes, self.levels = nodes, trees.levels
+        self.nodes, self.bitsets = nodes, CategoryBitsets(trees, np.asarray(self.slots))
         self.n_points = np.empty(len(trees), np.intp)
         self.means = np.zeros(n_outputs)
         for tree in range(len(trees)):
@@ -182,7 +184,7 @@ cdef class Explainer:
             if node.column >= 0 and here.n_entered < 2:
                 if here.n_entered == 0:
                     x = tour.x + self.slots[node - &self.nodes[0]] * tour.pitch
-                    route(node, &self.levels[0] if node.n_levels else NULL, x, here.left)
+                    route(self, node, x, here.left)
                 enter(tour, here + 1, root + node.left, here.n_entered)
                 here.n_entered += 1
                 here += 1
@@ -203,26 +205,21 @@ cdef inline double share_of(const Node* siblings, Py_ssize_t side) noexcept nogi
     return siblings[side].weight / both if both > 0 else 0.5
 
 
-cdef inline void route(const Node* node, const int32_t* levels, const double* x,
+cdef inline void route(Explainer self, const Node* node, const double* x,
                        double* left) noexcept nogil:
     cdef double threshold = node.threshold
-    cdef bint missing_left = node.missing_left
-    cdef const int32_t* found[LANES]
-    cdef Py_ssize_t lane, half, n_levels = node.n_levels
-    if n_levels == 0:
+    cdef bint is_listed, missing_left = node.missing_left
+    cdef Py_ssize_t lane
+    if node.n_levels == 0:
         for lane in range(LANES):
             left[lane] = number_goes_left(x[lane], threshold, missing_left)
         return
-    # A binary search in every lane at once, without edges. NaN equals no level.
+    test = &self.bitsets.tests[self.bitsets.test_of[node - &self.nodes[0]]]
+    table = &self.bitsets.tables[self.bitsets.table_start(test)]
+    self.bitsets.encode(test.category, x, LANES, left)
     for lane in range(LANES):
-        found[lane] = levels + node.first_level
-    while n_levels > 1:
-        half = n_levels >> 1
-        for lane in range(LANES):
-            found[lane] += half * (found[lane][half] <= x[lane])
-        n_levels -= half
-    for lane in range(LANES):
-        left[lane] = level_goes_left(found[lane][0] == x[lane], missing_left)
+        is_listed = (table[<Py_ssize_t>left[lane]] & test.mask) > test.bound
+        left[lane] = level_goes_left(is_listed, missing_left)
 
 
 cdef void start_path(Edge* root, Py_ssize_t n_points) noexcept nogil:

@@ -15,8 +15,6 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
-from gbdt.inference.bitsets cimport SPLITS_PER_TABLE
-
 import numpy as np
 
 cdef enum:
@@ -147,9 +145,9 @@ cdef int test_categories(Sweeper self, const Node* nodes, Py_ssize_t n_nodes) ex
         self.n_pages += self.bitsets.categories[i].n_tables
     for i in range(n_nodes):
         if nodes[i].n_levels > 0:
-            place, first = self.bitsets.place_of[i], self.first_pages[self.bitsets.category_of[i]]
-            self.splits[i].page = first + place // SPLITS_PER_TABLE
-            self.splits[i].mask = 1 << place % SPLITS_PER_TABLE
+            test, split = &self.bitsets.tests[self.bitsets.test_of[i]], &self.splits[i]
+            split.page = self.first_pages[test.category] + test.table
+            split.mask, split.bound = test.mask, test.bound
     return 0
 
 

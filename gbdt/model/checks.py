@@ -73,14 +73,13 @@ def _check_levels(trees: Trees, schema: Schema) -> None:
     in_range = (count > 0) & (first >= 0) & (first <= len(trees.levels) - count.astype(np.int64))
     _require(trees, in_range | (count == 0), "has levels outside the list of levels")
 
-    splits = np.flatnonzero(count)
-    first, last = first[splits], first[splits] + count[splits] - 1
-    descents = np.concatenate([[0], np.cumsum(trees.levels[1:] <= trees.levels[:-1])])
-    known = [len(schema.encoded_levels.get(c, ())) for c in trees.nodes["column"][splits].tolist()]
+    lists = trees.level_lists()
+    bounds = np.column_stack([lists.firsts, lists.firsts + lists.sizes]).ravel()
+    # Without its sign, a negative level is too high as well.
+    highest = np.maximum.reduceat(np.append(trees.levels.astype(np.uint32), 0), bounds)[::2]
+    known = [len(schema.encoded_levels.get(column, ())) for column in lists.columns.tolist()]
     holds = np.ones(len(count), bool)
-    holds[splits] = descents[first] == descents[last]
-    _require(trees, holds, "has levels that do not ascend")
-    holds[splits] = (trees.levels[first] >= 0) & (trees.levels[last] < known)
+    holds[lists.splits] = (highest < known)[lists.used]
     _require(trees, holds, "has a level that its column lacks")
 
 

@@ -19,6 +19,7 @@ from gbdt.data.targets import labels_from_json, labels_to_json
 from gbdt.model.checks import check_sizes
 from gbdt.model.migrations import from_version_1
 from gbdt.model.model import Model
+from gbdt.model.packing import as_text, pack, unpack
 from gbdt.model.trees import NODE, Trees
 
 FORMAT = "gbdt"
@@ -51,8 +52,12 @@ _NODE_FIELDS = {
     "threshold": "split",
     "missing_left": "split",
     "n_levels": "split",
+    "first_level": "category split",
     "gain": "split",
+    "value": "scalar leaf",
 }
+_LISTS = ("sizes", "outputs", *_NODE_FIELDS, "vectors", "levels")
+_LISTS_OF_FLOATS = ("weight", "threshold", "gain", "value", "vectors")
 
 # JSON has no numbers for these, so they are written as text.
 _NOT_FINITE = ("inf", "-inf", "nan")
@@ -75,7 +80,7 @@ def to_document(model: Model) -> dict[str, Any]:
         "history": {name: _floats_to_json(values) for name, values in model.history.items()},
         "validation": model.validation,
         "margins": model.margins,
-        "trees": _trees_to_arrays(model.trees),
+        "trees": _pack_trees(model.trees),
     }
 
 
@@ -93,10 +98,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     _check_nesting("metadata", model.metadata)
     document = to_document(model)
     document["classes"] = None if model.classes is None else labels_to_json(model.classes)
-    document["trees"] = {
-        field: _floats_to_json(values) if values.dtype.kind == "f" else values.tolist()
-        for field, values in document["trees"].items()
-    }
+    document["trees"] = {name: as_text(packed) for name, packed in document["trees"].items()}
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
     write_atomically(Path(path), ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii"))
 
@@ -168,44 +170,24 @@ def _floats_to_json(values: ArrayLike) -> list[float | str]:
     return items
 
 
-def _holders(column: NDArray[np.int32]) -> dict[str, NDArray[np.bool_]]:
-    return {"node": np.ones(len(column), bool), "split": column >= 0, "leaf": column < 0}
+def _holders(trees: Trees, kind: str) -> Any:
+    """An index of the nodes of that kind."""
+    match kind:
+        case "split":
+            return trees.nodes["column"] >= 0
+        case "category split":
+            return trees.nodes["n_levels"] != 0
+        case "scalar leaf":
+            return (trees.nodes["column"] < 0) & ~trees.has_vector
+    return slice(None)
 
 
-def _trees_to_arrays(trees: Trees) -> dict[str, NDArray[Any]]:
-    arrays = {"sizes": np.diff(trees.starts).astype(np.int32), "outputs": trees.outputs}
-    holders, (n_levels, levels) = _holders(trees.nodes["column"]), _pack_lists(trees)
-    for field, holder in _NODE_FIELDS.items():
-        arrays[field] = (n_levels if field == "n_levels" else trees.nodes[field])[holders[holder]]
-    arrays["value"] = trees.nodes["value"][holders["leaf"] & ~trees.has_vector]
-    vectors = trees.vectors[trees.nodes["left"][trees.has_vector]]
-    return arrays | {"vectors": vectors.ravel(), "levels": levels}
-
-
-def _pack_lists(trees: Trees) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Each list is written where it is first used. A later user counts -k for the kth list."""
-    n_levels, splits = trees.nodes["n_levels"].copy(), np.flatnonzero(trees.nodes["n_levels"])
-    spans = zip(trees.nodes["first_level"][splits].tolist(), n_levels[splits].tolist(), strict=True)
-    numbers: dict[tuple[int, int], int] = {}
-    for split, span in zip(splits, spans, strict=True):
-        if span in numbers:
-            n_levels[split] = -numbers[span]
-        else:
-            numbers[span] = len(numbers) + 1
-    lists = [trees.levels[first : first + count] for first, count in numbers]
-    return n_levels, np.concatenate([trees.levels[:0], *lists])
-
-
-def _unpack_lists(nodes: NDArray[np.void], n_listed: int) -> None:
-    n_levels = nodes["n_levels"]
-    owners, sharers = np.flatnonzero(n_levels > 0), np.flatnonzero(n_levels < 0)
-    if n_listed != n_levels[owners].sum():
-        raise ValueError("'levels' must have as many items as 'n_levels' adds up to.")
-    if n_levels.min(initial=0) < -len(owners):
-        raise ValueError("'n_levels' refers to a list of levels that is not there.")
-    nodes["first_level"][owners] = np.cumsum(n_levels[owners]) - n_levels[owners]
-    shared = nodes[owners[-1 - n_levels[sharers]]]
-    nodes["first_level"][sharers], n_levels[sharers] = shared["first_level"], shared["n_levels"]
+def _pack_trees(trees: Trees) -> dict[str, dict[str, Any]]:
+    arrays = {"sizes": np.diff(trees.starts), "outputs": trees.outputs}
+    for field, kind in _NODE_FIELDS.items():
+        arrays[field] = trees.nodes[field][_holders(trees, kind)]
+    arrays["vectors"] = trees.vectors[trees.nodes["left"][trees.has_vector]].ravel()
+    return {name: pack(values) for name, values in (arrays | {"levels": trees.levels}).items()}
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -235,22 +217,14 @@ def _model_from_json(document: Any) -> Model:
     _check_members(document, _MEMBERS)
     _check_nesting("parameters", document["parameters"])
     _check_nesting("metadata", document["metadata"])
-    lists, classes = document["trees"], document["classes"]
-    _check_members(
-        lists,
-        dict.fromkeys(["sizes", "outputs", *_NODE_FIELDS, "value", "vectors", "levels"], (list,)),
-    )
-    floats = ("weight", "threshold", "gain", "value", "vectors")
-    document["trees"] = {
-        name: (_floats if name in floats else _integers)(lists, name) for name in lists
-    }
+    classes = document["classes"]
     return _from_document(document, None if classes is None else labels_from_json(classes))
 
 
 def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Model:
     return Model(
         schema=Schema.from_json(document["schema"]),
-        trees=_trees_from_arrays(document["trees"], len(document["baseline"])),
+        trees=_read_trees(document["trees"], len(document["baseline"])),
         baseline=_floats(document, "baseline"),
         link=document["link"],
         trees_per_round=_integers(document, "trees_per_round").tolist(),
@@ -276,24 +250,36 @@ def _check_members(data: dict[str, Any], members: dict[str, tuple[type, ...]]) -
         raise ValueError(f"{unknown[0]!r} is not part of the format.")
 
 
-def _trees_from_arrays(arrays: dict[str, NDArray[Any]], n_outputs: int) -> Trees:
-    holders, nodes = _holders(arrays["column"]), np.zeros(len(arrays["column"]), NODE)
-    for field, holder in _NODE_FIELDS.items():
-        if len(arrays[field]) != holders[holder].sum():
-            raise ValueError(f"{field!r} must have one item for each {holder}.")
-        nodes[field][holders[holder]] = arrays[field]
-    _unpack_lists(nodes, len(arrays["levels"]))
+def _read_trees(lists: dict[str, Any], n_outputs: int) -> Trees:
+    _check_members(lists, dict.fromkeys(_LISTS, (list, dict)))
+    arrays = {name: _read_list(lists, name) for name in lists}
+    nodes = np.zeros(len(arrays["column"]), NODE)
     starts = np.concatenate([[0], np.cumsum(arrays["sizes"], dtype=np.int64)])
     trees = Trees(nodes, arrays["levels"], starts, arrays["outputs"])
     check_sizes(trees)
-    has_vector = trees.has_vector
-    has_value, n_vectors = holders["leaf"] & ~has_vector, has_vector.sum()
-    if len(arrays["value"]) != has_value.sum():
-        raise ValueError("'value' must have one item for each leaf.")
+    for field, kind in _NODE_FIELDS.items():  # Earlier fields tell which nodes hold later ones.
+        holders = _holders(trees, kind)
+        if len(arrays[field]) != len(nodes[field][holders]):
+            raise ValueError(f"{field!r} must have one item for each {kind}.")
+        nodes[field][holders] = arrays[field]
+    n_vectors = np.count_nonzero(trees.has_vector)
     if len(arrays["vectors"]) != n_vectors * n_outputs:
         raise ValueError("'vectors' must have one item for each output of each vector leaf.")
-    nodes["value"][has_value], nodes["left"][has_vector] = arrays["value"], np.arange(n_vectors)
+    nodes["left"][trees.has_vector] = np.arange(n_vectors)
     return replace(trees, vectors=arrays["vectors"].reshape(n_vectors, n_outputs))
+
+
+def _read_list(lists: dict[str, Any], name: str) -> NDArray[Any]:
+    has_floats = name in _LISTS_OF_FLOATS
+    if isinstance(lists[name], list):
+        return _floats(lists, name) if has_floats else _integers(lists, name)
+    try:
+        values = unpack(lists[name])
+    except ValueError as error:
+        raise ValueError(f"{name!r} cannot be unpacked: {error}.") from None
+    if has_floats != (values.dtype.kind == "f"):
+        raise ValueError(f"{name!r} has the wrong type, {values.dtype}.")
+    return values
 
 
 def _integers(data: dict[str, Any], name: str) -> NDArray[np.int32]:

@@ -1,6 +1,7 @@
 """Bring what earlier releases saved up to the present format."""
 
 import inspect
+from itertools import accumulate
 from typing import Any
 
 from gbdt.model.checks import round_ends
@@ -17,7 +18,7 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
                 return document | {
                     "trees_per_round": [size] * n_rounds,
                     "validation": {},
-                    "trees": document["trees"] | {"vectors": []},
+                    "trees": document["trees"] | {"vectors": []} | _place_lists(document["trees"]),
                     "n_averaged_rounds": _count_averaged(given, n_rounds),
                 }
     raise ValueError("Its trees, trees_per_round or parameters are not those of version 1.")
@@ -33,6 +34,26 @@ def from_version_1_pickle(attributes: dict[str, Any]) -> Model:
     model = Model(**{name: members.pop(name) for name in arguments})
     vars(model).update(members)  # Its timings, and whatever its owner had attached.
     return model
+
+
+def _place_lists(trees: dict[str, Any]) -> dict[str, list[int]]:
+    """Version 1 put lists of levels end to end. A count of -k meant the kth of them again."""
+    counts, levels = trees.get("n_levels"), trees.get("levels")
+    if type(counts) is not list or type(levels) is not list or set(map(type, counts)) - {int}:
+        raise ValueError("'n_levels' and 'levels' must be lists of whole numbers.")
+    sizes = [count for count in counts if count > 0]
+    starts = [0, *accumulate(sizes)]
+    if len(levels) != starts[-1]:
+        raise ValueError("'levels' must have as many items as 'n_levels' adds up to.")
+    if min(counts, default=0) < -len(sizes):
+        raise ValueError("'n_levels' refers to a list of levels that is not there.")
+    own = iter(starts)
+    return {
+        "n_levels": [sizes[-1 - count] if count < 0 else count for count in counts],
+        "first_level": [
+            starts[-1 - count] if count < 0 else next(own) for count in counts if count
+        ],
+    }
 
 
 def _count_averaged(parameters: dict[str, Any], n_rounds: int) -> int:

@@ -94,16 +94,16 @@ def _keep(column: Column, is_kept: NDArray[np.bool_], rows: Indices) -> Column:
 
 
 def _with_own_lists(trees: Trees) -> tuple[Trees, Indices]:
-    """Copy the trees with only the lists in use, sorted by column, and give each entry's column."""
+    """Copy the trees with each list in use once, sorted by column, and give each entry's column."""
+    lists, starts, n_listed = trees.level_lists(), [], 0
+    kept: dict[tuple[int, bytes], int] = {}
+    for column, first, size in np.column_stack(lists[:3]).tolist():
+        starts.append(kept.setdefault((column, trees.levels[first:][:size].tobytes()), n_listed))
+        n_listed += size * (starts[-1] == n_listed)
     nodes = trees.nodes.copy()
-    splits = np.flatnonzero(nodes["n_levels"])
-    keys = np.column_stack(
-        [nodes[field][splits] for field in ("column", "first_level", "n_levels")]
-    )
-    lists, which = np.unique(keys, axis=0, return_inverse=True)
-    columns, firsts, sizes = lists.T
-    starts = sizes.cumsum() - sizes
     nodes["first_level"] = 0
-    nodes["first_level"][splits] = starts[which.ravel()]
-    levels = trees.levels[np.repeat(firsts - starts, sizes) + np.arange(sizes.sum())]
-    return replace(trees, nodes=nodes, levels=levels), np.repeat(columns, sizes)
+    nodes["first_level"][lists.splits] = np.array(starts, np.int64)[lists.used]
+    levels = np.frombuffer(bytearray().join(listed for _, listed in kept), np.int32)
+    columns = np.array([column for column, _ in kept], np.intp)
+    owners = np.repeat(columns, np.diff([*kept.values(), n_listed]))
+    return replace(trees, nodes=nodes, levels=levels), owners

@@ -20,7 +20,7 @@ NODE = np.dtype(
         ("left", np.int32),
         ("missing_left", np.int32),
         ("n_levels", np.int32),  # Positive exactly in category splits.
-        ("first_level", np.longlong),  # levels[first_level:][:n_levels] ascends.
+        ("first_level", np.longlong),  # The node lists levels[first_level:][:n_levels].
     ],
     align=True,
 )
@@ -31,7 +31,7 @@ _NO_VECTORS = np.empty((0, 0))
 
 
 class Tree(NamedTuple):
-    """One tree, root first, and the output that it adds to.
+    """One tree, root first, and the output that it adds to. Each list of levels ascends.
 
     A tree with *vector leaves* adds to every output. It is ``Tree(nodes, levels, ALL_OUTPUTS,
     vectors)``, where ``vectors`` is float64 and shaped ``(n_leaves, n_outputs)``. Each leaf's
@@ -44,11 +44,22 @@ class Tree(NamedTuple):
     vectors: NDArray[np.float64] = _NO_VECTORS
 
 
+class LevelLists(NamedTuple):
+    """The lists of levels that splits use, sorted by column, each as far as any split reads it."""
+
+    columns: NDArray[np.int64]
+    firsts: NDArray[np.int64]
+    sizes: NDArray[np.int32]
+    splits: NDArray[np.intp]  # The nodes with category splits.
+    used: NDArray[np.intp]  # For each of those, its list.
+
+
 @dataclass(frozen=True)
 class Trees:
     """Many trees end to end: tree ``t`` is ``nodes[starts[t]:starts[t + 1]]``.
 
     Trees with scalar and vector leaves may be mixed. All share ``levels`` and ``vectors``.
+    Splits may list the first few of one list's levels, so nested sets take the room of the largest.
     """
 
     nodes: NDArray[np.void]
@@ -97,8 +108,25 @@ class Trees:
         found: NDArray[np.bool_] = in_vector_tree & (self.nodes["column"] < 0)
         return found
 
+    def level_lists(self) -> LevelLists:
+        splits, span = np.flatnonzero(self.nodes["n_levels"]), len(self.levels) + 1
+        keys = self.nodes["column"][splits] * np.int64(span) + self.nodes["first_level"][splits]
+        keys, used = np.unique(keys, return_inverse=True)
+        sizes = np.zeros(len(keys), np.int32)
+        np.maximum.at(sizes, used, self.nodes["n_levels"][splits])
+        return LevelLists(keys // span, keys % span, sizes, splits, used)
+
     def take(self, order: NDArray[np.intp]) -> "Trees":
-        """Copy the trees in the given order."""
+        """Copy the trees in the given order, and their vectors in the order of their leaves."""
+        trees = self._take_nodes(order)
+        if not len(self.vectors):
+            return trees
+        rows, leaves = trees.nodes["left"], trees.has_vector
+        vectors = self.vectors[rows[leaves]]
+        rows[leaves] = np.arange(len(vectors))
+        return replace(trees, vectors=vectors)
+
+    def _take_nodes(self, order: NDArray[np.intp]) -> "Trees":
         sizes = np.diff(self.starts)[order]
         starts = np.concatenate([[0], sizes.cumsum()])
         nodes = np.repeat(self.starts[order] - starts[:-1], sizes) + np.arange(starts[-1])
@@ -120,7 +148,7 @@ class Trees:
         if ALL_OUTPUTS not in self.outputs:
             return self
         n_copies = np.where(self.outputs == ALL_OUTPUTS, self.vectors.shape[1], 1)
-        trees = self.take(np.repeat(np.arange(len(self)), n_copies))
+        trees = self._take_nodes(np.repeat(np.arange(len(self)), n_copies))
         copy = np.arange(len(trees)) - np.repeat(n_copies.cumsum() - n_copies, n_copies)
         outputs = np.where(trees.outputs == ALL_OUTPUTS, copy, trees.outputs).astype(np.int32)
         nodes, leaves = trees.nodes, trees.has_vector

@@ -130,7 +130,7 @@ def _question(model: Model, node: Any) -> str:
     # Trees see an ordered category, and the codes derived from it, as positions among its levels.
     order = schema.levels[source] if schema.column(source).reading.is_ordered else None
     if count := node["n_levels"]:
-        listed = model.trees.levels[node["first_level"] :][: min(count, _NAMED_LEVELS)]
+        listed = np.sort(model.trees.levels[node["first_level"] :][:count])[:_NAMED_LEVELS]
         found = schema.encoded_levels[column][listed].tolist()
         if order is not None:
             found = [level if isinstance(level, str) else order[level] for level in found]
