@@ -143,7 +143,7 @@ def test_only_columns_with_a_step_have_jumps(n_rows):
 @pytest.mark.parametrize(
     ("shape", "n_values", "expected"),
     [
-        ((10_000, 80), 10**6, ("exact", "uniform", 6)),
+        ((9_999, 80), 10**6, ("exact", "uniform", 6)),
         ((12_000, 62), 10**6, ("exact", "uniform", 4)),
         ((12_000, 63), 10**6, ("refined", "gradient", 4)),
         ((12_000, 63), 10, ("exact", "gradient", 4)),
