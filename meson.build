@@ -29,6 +29,7 @@ plain_kernels = [
   'binning/layout',
   'binning/presort',
   'binning/sparse_rows',
+  'distributed/histograms',
   'distributed/suspects',
   'inference/bitsets',
   'inference/probabilities',

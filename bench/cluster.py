@@ -15,6 +15,8 @@ from generated import continuous
 from protocol import Case, Contender, Fitted, Sample, Settings, Split, time_fit
 
 N_WORKERS = 2
+# lightgbm.dask cannot stop early, so it gets the rounds that `large.fit_stopped_lightgbm` keeps.
+STOPPED_ROUNDS = 550
 _placed: list[Any] = []  # The latest split, then its X and y on the workers.
 _traffic: dict[str, int] = {}  # Of gbdt's latest fit.
 
@@ -100,8 +102,9 @@ def time_on_cluster(contender: Contender, split: Split, settings: Settings) -> S
     sample = time_fit(contender, split, settings)
     line = f"  {contender.name}: {most_mb():,.0f} MB per worker"
     if _traffic:
-        line += f"; per tree, {_traffic['exchanges'] / settings.trees:.1f} round trips and "
-        line += f"{_traffic['bytes_sent'] / settings.trees:,.0f} bytes sent by a worker"
+        # A round has one tree, and those that early stopping drops count too.
+        line += f"; per tree, {_traffic['exchanges'] / _traffic['rounds']:.1f} round trips and "
+        line += f"{_traffic['bytes_sent'] / _traffic['rounds']:,.0f} bytes sent by a worker"
     print(line)
     return sample
 
@@ -116,12 +119,14 @@ def cases() -> Iterator[Case]:
         Contender("xgboost dask", "xgboost", fit_xgboost_dask),
     )
     low = partial(histogram.fit, gradient_precision="low")
-    ours = (
-        histogram,
-        Contender("gbdt dask histogram low", "distributed", low),
-        Contender("gbdt dask defaults", "distributed", partial(fit_gbdt_dask, fit=train_gbdt)),
+    ours = (histogram, Contender("gbdt dask histogram low", "distributed", low))
+    defaults = Contender(
+        "gbdt dask defaults", "distributed", partial(fit_gbdt_dask, fit=train_gbdt)
     )
     for size, n_rows in [("100k", 100_000), ("2m", 2_000_000)]:
         data = partial(continuous, n_rows)
         yield Case(f"dask/histogram-{size}", data, ours, peers, measure=time_on_cluster)
         yield Case(f"dask/exact-{size}", data, (exact,), (EXACT,), measure=time_on_cluster)
+    stopped = Settings(trees=STOPPED_ROUNDS)
+    data = partial(continuous, 2_000_000)
+    yield Case("dask/defaults-2m", data, (defaults,), peers[:1], stopped, time_on_cluster)

@@ -65,3 +65,22 @@ def test_a_worker_uses_all_of_its_threads(monkeypatch):
     with distributed.Client(**options) as client:
         gbdt.dask.train(client, da.from_array(X), da.from_array(Y), loss=Probe(), n_estimators=1)
         assert list(client.run(lambda dask_worker: dask_worker.threads_in_use).values()) == [12]
+
+
+@pytest.mark.parametrize("precision", ["full", "low"])
+def test_histograms_too_large_to_pickle(precision):
+    wide = np.random.default_rng(0).normal(size=(1500, 80))
+    y = wide[:, :5].sum(axis=1)
+    parameters = {"n_estimators": 2, "gradient_precision": precision, "random_state": 0}
+    options = {"processes": False, "protocol": "tcp://", "scheduler_port": 0} | LOCAL
+    with distributed.Client(n_workers=3, threads_per_worker=1, **options) as client:
+        parts = zip(np.split(wide, 3), np.split(y, 3), client.nthreads(), strict=True)
+        blocks = [
+            [da.from_delayed(client.scatter(a, [w], hash=False), a.shape, float) for a in arrays]
+            for *arrays, w in parts
+        ]
+        collections = map(da.concatenate, zip(*blocks, strict=True))
+        model = gbdt.dask.train(client, *collections, **parameters)
+    assert model.metadata["dask"]["workers"] == 3
+    expected = gbdt.train(wide, y, **parameters).predict(wide)
+    np.testing.assert_array_equal(model.predict(wide), expected)

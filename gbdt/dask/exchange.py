@@ -4,17 +4,21 @@ import asyncio
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
 from distributed.comm import connect
 from distributed.protocol import to_serialize
+from numpy.typing import NDArray
 
 from gbdt.distributed.cluster import Cluster
 from gbdt.runtime.communicator import Value
 
 CLIENT = -1  # As the sender of a message.
+ENDING = b""  # As a report: the task is about to return.
+LARGE = 2**16  # In bytes. A smaller array is quicker to pickle.
 SECONDS_BETWEEN_CHECKS = 0.1
 
 
@@ -41,11 +45,15 @@ def _mailboxes(worker: Any) -> dict[str, Mailbox]:
 
 
 def open_mailbox(attempt: str, n_workers: int, dask_worker: Any) -> None:
-    def handle(attempt: str, sender: int, message: Any) -> None:
-        deliver(attempt, sender, message, dask_worker)
+    async def listen(comm: Any, attempt: str, sender: int) -> None:
+        """Keep the connection, which spares each message the worker's dispatch."""
+        with suppress(OSError):
+            while True:
+                (message,) = await comm.read()
+                deliver(attempt, sender, message, dask_worker)
 
     _mailboxes(dask_worker)[attempt] = Mailbox(n_workers)
-    dask_worker.handlers["gbdt_deliver"] = handle
+    dask_worker.handlers["gbdt_listen"] = listen
 
 
 def deliver(attempt: str, sender: int, message: Any, dask_worker: Any) -> None:
@@ -93,7 +101,7 @@ class Workers(Cluster):
         partner = self.rank ^ core
         if self.rank >= core:
             self._send(partner, value)
-            return self.receive(partner)  # type: ignore[no-any-return]
+            return copy(self.receive(partner))  # type: ignore[no-any-return]  # See `_Line.hold`.
         if partner < self.size:
             value = merge(value, self.receive(partner))
         for bit in range(core.bit_length() - 1):
@@ -133,20 +141,21 @@ class Workers(Cluster):
     def hang_up(self) -> None:
         for line in self.lines.values():
             line.send(None)
+        if self.mailbox:
+            self.worker.loop.add_callback(self.mailbox.reports.put_nowait, ENDING)
 
     def _send(self, receiver: int, value: Any) -> None:
         if receiver not in self.lines:
+            opening = {"op": "gbdt_listen", "attempt": self.attempt, "sender": self.rank}
             self.lines[receiver] = _Line(self.worker, self.addresses[receiver], self.check())
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 4096:
-            # Dask sends an array's own memory, and does so later: hence the copy.
-            message, size = to_serialize(value.copy()), value.nbytes
+            self.lines[receiver].send(opening | {"reply": False})
+        if isinstance(value, np.ndarray) and value.dtype.kind in "fu" and value.nbytes > LARGE:
+            message, size = to_serialize(self.lines[receiver].hold(value)), value.nbytes
         else:
             message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
             size = len(message)
         self.n_bytes_sent += size
-        self.lines[receiver].send(
-            {"attempt": self.attempt, "sender": self.rank, "message": message}
-        )
+        self.lines[receiver].send([message])
 
 
 class _Line:
@@ -154,13 +163,26 @@ class _Line:
 
     def __init__(self, worker: Any, address: str, mailbox: Mailbox) -> None:
         self.loop, self.mailbox = worker.loop.asyncio_loop, mailbox
-        self.outbox: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        self.outbox: asyncio.Queue[Any] = asyncio.Queue()
+        self.held = [np.empty(0), np.empty(0)]
         self.task = asyncio.run_coroutine_threadsafe(self._serve(worker, address), self.loop)
 
-    def send(self, arguments: dict[str, Any] | None) -> None:
+    def hold(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Copy an array, since Dask sends its own memory, later, or shares it within a process.
+
+        Fresh memory is slow, so two copies take turns. The receiver is done with the older one,
+        having answered the newer.
+        """
+        self.held.reverse()
+        if (self.held[0].shape, self.held[0].dtype) != (values.shape, values.dtype):
+            self.held[0] = np.empty(values.shape, values.dtype)
+        self.held[0][:] = values
+        return self.held[0]
+
+    def send(self, message: Any) -> None:
         """None ends the connection, after what was sent before."""
         with suppress(RuntimeError):  # The worker's loop has closed, which `check` will notice.
-            self.loop.call_soon_threadsafe(self.outbox.put_nowait, arguments)
+            self.loop.call_soon_threadsafe(self.outbox.put_nowait, message)
 
     async def _serve(self, worker: Any, address: str) -> None:
         try:
@@ -168,10 +190,11 @@ class _Line:
         except OSError:
             self.mailbox.is_closed = True
             return
+        comm.allow_offload = False  # Messages are serialised already, so a thread gains nothing.
         watching = asyncio.create_task(self._watch(comm))
         with suppress(OSError):
-            while arguments := await self.outbox.get():
-                await comm.write({"op": "gbdt_deliver", "reply": False, **arguments})
+            while message := await self.outbox.get():
+                await comm.write(message)
         watching.cancel()
         await comm.close()
 

@@ -22,7 +22,8 @@ from gbdt.training.parameters import read_parameters
 from gbdt.training.plan import draw_seed
 from gbdt.training.problem import choose_loss
 
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.01
+SECONDS_BETWEEN_LOOKS = 0.5  # At a running fit. Each look takes time from the first worker.
 SECONDS_TO_WIND_DOWN = 5.0
 SECONDS_WITHOUT_WORKERS = 30.0
 MOST_FRUITLESS_ATTEMPTS = 3
@@ -131,7 +132,7 @@ class _ClusterFit:
                     last_seen = time.monotonic()
                 if time.monotonic() > last_seen + SECONDS_WITHOUT_WORKERS:
                     raise WorkersLostError("The cluster has no workers. Start some, and try again.")
-                time.sleep(POLL_SECONDS / 5)
+                time.sleep(POLL_SECONDS)
             return [self.client.gather(table) for table in futures]
         except (CancelledError, distributed.KilledWorker) as error:
             raise WorkersLostError(
@@ -170,10 +171,12 @@ class _ClusterFit:
 
     def _watch(self, attempt: str) -> bool:
         """Return whether the fit finished. Raises what a worker's task raised."""
-        first = next(iter(self.tasks))
+        first, seconds = next(iter(self.tasks)), SECONDS_BETWEEN_LOOKS
         while True:
-            news = self._run_on([first], exchange.next_report, attempt, POLL_SECONDS).get(first)
-            if news:
+            news = self._run_on([first], exchange.next_report, attempt, seconds).get(first)
+            if news == exchange.ENDING:
+                seconds = POLL_SECONDS
+            elif news:
                 self._answer(attempt, first, pickle.loads(news))
             if self._finished(first):
                 return True

@@ -85,6 +85,7 @@ def train_share(
     model.metadata["dask"] = {
         "workers": cluster.size,
         "resumed_rounds": len(job.journal),
+        "rounds": cluster.n_rounds,
         "exchanges": cluster.n_exchanges,
         "bytes_sent": cluster.n_bytes_sent,
     }

@@ -1,5 +1,9 @@
 """The communicator of a process that shares a fit. A transport supplies its `reduce`."""
 
+import numpy as np
+
+from gbdt.data.table import Doubles
+from gbdt.distributed.histograms import add_low_cells
 from gbdt.distributed.ranks import outline, select
 from gbdt.distributed.suspects import SharedScanner
 from gbdt.model.trees import Tree
@@ -17,6 +21,20 @@ class Cluster(Communicator):
     def __init__(self, rank: int, size: int, journal: list[list[Tree]]) -> None:
         self.rank, self.size = rank, size
         self.journal, self.n_rounds = list(journal), 0
+        self.cells = np.empty((0, 4))  # Kept, since a Dask worker's fresh memory is slow to touch.
+
+    def add_cells(self, pieces: list[Doubles], is_low: bool) -> None:
+        """Replace these pieces of a histogram by their sums over all processes."""
+        n_cells = sum(map(len, pieces))
+        if len(self.cells) != n_cells:
+            self.cells = np.empty((n_cells, 4))
+        sums = np.concatenate(pieces, out=self.cells)
+        if is_low:
+            add_low_cells(self, sums)
+        else:
+            self.sum_in_place(sums)
+        for piece in pieces:
+            piece[:], sums = sums[: len(piece)], sums[len(piece) :]
 
     def next_round(self, ensemble: Booster) -> list[Tree]:
         if self.n_rounds < len(self.journal):

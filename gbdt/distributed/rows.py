@@ -35,6 +35,15 @@ class DistributedRows(Rows):
         sizes[self.held] = np.bincount(places, minlength=len(self.held))
         return DistributedRows(self.communicator, self.sum(sizes).tolist(), self.held)
 
+    def every(self, step: int) -> tuple[Indices, "DistributedRows"]:
+        """Find the rows numbered by multiples of ``step``, and `take` them. Nothing travels."""
+        found, n_before = [], 0
+        for first, size in self.spans():
+            found.append(n_before + np.arange(-first % step, size, step))
+            n_before += size
+        sizes = np.diff((np.cumsum([0, *self.sizes]) + step - 1) // step)
+        return join(found), DistributedRows(self.communicator, sizes.tolist(), self.held)
+
     def chain(self, other: Self) -> "DistributedRows":
         held = [*self.held, *(len(self.sizes) + part for part in other.held)]
         return DistributedRows(self.communicator, self.sizes + other.sizes, held)

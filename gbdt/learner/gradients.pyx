@@ -159,8 +159,8 @@ cdef class Gradients:
         if self.context.is_alone:
             return mean_square(&self.pairs, self.n_rows, step)
         with gil:
-            chosen = np.flatnonzero(rows.numbers() % step == 0)
-            pairs = rows.take(chosen).collect(self.take(chosen))
+            chosen, chosen_rows = rows.every(step)
+            pairs = chosen_rows.collect(self.take(chosen))
             pooled = Pairs(<Pair*>doubles(pairs, pairs.size), NULL)
             return mean_square(&pooled, len(pairs), 1)
 

@@ -149,10 +149,8 @@ cdef class Histograms:
             self.merge_parts(block.first_cell, end_cell(&self.layout.columns[block.end_column - 1]))
         self.n_parts = 1
         histogram = np.asarray(<double[:self.layout.histogram_size, :4]><double*>cells)
-        sums = np.concatenate([histogram[start:end] for start, end in spans])
-        self.context.communicator.sum_in_place(sums.reshape(-1))
-        for start, end in spans:
-            histogram[start:end], sums = sums[:end - start], sums[end - start:]
+        pieces = [histogram[start:end] for start, end in spans]
+        self.context.communicator.add_cells(pieces, self.gradients.is_low)
         return 0
 
     cdef void fill_slice(self, const Block* slice) noexcept nogil:
