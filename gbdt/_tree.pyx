@@ -11,7 +11,7 @@ from gbdt.learner.cells cimport Cell, Pair, minus
 from gbdt.learner.column_draw cimport draw_columns
 from gbdt.learner.grown_tree cimport GrownNode, export_nodes, order_values
 from gbdt.learner.histogram cimport Histograms
-from gbdt.learner.leaves cimport Leaves
+from gbdt.learner.leaves cimport Leaves, count_outputs
 from gbdt.learner.partition cimport Route
 from gbdt.learner.split.cuts cimport Cut
 from gbdt.learner.split.gain cimport LeafFit, Rules, fit_leaf, split_gain
@@ -129,17 +129,22 @@ cdef class Grower:
         return self.leaves.gradients.is_low
 
     def newton_steps(self, row_grad, row_hess, weight):
-        """Each leaf's step, from its rows' true derivatives. None stands for all ones."""
-        cdef Py_ssize_t n_rows = self.layout.n_rows
+        """Each leaf's step, from its rows' true derivatives. None stands for all ones.
+
+        If the derivatives have a first axis of outputs, so have the steps.
+        """
+        cdef Py_ssize_t i, n_rows = self.layout.n_rows, n_outputs = count_outputs(row_grad)
         cdef const double[::1] grad, hess
         grad, hess = self.leaves.sum_pairs(
-            doubles(row_grad, n_rows), doubles(row_hess, n_rows), doubles(weight, n_rows)
-        )
+            doubles(row_grad, n_outputs * n_rows), doubles(row_hess, n_outputs * n_rows),
+            doubles(weight, n_rows), n_outputs,
+        ).reshape(2, -1)
+        steps = np.empty((n_outputs, self.n_leaves))
+        cdef double* out = writable_doubles(steps, len(grad))
         cdef double limit = self.max_step
-        return np.array([
-            fit_leaf(&self.given_rules, Cell(grad[leaf], hess[leaf], 0, 0), -limit, limit).value
-            for leaf in range(self.n_leaves)
-        ])
+        for i in range(len(grad)):
+            out[i] = fit_leaf(&self.given_rules, Cell(grad[i], hess[i], 0, 0), -limit, limit).value
+        return steps if row_grad.ndim == 2 else steps[0]
 
     def set_values(self, values):
         """Replace the leaves' values, pulled together where a monotone constraint needs it."""

@@ -13,8 +13,12 @@ cdef struct SumJob:
     const double* hess  # NULL stands for all ones, here and in `weight`.
     const double* weight
     Pair scale
-    int64_t* sums  # By thread, by leaf and by lane, in pairs. The last leaf is for rows in none.
+    int64_t* sums  # By thread, by lane and by leaf, in pairs. The last leaf is for rows in none.
     Py_ssize_t pitch
+
+
+cdef inline Py_ssize_t count_outputs(by_row) except -1:
+    return len(by_row) if getattr(by_row, "ndim", 1) == 2 else 1
 
 
 @cython.final
@@ -30,10 +34,9 @@ cdef class Leaves:
 
     cdef int set_weight(self, weight, bint is_mask) except -1
     cdef const double[::1] by_row(self, values)
-    cdef object sum_pairs(self, const double* grad, const double* hess, const double* weight)
-    cdef SumJob start_sums(
-        self, const double* grad, const double* hess, const double* weight, parts
-    ) except *
+    cdef object sum_pairs(
+        self, const double* grad, const double* hess, const double* weight, Py_ssize_t n_outputs
+    )
     cdef object sum_weights(self)
     cdef object select_from_all(self, keys, double level)
     cdef bint is_uniform(self, Py_ssize_t leaf) noexcept nogil

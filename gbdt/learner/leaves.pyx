@@ -91,7 +91,7 @@ cdef void sum_task(void* data, Py_ssize_t chunk, int thread) noexcept nogil:
             rounded((job.hess[start + i] if job.hess else 1) * job.scale.hess) * weight
         )
     for i in range(n):
-        at = 2 * (SUM_LANES * min(leaf_of(leaf_ids, start + i), no_leaf) + (i & SUM_LANES - 1))
+        at = 2 * (min(leaf_of(leaf_ids, start + i), no_leaf) + (i & SUM_LANES - 1) * job.pitch)
         sums[at] += grad[i]
         sums[at + 1] += hess[i]
 
@@ -174,35 +174,43 @@ cdef class Leaves:
                 last = row
         return True
 
-    cdef object sum_pairs(self, const double* grad, const double* hess, const double* weight):
-        # The weighted sums of both, shaped (2, n_leaves).
-        cdef Py_ssize_t n_rows = self.partition.n_rows, pitch = self.n_leaves + 1
-        parts = np.zeros((self.context.threads.size, pitch, <int>SUM_LANES, 2), np.int64)
-        cdef SumJob job = self.start_sums(grad, hess, weight, parts)
-        self.context.threads.release_and_run(sum_task, &job, count_chunks(n_rows), n_rows)
-        sums = self.context.communicator.sum(parts[:, :self.n_leaves].sum(axis=(0, 2)))
-        return np.ascontiguousarray((sums / (job.scale.grad, job.scale.hess)).T)
-
-    cdef SumJob start_sums(
-        self, const double* grad, const double* hess, const double* weight, parts
-    ) except *:
-        with nogil:
-            self.gradients.measure(grad, hess, weight)
-        return SumJob(
-            <void*>self.partition, grad, hess, weight, self.gradients.scale,
-            <int64_t*>address_of(parts), parts.shape[1],
+    cdef object sum_pairs(
+        self, const double* grad, const double* hess, const double* weight, Py_ssize_t n_outputs
+    ):
+        # The weighted sums of both, shaped (2, n_outputs, n_leaves).
+        cdef Py_ssize_t k, n_rows = self.partition.n_rows, pitch = self.n_leaves + 1
+        parts = np.zeros((n_outputs, self.context.threads.size * SUM_LANES, pitch, 2), np.int64)
+        cdef Py_ssize_t stride = parts.size // n_outputs
+        cdef double[:, :, ::1] scales = np.empty((n_outputs, 1, 2))
+        cdef SumJob job = SumJob(
+            <void*>self.partition, grad, hess, weight, Pair(0, 0), <int64_t*>address_of(parts), pitch
         )
+        with nogil:
+            for k in range(n_outputs):
+                job.grad, job.hess = grad + k * n_rows, hess + k * n_rows if hess else NULL
+                self.gradients.measure(job.grad, job.hess, weight)
+                job.scale = self.gradients.scale
+                scales[k, 0, 0], scales[k, 0, 1] = job.scale.grad, job.scale.hess
+                self.context.threads.run(sum_task, &job, count_chunks(n_rows), n_rows)
+                job.sums += stride
+        sums = self.context.communicator.sum(parts[:, :, :self.n_leaves].sum(axis=1))
+        return np.ascontiguousarray((sums / np.asarray(scales)).transpose(2, 0, 1))
 
     cdef object sum_weights(self):
         parts = np.empty((self.partition.n_shards, self.n_leaves), np.int64)
-        cdef SumJob job = self.start_sums(NULL, NULL, self.weight_data, parts)
+        with nogil:
+            self.gradients.measure(NULL, NULL, self.weight_data)
+        cdef SumJob job = SumJob(
+            <void*>self.partition, NULL, NULL, self.weight_data, self.gradients.scale,
+            <int64_t*>address_of(parts), self.n_leaves,
+        )
         self.context.threads.release_and_run(weight_task, &job, parts.size, self.partition.n_rows)
         return self.context.communicator.sum(parts.sum(axis=0)) / job.scale.hess
 
     def sum(self, values):
         """Return the weighted sums."""
         cdef const double[::1] terms = self.by_row(values)
-        return self.sum_pairs(&terms[0], NULL, self.weight_data)[0]
+        return self.sum_pairs(&terms[0], NULL, self.weight_data, 1)[0, 0]
 
     def total_weight(self):
         """Return each leaf's weight, or its row count if there are no weights."""
@@ -259,11 +267,15 @@ cdef class Leaves:
         return self.context.communicator.select(groups, needed)
 
     def add(self, leaf_values, out):
-        """Add each leaf's value to its rows of `out`."""
-        cdef Py_ssize_t n_rows = self.partition.n_rows
+        """Add each leaf's value to its rows of `out`. Both may have a first axis of outputs."""
+        cdef Py_ssize_t n_rows = self.partition.n_rows, n_outputs = count_outputs(out)
         cdef Job job = make_job(
-            self, doubles(leaf_values, self.n_leaves), writable_doubles(out, n_rows)
+            self, doubles(leaf_values, n_outputs * self.n_leaves),
+            writable_doubles(out, n_outputs * n_rows),
         )
         if job.values == NULL or job.out == NULL:
             raise TypeError("leaf_values and out must be arrays.")
-        self.context.threads.release_and_run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)
+        with nogil:
+            for _ in range(n_outputs):
+                self.context.threads.run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)
+                job.values, job.out = job.values + job.n_leaves, job.out + n_rows

@@ -104,6 +104,12 @@ class Parameters:
         one_of("boosting", "forest"),
         "A forest averages deep trees, each grown on a bootstrap sample.",
     )
+    multi_strategy: Literal["one_output_per_tree", "multi_output_tree", "auto"] = parameter(
+        "auto",
+        one_of("one_output_per_tree", "multi_output_tree", "auto"),
+        "With several classes, targets or quantiles, a round grows a tree for each, or one tree "
+        "whose leaves hold a value for each.",
+    )
     max_leaf_nodes: int | Auto | None = parameter(
         "auto",
         whole(2) | NONE | AUTO,

@@ -100,6 +100,7 @@ def _textbook_choices(given: Parameters, problem: Problem, unit: float) -> dict[
     may_calibrate = problem.validation is not None or may_hold_out
     return {
         "learning_rate": 0.1,
+        "multi_strategy": "one_output_per_tree",
         "split_search": "exact" if given.max_bins == "auto" else "refined",
         "gradient_precision": "full",
         "max_bins": round(_clip(math.sqrt(n_rows) / 4, 64, 255)),
