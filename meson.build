@@ -36,6 +36,7 @@ plain_kernels = [
   'inference/router',
   'learner/grown_tree',
   'learner/sample',
+  'learner/sketch',
   'runtime/arena',
   'runtime/context',
   'runtime/cpu',

@@ -78,18 +78,19 @@ def test_only_the_given_rows_change(layout, start, stop):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("n_leaves", [1, 31])
 @pytest.mark.parametrize("n_rows", [0, 2, 150, 4200])
-def test_a_router_adds_in_place_whatever_the_output(layout, n_leaves, n_rows):
+def test_a_router_adds_in_place_to_the_output_of_the_tree(layout, n_leaves, n_rows):
     rng = np.random.default_rng(1)
-    tree, X, raw = random_tree(rng, n_leaves, output=4), random_rows(rng, n_rows), np.ones(n_rows)
+    tree, X = random_tree(rng, n_leaves, output=1), random_rows(rng, n_rows)
+    raw = np.ones((2, n_rows))
     Router(LAYOUTS[layout](X), ThreadPool(1)).add(tree, raw)
-    assert_array_equal(raw, 1 + tree.nodes["value"][find_leaves(tree, X)])
+    assert_array_equal(raw, [np.ones(n_rows), 1 + tree.nodes["value"][find_leaves(tree, X)]])
 
 
 @pytest.mark.parametrize("raw", [np.zeros(3), np.zeros(8)[::2], np.zeros(4, np.float32)])
 def test_a_router_refuses_a_vector_it_cannot_write(raw):
     tree = random_tree(np.random.default_rng(0), 2)
     with pytest.raises(ValueError, match=r"contiguous|Expected 4 float64"):
-        Router(DenseTable(np.zeros((N_COLUMNS, 4)), 4), ThreadPool(1)).add(tree, raw)
+        Router(DenseTable(np.zeros((N_COLUMNS, 4)), 4), ThreadPool(1)).add(tree, raw[None])
 
 
 @pytest.mark.parametrize("n_rows", [1, 5000])
@@ -99,7 +100,7 @@ def test_a_level_beyond_float32_is_not_confused_with_its_neighbour(n_rows):
     nodes["left"][0] = nodes["n_levels"][0] = 1
     raw, x = np.zeros(n_rows), np.full(n_rows, 2**24, np.float32)
     Router(DenseTable([x], n_rows), ThreadPool(1)).add(
-        Tree(nodes, np.array([2**24 + 1], np.int32), 0), raw
+        Tree(nodes, np.array([2**24 + 1], np.int32), 0), raw[None]
     )
     assert (raw == 2).all()
 
@@ -111,7 +112,7 @@ def test_a_very_deep_tree_needs_no_recursion():
     chain = nodes[:-1:2]
     chain["column"], chain["threshold"], chain["left"] = 0, range(depth), range(1, 2 * depth, 2)
     raw, x = np.zeros(3), np.array([0, 777, np.inf])
-    Router(DenseTable([x], 3), ThreadPool(1)).add(Tree(nodes, np.empty(0, np.int32), 0), raw)
+    Router(DenseTable([x], 3), ThreadPool(1)).add(Tree(nodes, np.empty(0, np.int32), 0), raw[None])
     assert_array_equal(raw, [1, 2 * 777 + 1, 2 * depth])
 
 

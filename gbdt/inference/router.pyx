@@ -24,11 +24,12 @@ from gbdt.learner.partition cimport (
     tabulate_sides,
 )
 from gbdt.runtime.arena cimport Arena
-from gbdt.runtime.buffers cimport Strided, address_of, read, view_of, writable_doubles
+from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, writable_doubles
 from gbdt.runtime.compress cimport Masks, store_places, tabulate
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
 from gbdt.data.table import SparseTable, StreamedTable
+from gbdt.model.trees import ALL_OUTPUTS
 
 cdef enum:
     MOST_MOVES = 254
@@ -78,6 +79,8 @@ cdef class Router:
     cdef uint8_t** is_listed  # By node, then by level up to the last listed, then one False.
     cdef const double* skipped
     cdef double* raw  # NULL to fill `leaf_ids`.
+    cdef const double* vectors  # NULL if each leaf has a single value.
+    cdef Py_ssize_t width  # Values in a leaf.
     cdef LeafIds leaf_ids
     cdef Move[MOST_MOVES] moves
     cdef Py_ssize_t n_moves
@@ -107,8 +110,13 @@ cdef class Router:
             self.columns[index] = view_of(vector).last_axis
 
     def add(self, tree, raw):
-        """Add the tree's values to `raw`."""
-        self.raw, self.skipped = writable_doubles(raw, self.n_rows), NULL
+        """Add the tree's values to `raw`, which is shaped ``(n_outputs, n_rows)``."""
+        self.skipped, self.vectors, self.width = NULL, NULL, 1
+        if tree.output == ALL_OUTPUTS:
+            self.vectors, self.width = doubles(tree.vectors, tree.vectors.size), tree.vectors.shape[1]
+        self.raw = writable_doubles(
+            raw if self.vectors else raw[tree.output], self.width * self.n_rows
+        )
         self.run(tree)
 
     def place(self, tree, Leaves leaves):
@@ -234,7 +242,7 @@ cdef class Router:
             visit = waiting[n_waiting]
             node = &self.nodes[visit.node]
             if node.column < 0:
-                self.arrive(&rows[visit.start], visit.end - visit.start, node.value)
+                self.arrive(&rows[visit.start], visit.end - visit.start, node)
                 continue
             n = visit.end - visit.start
             middle = visit.start + (
@@ -247,13 +255,21 @@ cdef class Router:
             waiting[n_waiting] = Visit(node.left + 1, middle, visit.end)
             n_waiting += middle < visit.end
 
-    cdef inline void arrive(self, const uint32_t* rows, Py_ssize_t n, double value) noexcept nogil:
+    cdef inline void arrive(
+        self, const uint32_t* rows, Py_ssize_t n, const Node* leaf
+    ) noexcept nogil:
         cdef LeafIds leaf_ids = self.leaf_ids
-        cdef Py_ssize_t i
-        for i in range(n if self.raw else 0):
-            self.raw[rows[i]] += value
+        cdef double value = leaf.value
+        cdef double* raw
+        cdef Py_ssize_t i, output
         for i in range(0 if self.raw else n):
             set_leaf(leaf_ids, rows[i], <uint32_t>value)
+        for output in range(self.width if self.raw else 0):
+            raw = self.raw + output * self.n_rows
+            if self.vectors:
+                value = self.vectors[leaf.left * self.width + output]
+            for i in range(n):
+                raw[rows[i]] += value
 
     cdef Py_ssize_t divide_by_values(
         self, Py_ssize_t index, uint32_t* rows, Py_ssize_t n

@@ -49,6 +49,7 @@ class Booster:
         if self.plan.subsample < 1 and self.plan.ensemble == "boosting":
             sampler = GradientSampler if self.plan.sampling == "gradient" else UniformSampler
             self.sampler = sampler(dataset.rows, weight, self.plan.subsample, context.threads)
+        self.by_gradient = isinstance(self.sampler, GradientSampler)
         # The threads go either to the growers, one each, or all to a single grower.
         is_shared = not context.is_alone or self._shares_one_tree(layout)
         inner = context if is_shared else context.single()
@@ -81,7 +82,7 @@ class Booster:
         """Take these trees in place of growing them."""
         self._derive(self.raw)
         for tree in trees:
-            self.routers[0].add(tree, self.raw[tree.output])
+            self.routers[0].add(tree, self.raw)
         self.n_rounds += 1
 
     def _derive(self, raw: Doubles) -> Objective:
@@ -139,22 +140,40 @@ class Booster:
         seed: int,
     ) -> Tree:
         plan, grad, grower = self.plan, self.grad[output], self.growers[thread]
-        by_gradient = isinstance(self.sampler, GradientSampler)
         hess = None if objective.loss.unit_hessian else self.hess[output]
-        is_newton = plan.criterion == "newton"
-        is_mask = self.dataset.weight is None and plan.ensemble == "boosting" and not by_gradient
         unexplained = self.unexplained[output % len(self.unexplained)]
-        grower.significance = plan.min_split_significance * unexplained
-        grower.grow(grad, hess if is_newton else None, weight, seed + output, is_mask)
+        self._search(thread, grad, hess, weight, seed + output, unexplained)
         steps = objective.leaf_values(self.dataset, raw, output, grower.leaves)
         if weight is not self.dataset.weight and plan.ensemble == "boosting":
-            numbered = grower.export(np.arange(float(grower.leaves.n_leaves)), 1.0)
-            self.routers[thread].place(Tree(*numbered, output), grower.leaves)
-        if steps is None and by_gradient:  # The sample only chooses the splits.
+            self.routers[thread].place(self._number_leaves(thread), grower.leaves)
+        if steps is None and self.by_gradient:  # The sample only chooses the splits.
             steps = grower.newton_steps(grad, hess, self.weight)
-        if steps is None and (grower.was_rounded or (hess is not None and not is_newton)):
+        ignored_hess = hess is not None and plan.criterion != "newton"
+        if steps is None and (grower.was_rounded or ignored_hess):
             steps = grower.newton_steps(grad, hess, weight)
         if steps is not None:
             grower.set_values(steps)
         grower.values *= plan.learning_rate
         return Tree(*grower.export(grower.values, self.dataset.weight_scale), output)
+
+    def _search(
+        self,
+        thread: int,
+        grad: Doubles,
+        hess: Doubles | None,
+        weight: Doubles | None,
+        seed: int,
+        unexplained: float,
+    ) -> None:
+        """Have the thread's grower find a tree's splits."""
+        plan, grower = self.plan, self.growers[thread]
+        is_plain = plan.ensemble == "boosting" and not self.by_gradient
+        is_mask = self.dataset.weight is None and is_plain
+        grower.significance = plan.min_split_significance * unexplained
+        grower.grow(grad, hess if plan.criterion == "newton" else None, weight, seed, is_mask)
+
+    def _number_leaves(self, thread: int) -> Tree:
+        """The grower's tree, with each leaf's number as its value."""
+        grower = self.growers[thread]
+        numbers = np.arange(float(grower.leaves.n_leaves))
+        return Tree(*grower.export(numbers, self.dataset.weight_scale), 0)

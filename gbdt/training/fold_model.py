@@ -6,16 +6,17 @@ import numpy as np
 
 from gbdt.binning.binning import bin_table
 from gbdt.binning.layout import Layout
-from gbdt.data.table import DenseTable, Doubles
+from gbdt.data.table import DenseTable, Doubles, Indices
 from gbdt.features.level_scores import N_FOLDS, LevelScore, score_levels, translate
 from gbdt.inference.router import Router
 from gbdt.learner.leaves import Leaves
-from gbdt.model.trees import Tree, Trees
+from gbdt.model.trees import ALL_OUTPUTS, Tree, Trees
 from gbdt.runtime.context import Context
 from gbdt.training.boosting import Booster
 from gbdt.training.forest import Forest
 from gbdt.training.problem import Problem
 from gbdt.training.tree_limits import TreeLimits
+from gbdt.training.vector_leaves import VectorBooster
 
 
 class FoldModel:
@@ -57,7 +58,8 @@ class FoldModel:
                 first_position=self.n_columns,
                 base=layout,
             )
-        self.booster = (Forest if plan.ensemble == "forest" else Booster)(
+        booster = VectorBooster if plan.multi_strategy == "multi_output_tree" else Booster
+        self.booster = (Forest if plan.ensemble == "forest" else booster)(
             dataset, weight, raw, problem.objective, layout, own, limits, context
         )
         if problem.earlier:
@@ -74,10 +76,19 @@ class FoldModel:
         self.rounds.append(self.context.communicator.next_round(self.booster))
         if self.router:
             for tree in self.rounds[-1]:
-                self.router.add(tree, self.validation_raw[tree.output])
+                self.router.add(tree, self.validation_raw)
 
-    def trees(self, n_rounds: int) -> Trees:
-        trees = Trees.join([tree for trees in self.rounds[:n_rounds] for tree in trees])
+    def trees(self, kept_rounds: Indices) -> Trees:
+        """The trees up to the last kept round. Vector leaves hold 0 for an output past its own."""
+        trees = Trees.join(
+            [
+                tree._replace(vectors=tree.vectors * (number < kept_rounds))
+                if tree.output == ALL_OUTPUTS and number >= kept_rounds.min()
+                else tree
+                for number in range(kept_rounds.max())
+                for tree in self.rounds[number]
+            ]
+        )
         return translate(trees, self.scores, self.n_columns) if self.scores else trees
 
 

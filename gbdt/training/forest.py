@@ -46,7 +46,7 @@ class Forest(Booster):
         _ = self._start
         if self.weight is not self.dataset.weight or self.plan.eval_metric is not None:
             for tree in trees:
-                self.routers[0].add(tree, self.raw[tree.output])
+                self.routers[0].add(tree, self.raw)
         self.n_rounds += 1
 
     def _draw(self, seed: int) -> Doubles:

@@ -322,6 +322,13 @@ def _check_effects(p: Parameters) -> None:
         raise ValueError("max_bins has no effect on exact search. Set split_search='histogram'.")
     if p.ensemble == "forest" and (p.learning_rate != "auto" or isinstance(p.init, Model)):
         raise ValueError("A forest averages its own trees. Remove learning_rate and init.")
+    if p.multi_strategy == "multi_output_tree" and (
+        p.ensemble == "forest" or p.monotonic_cst is not None
+    ):
+        raise ValueError(
+            "A forest, or a model with monotonic_cst, needs a tree for each output. "
+            "Remove multi_strategy."
+        )
     for name, is_set in [
         ("n_iter_no_change", p.n_iter_no_change != "auto"),
         ("refit", p.refit not in ("auto", False)),

@@ -267,14 +267,16 @@ class Trainer:
         ``judge`` is the trainer that chose the rounds, if this one refits.
         """
         problem, n_rounds, n_models = self.problem, self.n_kept_rounds, len(self.fold_models)
-        n_outputs = problem.objective.n_outputs
+        kept, n_trees = self.kept_rounds, problem.objective.n_outputs
         trees = Trees.chain(
-            [Trees.join([]), *(model.trees(n_rounds) for model in self.fold_models)]
+            [Trees.join([]), *(model.trees(kept) for model in self.fold_models)]
         )
         trees.scale(1 / max(n_models, 1) * self._stretch(n_rounds))
-        by_model = np.arange(len(trees)).reshape(n_models, n_rounds, n_outputs)
+        if self.plan.multi_strategy == "multi_output_tree":
+            kept, n_trees = kept.max(keepdims=True), 1
+        by_model = np.arange(len(trees)).reshape(n_models, n_rounds, n_trees)
         is_kept = np.broadcast_to(
-            np.arange(n_rounds)[:, None, None] < self.kept_rounds, (n_rounds, n_models, n_outputs)
+            np.arange(n_rounds)[:, None, None] < kept, (n_rounds, n_models, n_trees)
         )
         history = (judge or self).history
         rounds: dict[str, Any] = {

@@ -1,0 +1,70 @@
+"""Boosting with one tree a round, whose leaves hold a value for every output.
+
+The splits are searched on a *sketch*: the sum of the outputs' gradients, each with a random sign.
+On average, a split gains as much on the sketch as on all outputs together. The signs change every
+round, so that what one tree overlooks the next can see. Leaves step by the true derivatives.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from gbdt.binning.layout import Layout
+from gbdt.data.table import Doubles
+from gbdt.learner.sketch import project
+from gbdt.losses.objectives import Objective
+from gbdt.model.trees import ALL_OUTPUTS, Tree
+from gbdt.runtime.rows import Rows
+from gbdt.training.boosting import Booster
+
+
+class VectorBooster(Booster):
+    def _shares_one_tree(self, layout: Layout) -> bool:
+        return True
+
+    def grow_round(self) -> list[Tree]:
+        objective, seed = self._derive(self.raw), self._seed(self.n_rounds)
+        weight, grower = self._draw(seed), self.growers[0]
+        hess = None if objective.loss.unit_hessian else self.hess
+        sketch = self._sketch(self._direction(objective, seed), hess)
+        self._search(0, *sketch, weight, seed, self.unexplained.mean())
+        by_output = [
+            objective.leaf_values(self.dataset, self.raw, output, grower.leaves)
+            for output in range(objective.n_outputs)
+        ]
+        numbered = self._number_leaves(0)
+        if weight is not self.dataset.weight:
+            self.routers[0].place(numbered, grower.leaves)
+        if by_output[0] is None:
+            steps = grower.newton_steps(self.grad, hess, self.weight if self.by_gradient else weight)
+        else:
+            steps = np.array(by_output, np.float64)
+        steps *= self.plan.learning_rate
+        grower.leaves.add(steps, self.raw)
+        self.n_rounds += 1
+        nodes = numbered.nodes
+        nodes["left"] += nodes["value"].astype(np.int32)
+        nodes["value"] = 0
+        return [Tree(nodes, numbered.levels, ALL_OUTPUTS, np.ascontiguousarray(steps.T))]
+
+    def _direction(self, objective: Objective, seed: int) -> Doubles:
+        """What each output's gradient is multiplied by."""
+        draws = Rows(objective.n_outputs).uniform(seed + 1)
+        if objective.link == "softmax":  # Its gradients sum to 0, so equal signs would cancel.
+            return np.where(draws > np.median(draws), 1.0, -1.0)
+        # No target may drown the others by its units.
+        sizes = np.array([self.all_rows.sum(np.abs(grad))[0] for grad in self.grad])
+        factors = np.divide(sizes.max(), sizes, out=np.zeros_like(sizes), where=sizes > 0)
+        return np.where(draws > 0.5, factors, -factors)
+
+    def _sketch(self, direction: Doubles, hess: Doubles | None) -> tuple[Doubles, Doubles | None]:
+        (grad_sum, hess_sum), threads = self._sketched, self.context.threads
+        project(direction, self.grad, grad_sum, threads)
+        if hess is None:
+            return grad_sum, None
+        project(np.ones_like(direction), hess, hess_sum, threads)
+        return grad_sum, hess_sum
+
+    @cached_property
+    def _sketched(self) -> Doubles:
+        return np.empty((2, self.dataset.n_rows))
