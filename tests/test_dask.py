@@ -169,6 +169,13 @@ def test_frame_with_levels_and_a_class_that_one_worker_sees(client):
     check(client, frame, labels, loss="log_loss", criterion="gradient", **SMALL)
 
 
+def test_one_tree_for_all_outputs(client):
+    X, y = make_rows()
+    settings = SMALL | {"multi_strategy": "multi_output_tree", "subsample": 0.7}
+    check(client, X, y.clip(-2, 2).round(), loss="log_loss", **settings)
+    check(client, X, y, loss="quantile", quantile=[0.2, 0.8], **settings)
+
+
 def test_default_settings(client):
     frame, y = make_frame()
     stop = [lambda progress: progress.round == 2]  # The whole fit would only take longer.

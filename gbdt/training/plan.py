@@ -28,6 +28,7 @@ MOST_HELD_OUT_ROWS = 100_000
 
 N_TIME_FOLDS, LATEST_SHARE = 3, 0.45  # With a time column: periods, and the rows in all of them.
 MOST_SCORED_OUTPUTS = 10  # Target statistics add a column for each output.
+FEWEST_CLASSES_IN_ONE_TREE = 8
 MOST_ROUNDS = 20_000
 # Rounds times the learning rate: how far a fit may go, and how long it waits for an improvement.
 STOPPED_DISTANCE, LARGE_DISTANCE, UNCHECKED_DISTANCE = 160, 450, 16
@@ -46,6 +47,7 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
         choices |= _forest_choices(given, problem)
     elif given.n_estimators == "auto":
         choices |= _tuned_choices(given, problem, unit)
+        choices |= _many_class_choices(given, problem, unit)
     if isinstance(problem.dataset.table, StreamedTable):  # Exact search would hold every value.
         choices["split_search"] = "refined"
     values = {field.name: getattr(given, field.name) for field in fields(given)}
@@ -53,6 +55,8 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
     if values["refit"] == "auto":
         is_timed = given.time_column is not None and problem.validation is None
         values["refit"] = is_timed and bool(values["early_stopping"])
+    if problem.objective.n_outputs == 1:
+        values["multi_strategy"] = "one_output_per_tree"
     plan = Plan(**values | {"random_state": draw_seed(given.random_state)})
     _check_against_data(given, plan, problem)
     return plan
@@ -200,6 +204,24 @@ def _medium_choices(problem: Problem) -> dict[str, Any]:
     if _share_of_continuous_columns(problem) > 0.5:
         choices |= {"split_search": "refined", "max_leaf_nodes": 31}
     return choices
+
+
+def _many_class_choices(given: Parameters, problem: Problem, unit: float) -> dict[str, Any]:
+    """One tree serves all classes. Most have little hessian in a leaf, which l2 would swamp."""
+    objective, n_rows = problem.objective, problem.dataset.rows.total
+    has_many = objective.link == "softmax" and objective.n_outputs >= FEWEST_CLASSES_IN_ONE_TREE
+    if not has_many or given.multi_strategy == "one_output_per_tree":
+        return {}
+    if given.monotonic_cst is not None or n_rows < FEWEST_ROWS_TO_HOLD_OUT:
+        return {}
+    if _is_large(problem):
+        return {"multi_strategy": "multi_output_tree"}
+    return {
+        "multi_strategy": "multi_output_tree",
+        "l2_regularization": 0.2 * unit,
+        "min_samples_leaf": int(_clip(n_rows // 100, 1, 8)),
+        "max_leaf_nodes": round(_clip(math.sqrt(n_rows) / 2, 8, 255)),
+    }
 
 
 def _is_large(problem: Problem) -> bool:

@@ -268,9 +268,7 @@ class Trainer:
         """
         problem, n_rounds, n_models = self.problem, self.n_kept_rounds, len(self.fold_models)
         kept, n_trees = self.kept_rounds, problem.objective.n_outputs
-        trees = Trees.chain(
-            [Trees.join([]), *(model.trees(kept) for model in self.fold_models)]
-        )
+        trees = Trees.chain([Trees.join([]), *(model.trees(kept) for model in self.fold_models)])
         trees.scale(1 / max(n_models, 1) * self._stretch(n_rounds))
         if self.plan.multi_strategy == "multi_output_tree":
             kept, n_trees = kept.max(keepdims=True), 1

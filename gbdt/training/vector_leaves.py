@@ -36,7 +36,9 @@ class VectorBooster(Booster):
         if weight is not self.dataset.weight:
             self.routers[0].place(numbered, grower.leaves)
         if by_output[0] is None:
-            steps = grower.newton_steps(self.grad, hess, self.weight if self.by_gradient else weight)
+            steps = grower.newton_steps(
+                self.grad, hess, self.weight if self.by_gradient else weight
+            )
         else:
             steps = np.array(by_output, np.float64)
         steps *= self.plan.learning_rate
