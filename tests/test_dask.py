@@ -77,6 +77,9 @@ def assert_same(ours, expected):
     assert ours.schema.to_json() == expected.schema.to_json()
     for field in set(expected.trees.nodes.dtype.names) - {"first_level"}:
         np.testing.assert_array_equal(ours.trees.nodes[field], expected.trees.nodes[field], field)
+    np.testing.assert_array_equal(
+        *(each.trees.unrolled().nodes["value"] for each in (ours, expected))
+    )
     assert listed_levels(ours.trees) == listed_levels(expected.trees)
     np.testing.assert_array_equal(ours.baseline, expected.baseline)
     np.testing.assert_array_equal(ours.classes, expected.classes, strict=True)

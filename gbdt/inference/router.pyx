@@ -113,7 +113,8 @@ cdef class Router:
         """Add the tree's values to `raw`, which is shaped ``(n_outputs, n_rows)``."""
         self.skipped, self.vectors, self.width = NULL, NULL, 1
         if tree.output == ALL_OUTPUTS:
-            self.vectors, self.width = doubles(tree.vectors, tree.vectors.size), tree.vectors.shape[1]
+            self.vectors = doubles(tree.vectors, tree.vectors.size)
+            self.width = tree.vectors.shape[1]
         self.raw = writable_doubles(
             raw if self.vectors else raw[tree.output], self.width * self.n_rows
         )

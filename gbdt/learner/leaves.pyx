@@ -183,7 +183,8 @@ cdef class Leaves:
         cdef Py_ssize_t stride = parts.size // n_outputs
         cdef double[:, :, ::1] scales = np.empty((n_outputs, 1, 2))
         cdef SumJob job = SumJob(
-            <void*>self.partition, grad, hess, weight, Pair(0, 0), <int64_t*>address_of(parts), pitch
+            <void*>self.partition, grad, hess, weight, Pair(0, 0),
+            <int64_t*>address_of(parts), pitch,
         )
         with nogil:
             for k in range(n_outputs):

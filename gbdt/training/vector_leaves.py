@@ -44,10 +44,7 @@ class VectorBooster(Booster):
         steps *= self.plan.learning_rate
         grower.leaves.add(steps, self.raw)
         self.n_rounds += 1
-        nodes = numbered.nodes
-        nodes["left"] += nodes["value"].astype(np.int32)
-        nodes["value"] = 0
-        return [Tree(nodes, numbered.levels, ALL_OUTPUTS, np.ascontiguousarray(steps.T))]
+        return [with_vectors(numbered, steps)]
 
     def _direction(self, objective: Objective, seed: int) -> Doubles:
         """What each output's gradient is multiplied by."""
@@ -56,8 +53,9 @@ class VectorBooster(Booster):
             return np.where(draws > np.median(draws), 1.0, -1.0)
         # No target may drown the others by its units.
         sizes = np.array([self.all_rows.sum(np.abs(grad))[0] for grad in self.grad])
-        factors = np.divide(sizes.max(), sizes, out=np.zeros_like(sizes), where=sizes > 0)
-        return np.where(draws > 0.5, factors, -factors)
+        factors: Doubles = np.divide(sizes.max(), sizes, out=np.zeros_like(sizes), where=sizes > 0)
+        factors[draws < 0.5] *= -1
+        return factors
 
     def _sketch(self, direction: Doubles, hess: Doubles | None) -> tuple[Doubles, Doubles | None]:
         (grad_sum, hess_sum), threads = self._sketched, self.context.threads
@@ -70,3 +68,12 @@ class VectorBooster(Booster):
     @cached_property
     def _sketched(self) -> Doubles:
         return np.empty((2, self.dataset.n_rows))
+
+
+def with_vectors(numbered: Tree, steps: Doubles) -> Tree:
+    """Replace each leaf's number by that column of ``steps``. Vectors go in the nodes' order."""
+    nodes = numbered.nodes
+    is_leaf = nodes["column"] < 0
+    vectors = steps.T.take(nodes["value"][is_leaf].astype(np.intp), axis=0)
+    nodes["left"][is_leaf], nodes["value"] = np.arange(len(vectors)), 0
+    return Tree(nodes, numbered.levels, ALL_OUTPUTS, vectors)
