@@ -156,3 +156,11 @@ def test_a_single_row_with_numbered_levels_matches_its_batch(dtype, n_outputs):
     X = np.asfortranarray(random_rows(rng, 100, dtype))
     singly = [model.predict_proba(row) for row in X[:, None]]
     assert_array_equal(np.concatenate(singly), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("n_leaves", [2, 16, 17, 32, 33, 64, 65])
+def test_one_output_sums_trees_of_every_size_of_look_up(n_leaves):
+    rng = np.random.default_rng(n_leaves)
+    trees = [random_tree(rng, size, 0, False) for size in [n_leaves, 5] * 8]
+    model, X = random_model(rng, trees=Trees.join(trees))[0], random_rows(rng, 256 + 45)
+    assert_array_equal(model.predict(X), sum_trees(trees, X, model.baseline)[:, 0])

@@ -18,6 +18,7 @@ from libc.string cimport memset
 
 from gbdt.inference.bitsets cimport CategoryBitsets
 from gbdt.inference.nodes cimport Node
+from gbdt.inference.permutes cimport MAX_PERMUTED_LEAVES, add_small_tree
 from gbdt.inference.sweep cimport BLOCK, MAX_SWEPT_NODES, Sweeper
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
@@ -305,7 +306,7 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
     cdef uint8_t[GROUP][BLOCK] tags
     cdef const double* values[GROUP]
     cdef Py_ssize_t[GROUP] roots
-    cdef Py_ssize_t i, row, tree, following, n_waiting = 0
+    cdef Py_ssize_t i, row, tree, following, n_leaves, n_waiting = 0
     cdef const int32_t* leaves
     cdef double* raw
     if call.pages != NULL:
@@ -323,6 +324,10 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
             continue
         roots[n_waiting] = self.starts[tree]
         values[n_waiting] = &self.sweeper.values[self.starts[tree]]
+        n_leaves = (self.starts[tree + 1] - self.starts[tree] + 1) >> 1
+        if is_plain(self, call) and n_waiting == 0 and n_leaves <= MAX_PERMUTED_LEAVES:
+            add_small_tree(call.raw + start, n_rows, values[0], tags[0], n_leaves)
+            continue
         n_waiting += 1
         if n_waiting < GROUP and i + 1 < self.n_trees:
             following = self.by_output[i + 1]
@@ -340,6 +345,11 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
         else:
             add_values(raw, call.n_outputs, n_rows, values, tags[0], n_waiting)
         n_waiting = 0
+
+
+cdef inline bint is_plain(Predictor self, const Call* call) noexcept nogil:
+    # Whether the call sums scalar leaves into one output.
+    return call.raw != NULL and call.n_outputs == 1 and self.vectors.shape[0] == 0
 
 
 cdef inline bint is_swept(Predictor self, const Call* call, Py_ssize_t tree) noexcept nogil:
@@ -401,7 +411,7 @@ cdef void walk_row(Predictor self, const Call* call, const double* x,
             descend(self, x, 1, 0, steps, n, False)
         else:
             descend(self, x, call.pitch, 0, steps, n, self.bitsets.n_categories)
-        if call.raw != NULL and call.n_outputs == 1 and self.vectors.shape[0] == 0:
+        if is_plain(self, call):
             total = call.raw[row]  # In a register, no addition waits for a store.
             for i in range(n):
                 total += steps[i].test.value

@@ -15,6 +15,8 @@ cimport cython
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
+from gbdt.inference.permutes cimport MAX_PERMUTED_LEAVES
+
 import numpy as np
 
 cdef enum:
@@ -28,7 +30,8 @@ cdef enum:
 cdef class Sweeper:
     def __cinit__(self, trees, slots, Py_ssize_t n_slots, CategoryBitsets bitsets):
         self.starts, self.n_slots, self.bitsets = trees.starts, n_slots, bitsets
-        self.leaves, self.values = np.empty(len(slots), np.int32), np.empty(len(slots))
+        self.leaves = np.empty(len(slots), np.int32)
+        self.values = np.zeros(len(slots) + MAX_PERMUTED_LEAVES)
         self.arena = Arena()
         self.scales = <Scale*>self.arena.zeros(n_slots, sizeof(Scale))
         self.splits = <Split*>self.arena.zeros(len(slots), sizeof(Split))
@@ -65,17 +68,17 @@ cdef class Sweeper:
         cdef uint8_t[BLOCK] held  # Local, so that it can stay in registers.
         cdef const Split* splits = self.splits + self.starts[tree]
         cdef Py_ssize_t i, row
-        cdef uint8_t old, new
+        cdef uint8_t old, new, tested
         cdef int8_t mask, bound
-        cdef bint moves
         for row in range(BLOCK):
             held[row] = 0
         for i in range((self.starts[tree + 1] - self.starts[tree]) >> 1):
             page, new = pages + <Py_ssize_t>splits[i].page * BLOCK, i + 1
             old, mask, bound = splits[i].tag, splits[i].mask, splits[i].bound
             for row in range(BLOCK):
-                moves = (held[row] == old) & (<int8_t>(page[row] & mask) > bound)
-                held[row] = new if moves else held[row]
+                # The test does not read `held`, so it need not wait for the previous split.
+                tested = new if <int8_t>(page[row] & mask) > bound else old
+                held[row] = tested if held[row] == old else held[row]
         memcpy(tags, held, BLOCK)
 
 
