@@ -1,6 +1,7 @@
 """A target to suit each loss, and probes of a fitted model."""
 
 import numpy as np
+import pandas as pd
 from numpy.testing import assert_array_equal
 
 from gbdt.losses import BY_NAME
@@ -76,3 +77,16 @@ def reviews(n_rows, seed=0):
     signal = np.array([effect[np.unique(row)].sum() for row in words])
     texts = [" ".join(f"w{word}" for word in row) for row in words]
     return np.array(texts, object), 2 * (signal - signal.mean()) / signal.std()
+
+
+def paired_table(seed, n=3000):
+    """A ratio, a slant, an integer id, and two categories that only act together."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(99)
+    a, b = rng.integers(12, size=(2, n))
+    shop = rng.integers(150, size=n)
+    X = pd.DataFrame(rng.normal(size=(n, 3)), columns=["u", "v", "w"])
+    X = X.assign(top=rng.lognormal(size=n), bottom=rng.lognormal(size=n), shop=shop * 7 + 1000)
+    X = X.assign(a=[f"a{k}" for k in a], b=[f"b{k}" for k in b])
+    y = 2 * np.sin(X.u + X.v - X.w) + 2 * (X.top > 2 * X.bottom) + 2 * (X.u + X.v - X.w)
+    y += effects.normal(size=150)[shop] + 1.5 * effects.normal(size=(12, 12))[a, b]
+    return X, y.to_numpy() + 0.2 * rng.normal(size=n)

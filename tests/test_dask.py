@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-from problems import reviews
+from problems import paired_table, reviews
 
 import gbdt
 
@@ -259,6 +259,14 @@ def test_bad_input_is_refused(client):
     y[2000] = np.nan  # Only one worker fails, and the others must not wait for it.
     with pytest.raises(ValueError, match="y must be finite"):
         gbdt.dask.train(client, deal(client, X), deal(client, y))
+
+
+def test_pair_columns_give_the_same_model(client):
+    frame, y = paired_table(0, N_ROWS)
+    model = check(
+        client, frame, pd.Series(y), n_estimators=3, column_pairs=True, target_statistics=True
+    )
+    assert {"cross", "sum"} <= {pair.kind for pair in model.schema.pairs.values()}
 
 
 def test_free_text_gives_the_same_model(client):

@@ -32,7 +32,7 @@ def columns_to_learn(source: Source, declared: set[int]) -> Iterable[int]:
     return sorted(declared.union(suspects.tolist()))
 
 
-def assemble(source: Source, encoded: dict[int, Floats], derived: list[Floats]) -> HeldTable:
+def assemble(source: Source, encoded: dict[int, Floats]) -> HeldTable:
     """Join the encoded columns with those of the source's block, if any are left."""
     table: HeldTable
     if source.sparse is not None:
@@ -43,4 +43,8 @@ def assemble(source: Source, encoded: dict[int, Floats], derived: list[Floats]) 
         block = to_floats(source.matrix).T
         columns = [encoded.get(j, column) for j, column in enumerate(block)] if encoded else block
         table = DenseTable(columns, source.n_rows)
-    return table.with_columns(list(range(source.n_columns)), derived) if derived else table
+    return table
+
+
+def widen(table: HeldTable, derived: list[Floats]) -> HeldTable:
+    return table.with_columns(list(range(table.n_columns)), derived) if derived else table

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import DenseTable, Doubles, Indices, Table, chain_tables
+from gbdt.data.table import DenseTable, Doubles, Floats, Indices, Table, chain_tables
 from gbdt.data.targets import read_groups, read_numbers, read_weights
 from gbdt.data.vectors import Coded
 from gbdt.losses.queries import Queries
@@ -72,6 +72,10 @@ class Dataset:
             rows=self.rows.take(kept),
             documents={j: texts.take(kept) for j, texts in self.documents.items() if with_table},
         )
+
+    def widened(self, added: list[Floats]) -> "Dataset":
+        """With further columns after the table's own."""
+        return replace(self, table=self.table.with_columns([*range(self.table.n_columns)], added))
 
     def chain(self, other: "Dataset") -> "Dataset":
         """These rows and then the other's, whose groups all differ. Documents stay behind."""

@@ -5,14 +5,14 @@ import operator
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt._warnings import warn
-from gbdt.data.blocks import assemble, columns_to_learn, is_block
+from gbdt.data.blocks import assemble, columns_to_learn, is_block, widen
 from gbdt.data.columns import AS_IT_IS, Column, Reading, blank
 from gbdt.data.kinds import Learned
 from gbdt.data.learning import COLUMN_ERRORS, learn_columns, read_declared, read_header
@@ -24,7 +24,7 @@ from gbdt.data.sources import Source, open_table
 from gbdt.data.spelling import kind_of_format
 from gbdt.data.table import DenseTable, Floats, HeldTable, Table
 from gbdt.data.vectors import Coded, Plain, Vector
-from gbdt.features import Derived
+from gbdt.features import Derived, Pair
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _NUMBER = Column("number")
@@ -47,7 +47,7 @@ class Schema(Header):
     takes_sparse: bool = True
     has_text_names: bool = True
     readings: dict[int, Reading] = field(default_factory=dict)
-    derived: tuple[Derived, ...] = ()
+    derived: tuple[Derived | Pair, ...] = ()
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -63,10 +63,23 @@ class Schema(Header):
 
     @cached_property
     def sources(self) -> NDArray[np.int32]:
-        """The input column behind each encoded column."""
-        sources = np.arange(self.n_encoded, dtype=np.int32)
-        sources[self.n_columns :] = [each.source for each, _ in self._derived_columns]
+        """The input column behind each encoded column. The kth of `pairs` has n_columns + k."""
+        sources, places = np.arange(self.n_encoded, dtype=np.int32), count(self.n_columns)
+        sources[self.n_columns :] = [
+            next(places) if isinstance(each, Pair) else each.source
+            for each, _ in self._derived_columns
+        ]
         return sources
+
+    @cached_property
+    def pairs(self) -> dict[int, Pair]:
+        """The pair columns, by encoded position."""
+        columns = enumerate(self._derived_columns, self.n_columns)
+        return {position: each for position, (each, _) in columns if isinstance(each, Pair)}
+
+    def derived_from(self, position: int) -> dict[int, Derived]:
+        """The functions of that input column alone, by their places in ``derived``."""
+        return self._derived_by_source.get(position, {})
 
     @cached_property
     def encoded_levels(self) -> dict[int, NDArray[Any]]:
@@ -81,6 +94,8 @@ class Schema(Header):
         if position < self.n_columns:
             return self.label(position)
         derived, name = self._derived_columns[position - self.n_columns]
+        if isinstance(derived, Pair):
+            return derived.label([*map(self.label, derived.sources)])
         return f"{self.label(derived.source)} ({name})"
 
     @classmethod
@@ -100,7 +115,7 @@ class Schema(Header):
         schema = cls.of(source, learned)
         encoded = {j: learned[j].values for j in schema._recoded(source)}
         derived = [column for each in learned.values() for column in each.derived_values]
-        return schema, assemble(source, encoded, derived)
+        return schema, widen(assemble(source, encoded), derived)
 
     @classmethod
     def of(cls, source: Source, learned: dict[int, Learned]) -> "Schema":
@@ -130,9 +145,8 @@ class Schema(Header):
             if column.levels is not None and not column.reading.is_ordered:
                 unseen = sort_levels(reduce(column.unseen(vector, values), operator.or_))
                 columns[position] = replace(column, levels=object_array([*column.levels, *unseen]))
-            for k, each in enumerate(derived):
-                if each.source == position:
-                    derived[k] = each.extended(vector, values, reduce)
+            for k, each in self.derived_from(position).items():
+                derived[k] = each.extended(vector, values, reduce)
         empty = [position for position, kind in self.other_kinds.items() if kind == "empty"]
         for position, learned in learn_columns(self, source, empty, declared, reduce).items():
             columns[position] = learned.column
@@ -149,13 +163,15 @@ class Schema(Header):
             readings={j: c.reading for j, c in columns.items() if any(c.reading)},
         )
 
-    def with_derived(self, added: Iterable[Derived]) -> "Schema":
+    def with_derived(self, added: Iterable[Derived | Pair]) -> "Schema":
         """Add derived columns after all the others."""
         return replace(self, derived=(*self.derived, *added))
 
     def without_derived(self, sources: Container[int], table: Table) -> tuple["Schema", Table]:
-        """Drop what is derived from ``sources``, here and in a table that this schema encoded."""
-        derived = tuple(each for each in self.derived if each.source not in sources)
+        """Drop what is derived from one of ``sources`` alone, here and in an encoded table."""
+        derived = tuple(
+            each for each in self.derived if isinstance(each, Pair) or each.source not in sources
+        )
         if len(derived) == len(self.derived):
             return self, table
         extra = range(self.n_columns, self.n_encoded)
@@ -170,7 +186,16 @@ class Schema(Header):
             and X.shape[1:] == self.plain_row_shape
             and X.flags.aligned
         ):
-            return DenseTable(X.T, len(X))
+            if not self.pairs:
+                return DenseTable(X.T, len(X))
+            if len(X) > 1 or not len(X):
+                return DenseTable(
+                    [*X.T, *(p.compute([X[:, j] for j in p.sources]) for p in self.pairs.values())],
+                    len(X),
+                )
+            values = X[0].tolist()
+            values += [p.compute_row([values[j] for j in p.sources]) for p in self.pairs.values()]
+            return DenseTable(np.array(values)[:, None], 1)
         is_whole_row = type(X) is dict and len(X) >= self.n_columns - len(self.ignored)
         if is_whole_row and (row := self._encode_row(X)) is not None:
             return DenseTable(np.array(row, np.float64)[:, None], 1)
@@ -186,10 +211,13 @@ class Schema(Header):
             if position not in quiet and (doubt := column.doubt(vector, encoded[position])):
                 quiet.add(position)
                 warn(f"In the column {self.key(position)!r}, {doubt}")
-            for k, each in enumerate(self.derived):
-                if each.source == position:
-                    derived[k] = each.compute(vector, encoded[position])
-        return assemble(source, encoded, [column for part in derived for column in part])
+            for k, each in self.derived_from(position).items():
+                derived[k] = each.compute(vector, encoded[position])
+        table = assemble(source, encoded)
+        for k, pair in enumerate(self.derived):
+            if isinstance(pair, Pair):
+                derived[k] = [pair.compute([*map(table.column, pair.sources)])]
+        return widen(table, [column for part in derived for column in part])
 
     def encode_column(self, position: int, source: Source) -> Floats:
         """One encoded column, from a ``source`` that has nothing but the input behind it."""
@@ -198,6 +226,7 @@ class Schema(Header):
         if position < self.n_columns:
             return values
         derived, name = self._derived_columns[position - self.n_columns]
+        assert isinstance(derived, Derived)
         return derived.compute(vector, values)[derived.names.index(name)]
 
     def documents(self, X: Any) -> dict[int, Coded]:
@@ -242,14 +271,22 @@ class Schema(Header):
         }
 
     @cached_property
-    def _derived_columns(self) -> list[tuple[Derived, str]]:
+    def _derived_columns(self) -> list[tuple[Derived | Pair, str]]:
         return [(derived, name) for derived in self.derived for name in derived.names]
+
+    @cached_property
+    def _derived_by_source(self) -> dict[int, dict[int, Derived]]:
+        found: dict[int, dict[int, Derived]] = {}
+        for k, each in enumerate(self.derived):
+            if isinstance(each, Derived):
+                found.setdefault(each.source, {})[k] = each
+        return found
 
     @cached_property
     def _not_numbers(self) -> list[int]:
         """The columns for which it is not enough to copy numbers."""
         others = {j for j, c in self._columns.items() if c.kind not in ("number", "empty")}
-        return sorted(others.union(derived.source for derived in self.derived))
+        return sorted(others.union(self._derived_by_source))
 
     @cached_property
     def ignored(self) -> set[int]:
@@ -316,8 +353,11 @@ class Schema(Header):
                     number = math.nan if level is None else column.encode_value(level)
                 levels.append(level)
                 encoded.append(number)
-            for derived in self.derived:
-                encoded += derived.compute_row(levels[derived.source], encoded[derived.source])
+            for each in self.derived:
+                if isinstance(each, Pair):
+                    encoded.append(each.compute_row([encoded[j] for j in each.sources]))
+                else:
+                    encoded += each.compute_row(levels[each.source], encoded[each.source])
         except COLUMN_ERRORS:  # An absent name lands here too: a dict is not a value.
             return None
         return encoded

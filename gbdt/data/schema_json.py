@@ -6,7 +6,7 @@ from gbdt.data.columns import Column, Reading
 from gbdt.data.dates import check_format
 from gbdt.data.levels import kinds_of, levels_from_json, levels_to_json
 from gbdt.data.spelling import FORMATS, kind_of_format
-from gbdt.features import BY_KIND, Derived
+from gbdt.features import BY_KIND, PAIRS_BY_KIND, Cross, Derived, Pair
 
 _KINDS = (*FORMATS, "category", "text", "id", "ignore", "empty")
 _LEVEL_KINDS = ("bytes", "datetime", "duration", "number", "text")
@@ -21,11 +21,13 @@ def column_to_json(position: int, column: Column) -> dict[str, Any]:
     return data | {name: value for name, value in reading.items() if value}
 
 
-def derived_to_json(derived: Derived) -> dict[str, Any]:
+def derived_to_json(derived: Derived | Pair) -> dict[str, Any]:
+    if isinstance(derived, Pair):
+        return {"kind": derived.kind, "sources": list(derived.sources)} | derived.to_json()
     return {"kind": derived.kind, "source": derived.source} | derived.to_json()
 
 
-def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Derived]]:
+def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Derived | Pair]]:
     """The header with its flags, the listed columns, and the derived ones."""
     n_columns, names, entries = _read_header(data)
     if unknown := sorted(data.keys() - {"n_columns", "names", "columns", "derived", *_FLAGS}):
@@ -73,8 +75,15 @@ def _read_column(position: int, entry: dict[str, Any]) -> Column:
     return Column(kind, levels, reading)
 
 
-def _read_derived(entry: Any, n_columns: int, columns: dict[int, Column]) -> Derived:
+def _read_derived(entry: Any, n_columns: int, columns: dict[int, Column]) -> Derived | Pair:
     match entry:
+        case {"kind": str(kind), "sources": [_, *_] as sources, **members} if kind in PAIRS_BY_KIND:
+            if all(type(j) is int and 0 <= j < n_columns for j in sources):
+                kinds = {columns[j].kind if j in columns else "number" for j in sources}
+                cls = PAIRS_BY_KIND[kind]
+                if len(set(sources)) == len(sources) and kinds <= set(cls.source_kinds):
+                    pair = cls.from_json(tuple(sources), cast(dict[str, Any], members))
+                    return _check_cells(pair, columns) if isinstance(pair, Cross) else pair
         case {"kind": str(kind), "source": source, **members} if kind in BY_KIND:
             if type(source) is int and 0 <= source < n_columns:
                 source_kind = columns[source].kind if source in columns else "number"
@@ -83,6 +92,16 @@ def _read_derived(entry: Any, n_columns: int, columns: dict[int, Column]) -> Der
     raise ValueError(
         "Each of the schema's derived columns needs a kind, and a source that suits it."
     )
+
+
+def _check_cells(cross: Cross, columns: dict[int, Column]) -> Cross:
+    for j, edges, values in zip(cross.sources, cross.edges, cross.cells.T, strict=True):
+        levels = columns[j].levels if j in columns else None
+        if levels is not None or edges:
+            n_values = len(edges) + 1 if levels is None else 0 if edges else len(levels)
+            if ((values < 0) | (values >= n_values)).any():
+                raise ValueError(f"A cross in the schema has a cell that column {j} cannot give.")
+    return cross
 
 
 def _read_header(data: Any) -> tuple[int, tuple[str, ...] | None, list[Any]]:

@@ -47,6 +47,8 @@ def stream_table(schema: Schema, source: Source, *, warns: bool) -> StreamedTabl
     found_at = schema.match(source, schema.ignored)
 
     def column(position: int) -> Floats:
+        if pair := schema.pairs.get(position):
+            return pair.compute([*map(column, pair.sources)])
         if schema.sources[position] in schema.ignored:
             return blank(source.n_rows)
         values, start = np.zeros(source.n_rows, np.float32), 0

@@ -26,6 +26,10 @@ class Derived(ABC):
     source: int
 
     @property
+    def sources(self) -> tuple[int, ...]:
+        return (self.source,)
+
+    @property
     @abstractmethod
     def names(self) -> tuple[str, ...]:
         """A word or two for each column, which plots show beside the source's name."""

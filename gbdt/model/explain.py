@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Indices, SparseTable, Table
+from gbdt.features.pairs import Pair, Sum
 from gbdt.inference.shap import BLOCK_ROWS, Explainer
 from gbdt.model.predict import share_rows
 from gbdt.model.trees import Trees
@@ -49,15 +51,47 @@ def _greatest_depth(trees: Trees) -> int:
 def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:
     """Shapley values, or with ``pairs`` their interactions. Several outputs make a last axis."""
     n_rows, n_columns = table.n_rows, model.schema.n_columns
+    n_players = n_columns + len(model.schema.pairs)
     out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
     size = BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(model.trees.nodes) + 1)))
 
     def explain_chunk(start: int, stop: int) -> None:
-        explainer.add(_gather(table, explainer.columns, start, stop), out[start:stop], pairs)
+        x, part = _gather(table, explainer.columns, start, stop), out[start:stop]
+        if n_players == n_columns:
+            explainer.add(x, part, pairs)
+            return
+        wide = np.zeros((stop - start, n_players, n_players if pairs else 1, model.n_outputs))
+        explainer.add(x, wide, pairs)
+        rows = table.take(np.arange(start, stop))
+        for player, pair in enumerate(model.schema.pairs.values(), n_columns):
+            _hand_over(wide, player, pair, pair.row_shares([*map(rows.column, pair.sources)]))
+        part[:] = wide[:, :n_columns, :n_columns]
 
     share_rows(explain_chunk, n_rows, size, model.n_jobs)
     values = out if pairs else out[:, :, 0]
     return values if model.n_outputs > 1 else values[..., 0]
+
+
+def _hand_over(values: Doubles, player: int, pair: Pair, shares: Doubles) -> None:
+    """Share a pair column's values among its sources, in place."""
+    sources, has_interactions = list(pair.sources), values.shape[2] > 1
+    if has_interactions and isinstance(pair, Sum):  # Its terms do not interact.
+        values[:, sources, sources] += shares[:, :, None] * values[:, None, player, player]
+        values[:, player, player] = 0
+    values[:, sources] += shares[:, :, None, None] * values[:, None, player]
+    values[:, player] = 0
+    if has_interactions:
+        values[:, :, sources] += shares[:, None, :, None] * values[:, :, None, player]
+        values[:, :, player] = 0
+
+
+def by_input(schema: Schema, columns: Indices, amounts: Doubles | None) -> Doubles:
+    """Total, by input column, amounts (or counts) that belong to encoded columns."""
+    n_players = schema.n_columns + len(schema.pairs)
+    totals = np.bincount(schema.sources[columns], amounts, n_players).astype(np.float64)
+    for player, pair in enumerate(schema.pairs.values(), schema.n_columns):
+        totals[list(pair.sources)] += totals[player] * pair.shares
+    return totals[: schema.n_columns]
 
 
 def _gather(table: Table, columns: Indices, start: int, stop: int) -> Doubles:

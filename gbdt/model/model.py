@@ -17,7 +17,7 @@ from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
 from gbdt.inference.shap import Explainer
 from gbdt.model.checks import check_trees, round_ends
-from gbdt.model.explain import explain, make_explainer
+from gbdt.model.explain import by_input, explain, make_explainer
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import add_trees, prepare, run_in_chunks
@@ -172,8 +172,7 @@ class Model:
         nodes = self._trees.nodes
         is_split = nodes["column"] >= 0
         gains = nodes["gain"][is_split] if kind == "gain" else None
-        inputs = self.schema.sources[nodes["column"][is_split]]
-        totals = np.bincount(inputs, gains, self.schema.n_columns)
+        totals = by_input(self.schema, nodes["column"][is_split], gains)
         shares: Doubles = totals / (totals.sum() or 1.0)
         return shares
 

@@ -14,7 +14,7 @@ from gbdt.data.columns import Column
 from gbdt.data.dataset import Dataset
 from gbdt.data.schema import Schema
 from gbdt.data.table import Indices
-from gbdt.features import TextScores
+from gbdt.features import Cross, Derived, Pair, TextScores
 from gbdt.model.trees import Trees
 
 # In a column that trees use, a level this common is kept even if unlisted, as it is the other side
@@ -43,39 +43,53 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
     is_threshold = (nodes["n_levels"] == 0) & np.isfinite(nodes["threshold"])
     columns, derived = {}, list(schema.derived)
     starts = schema.n_columns + np.cumsum([0, *(len(each.names) for each in derived)])
-    for position in counts.keys() - set(nodes["column"][is_threshold].tolist()):
+    # Crosses come first, since their cells need their sources' levels.
+    for position in sorted(counts.keys() - set(nodes["column"][is_threshold].tolist()))[::-1]:
         start, stop = owners.searchsorted([position, position + 1])
         listed, rows = trees.levels[start:stop], counts[position]
         is_kept = np.zeros(len(rows), bool)
         is_kept[listed] = True
         if position < schema.n_columns:
-            if len(listed):
+            crosses = {
+                k: (each, each.sources.index(position))
+                for k, each in enumerate(derived)
+                if isinstance(each, Cross) and position in each.sources
+            }
+            for cross, axis in crosses.values():
+                is_kept[cross.cells[:, axis].astype(np.intp)] = True
+            if is_kept.any():
                 is_kept |= rows >= max(2, COMMON_SHARE * rows.sum())
             columns[position] = _keep(schema.column(position), is_kept, rows)
+            for k, (cross, axis) in crosses.items():
+                cells = cross.cells.copy()
+                cells[:, axis] = (is_kept.cumsum() - 1)[cells[:, axis].astype(np.intp)]
+                derived[k] = cross.with_levels(cells)
         else:
-            k = int(starts.searchsorted(position))
-            derived[k] = derived[k].with_levels(schema.encoded_levels[position][is_kept])
+            each = derived[k := int(starts.searchsorted(position))]
+            assert isinstance(each, Derived | Cross)
+            derived[k] = each.with_levels(schema.encoded_levels[position][is_kept])
         listed[:] = (is_kept.cumsum() - 1)[listed]
     return replace(schema.with_columns(columns), derived=tuple(derived)), trees
 
 
-def prune_text(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
-    """Drop the text scores that no split uses. With a column's last score go its terms."""
-    if "text" not in schema.other_kinds.values():
+def prune_derived(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
+    """Drop the pair columns and text scores that no split uses. With a last score go its terms."""
+    if not schema.pairs and "text" not in schema.other_kinds.values():
         return schema, trees
     nodes = trees.nodes.copy()
     is_split = nodes["column"] >= 0
     is_used = np.bincount(nodes["column"][is_split], minlength=schema.n_encoded) > 0
-    is_kept, derived, stop = np.ones(schema.n_encoded, bool), [], schema.n_columns
+    is_kept, stop = np.ones(schema.n_encoded, bool), schema.n_columns
+    derived: list[Derived | Pair] = []
     for each in schema.derived:
         start, stop = stop, stop + len(each.names)
-        if not isinstance(each, TextScores):
+        if not isinstance(each, TextScores | Pair):
             derived.append(each)
             continue
         is_kept[start:stop] = is_used[start:stop]
         if is_used[start:stop].any():
             is_kept[start] = True
-            derived.append(each.narrowed(is_kept[start:stop]))
+            derived.append(each if isinstance(each, Pair) else each.narrowed(is_kept[start:stop]))
     nodes["column"][is_split] = (is_kept.cumsum() - 1)[nodes["column"][is_split]]
     return replace(schema, derived=tuple(derived)), replace(trees, nodes=nodes)
 

@@ -64,7 +64,10 @@ class Summary:
 
     def _column(self, position: int) -> ColumnSummary:
         schema, importance = self._schema, float(self._importances[position])
-        derived = [each.describe() for each in schema.derived if each.source == position]
+        derived = [each.describe() for each in schema.derived_from(position).values()]
+        if pairs := [j for j, pair in schema.pairs.items() if position in pair.sources]:
+            more = f" and {len(pairs) - 1} more" * (len(pairs) > 1)
+            derived.append(f"in the pair column {_printable(schema.encoded_label(pairs[0]))}{more}")
         reading = "; ".join(_readings(schema, position) + derived)
         return ColumnSummary(schema.label(position), schema.kinds[position], importance, reading)
 

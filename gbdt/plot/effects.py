@@ -162,10 +162,10 @@ def _mean_predictions(
     twin, means = _taking_codes(model, schema), []
     predict = twin.predict if model.classes is None else twin.predict_proba
     for value in grid:
-        derived = [
-            each.compute_row(None, value) for each in schema.derived if each.source == column
-        ]
+        derived = [each.compute_row(None, value) for each in schema.derived_from(column).values()]
         rows[:, schema.sources == column] = np.concatenate([[value], *derived])
+        for position, pair in schema.pairs.items():
+            rows[:, position] = pair.compute([rows[:, j] for j in pair.sources])
         means.append(predict(rows, offset=offset).reshape(len(rows), -1).mean(axis=0))
     return np.array(means)[:, -model.n_outputs :]
 

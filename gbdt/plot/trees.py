@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gbdt.data.levels import Time
+from gbdt.data.schema import Schema
+from gbdt.features import Cross
 from gbdt.model.model import Model
 from gbdt.model.trees import ALL_OUTPUTS, Trees
 from gbdt.plot.common import (
@@ -125,13 +127,15 @@ def _question(model: Model, node: Any) -> str:
     schema, source = model.schema, int(model.schema.sources[column])
     name, kind = (
         shorten(schema.encoded_label(column)),
-        schema.kinds[source] if source == column else "",
+        schema.kinds[source] if column < schema.n_columns else "",
     )
     # Trees see an ordered category, and the codes derived from it, as positions among its levels.
     order = schema.levels[source] if schema.column(source).reading.is_ordered else None
     if count := node["n_levels"]:
         listed = np.sort(model.trees.levels[node["first_level"] :][:count])[:_NAMED_LEVELS]
         found = schema.encoded_levels[column][listed].tolist()
+        if isinstance(cross := schema.pairs.get(column), Cross):
+            found = [_cell_label(schema, cross, cell) for cell in found]
         if order is not None:
             found = [level if isinstance(level, str) else order[level] for level in found]
         levels = ", ".join(map(shorten, found))
@@ -145,6 +149,17 @@ def _question(model: Model, node: Any) -> str:
         return f"{name} ≤ {Time(kind, round(threshold * 1e6) * 1000)}"
     # Large numbers keep all their digits: 1700000000.5 is not 1.7e+09.
     return f"{name} ≤ {threshold:.{15 if abs(threshold) >= 1e5 else 6}g}"
+
+
+def _cell_label(schema: Schema, cross: Cross, cell: list[float]) -> str:
+    parts = []
+    for j, edges, value in zip(cross.sources, cross.edges, map(int, cell), strict=True):
+        if edges:
+            low, high = [-np.inf, *edges, np.inf][value : value + 2]
+            parts.append(f"({low:g}, {high:g}]")
+        else:
+            parts.append(str(schema.levels[j][value] if j in schema.levels else value))
+    return " & ".join(parts)
 
 
 def _count_leaves(nodes: Any, root: int) -> int:

@@ -202,6 +202,12 @@ class Parameters:
         FLAG | AUTO,
         "Split a column of many categories by each level's mean effect, learned out of fold.",
     )
+    column_pairs: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        "Look for sums, products, ratios and crosses of columns, and for whole numbers that are "
+        "ids. They become columns if they lower a pilot model's validation loss.",
+    )
     early_stopping: bool | Auto = parameter(
         "auto",
         FLAG | AUTO,

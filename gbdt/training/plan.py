@@ -114,6 +114,7 @@ def _textbook_choices(given: Parameters, problem: Problem, unit: float) -> dict[
         "l2_regularization": unit,
         "min_split_significance": 0.0,
         "target_statistics": False,
+        "column_pairs": False,
         "n_folds": 1,
         "subsample": 1.0,
         "sampling": "uniform",
@@ -182,6 +183,7 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         "subsample": 0.8 if n_rows <= SMALL_ROWS else 1.0,
         "max_features": min(1.0, max(column_share, 3 / problem.schema.n_columns)),
         "target_statistics": problem.objective.n_outputs <= MOST_SCORED_OUTPUTS,
+        "column_pairs": _pairs_may_pay(given, problem),
         "early_stopping": True,
         "n_folds": n_folds,
         "validation_fraction": share if n_folds == 1 else _share_of_all_folds(given) / n_folds,
@@ -222,6 +224,14 @@ def _many_class_choices(given: Parameters, problem: Problem, unit: float) -> dic
         "min_samples_leaf": int(_clip(n_rows // 100, 1, 8)),
         "max_leaf_nodes": round(_clip(math.sqrt(n_rows) / 2, 8, 255)),
     }
+
+
+def _pairs_may_pay(given: Parameters, problem: Problem) -> bool:
+    """Whoever asks for stumps wants a model in which no columns interact."""
+    has_stumps = given.max_depth == 1 or given.max_leaf_nodes == 2
+    return problem.objective.n_outputs <= MOST_SCORED_OUTPUTS and not (
+        has_stumps or _is_large(problem)
+    )
 
 
 def _is_large(problem: Problem) -> bool:

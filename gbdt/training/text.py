@@ -73,15 +73,10 @@ def _add(problem: Problem, fitted: FittedText) -> Problem:
     function = function.narrowed(is_new)
     if validation:
         added = function.compute(validation.documents[function.source], np.empty(0))
-        validation = _widened(validation, added)
-    dataset = _widened(dataset, list(fitted.out_of_fold[is_new]))
+        validation = validation.widened(added)
+    dataset = dataset.widened(list(fitted.out_of_fold[is_new]))
     schema = problem.schema.with_derived([function])
     return replace(problem, schema=schema, dataset=dataset, validation=validation)
-
-
-def _widened(dataset: Dataset, added: list[Floats]) -> Dataset:
-    table = dataset.table
-    return replace(dataset, table=table.with_columns(list(range(table.n_columns)), added))
 
 
 def _stand_in(problem: Problem, fitted: FittedText) -> tuple[Dataset, NDArray[np.bool_]]:

@@ -11,6 +11,7 @@ from gbdt.runtime.context import Context
 from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.training.monitor import Callback, Stopwatch, check_callbacks
+from gbdt.training.pairs import with_pairs
 from gbdt.training.parameters import Parameters, read_parameters
 from gbdt.training.plan import Plan, resolve
 from gbdt.training.problem import Problem, read_problem
@@ -71,6 +72,9 @@ def fit(
             if problem.dataset.documents:
                 with stopwatch.phase("score text"):
                     problem = with_text_scores(problem, plan.random_state, context)
+            if plan.column_pairs:
+                with stopwatch.phase("pair columns"):
+                    problem = with_pairs(problem, plan, context)
             trainer = Trainer(problem, folds, plan, context)
             if folds and not plan.early_stopping:
                 # Rows are held out only to calibrate intervals, so the model can have them all.

@@ -17,7 +17,7 @@ from gbdt.learner.leaves import Leaves
 from gbdt.losses.metrics import make_metric
 from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
-from gbdt.model.pruning import count_levels, prune_levels, prune_text
+from gbdt.model.pruning import count_levels, prune_derived, prune_levels
 from gbdt.model.trees import Trees
 from gbdt.runtime.context import Context
 from gbdt.runtime.progress import ProgressBar
@@ -149,6 +149,8 @@ class Trainer:
             grad, hess = derivatives(problem, dataset.weight, raw, context)
             if has_scores:
                 scored, unsearched = choose_columns(dataset, n_levels, grad, hess)
+                # Sets of a cross's many small cells would fit noise.
+                unsearched = sorted({*unsearched, *(problem.schema.pairs.keys() & scored)})
             if self.plan.split_search == "refined":
                 jumps = Jumps(grad, dataset.weight, dataset.rows)
             del raw, grad, hess  # Binning needs the room.
@@ -285,7 +287,7 @@ class Trainer:
         }
         rounds = after_earlier(problem.earlier, **rounds) if problem.earlier else rounds
         schema, rounds["trees"] = prune_levels(problem.schema, rounds["trees"], self.level_counts)
-        schema, rounds["trees"] = prune_text(schema, rounds["trees"])
+        schema, rounds["trees"] = prune_derived(schema, rounds["trees"])
         return Model(
             **rounds,
             schema=schema,

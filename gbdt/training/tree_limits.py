@@ -44,6 +44,12 @@ class TreeLimits:
 def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
     is_multiclass = problem.classes is not None and len(problem.classes) > 2
     schema = problem.schema
+    # Pair columns have no monotone source, and exist only where all columns may interact.
+    n_pairs = len(schema.pairs)
+    directions = np.pad(read_directions(plan.monotonic_cst, schema, is_multiclass), (0, n_pairs))
+    groups = np.pad(
+        read_groups(plan.interaction_cst, schema), [(0, 0), (0, n_pairs)], constant_values=1
+    )
     return TreeLimits(
         plan=plan,
         weight_scale=problem.dataset.weight_scale,
@@ -55,6 +61,6 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
             min(problem.dataset.rows.total // ROWS_PER_FREE_LEAF, MOST_FREE_LEAVES),
         ),
         histogram_bytes=HISTOGRAM_BYTES,
-        directions=read_directions(plan.monotonic_cst, schema, is_multiclass)[schema.sources],
-        groups=np.ascontiguousarray(read_groups(plan.interaction_cst, schema)[:, schema.sources]),
+        directions=directions[schema.sources],
+        groups=np.ascontiguousarray(groups[:, schema.sources]),
     )

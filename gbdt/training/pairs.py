@@ -1,0 +1,215 @@
+"""Give a problem the pair columns that lower a pilot model's out-of-fold loss on a sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from gbdt.data.dataset import Dataset
+from gbdt.data.table import DenseTable, Doubles, Indices
+from gbdt.features.pair_search import LEAST_SIGNIFICANCE, Residuals, Search, find_cells, with_cells
+from gbdt.features.pairs import Cross, Pair
+from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.context import Context
+from gbdt.runtime.rows import Rows
+from gbdt.training.constraints import read_directions
+from gbdt.training.fold_model import derivatives
+from gbdt.training.monitor import Stopwatch
+from gbdt.training.parameters import Parameters
+from gbdt.training.plan import Plan, resolve
+from gbdt.training.problem import Problem
+from gbdt.training.trainer import Trainer
+from gbdt.validation.folds import Folds, hold_out, hold_out_latest
+
+FEWEST_ROWS, MOST_ROWS, MOST_VALUES = 500, 30_000, 600_000  # The last two bound the sample.
+MOST_COLUMNS = 300
+FEWEST_UNITS = 16
+MOST_CELLS = 2**18
+MOST_SCORED_OUTPUTS = 10
+N_SCORE_FOLDS = 8
+N_PILOT_FOLDS, PILOT_RATE, PILOT_ROUNDS, PILOT_PATIENCE = 2, 0.3, 80, 4
+LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and by more than luck.
+LEAST_IMPORTANCE = 0.005
+
+
+class Proposal(NamedTuple):
+    """A pair column. If it was fitted to the target, also the same without each fold's rows."""
+
+    pair: Pair
+    without_fold: Sequence[Pair] = ()
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What a quick cross-validated fit found."""
+
+    losses: Doubles  # Of each held-out row.
+    start: Residuals
+    residuals: Residuals
+    importances: Doubles  # Of each encoded column.
+
+    @classmethod
+    def fit(cls, problem: Problem, folds: Folds, plan: Plan, context: Context) -> "Pilot":
+        trainer = Trainer(problem, folds, plan, context)
+        trainer.run((), Stopwatch())
+        board, dataset = trainer.scoreboard, problem.dataset
+        assert board is not None
+        weight = np.ones(dataset.n_rows) if dataset.weight is None else dataset.weight
+        raw = problem.starting_raw(dataset, trainer.baseline, 1)
+        grad, hess = derivatives(problem, dataset.weight, raw, context)
+        start = Residuals(grad * weight, np.maximum(hess, 0) * weight)
+        raw[:, folds.held] = board.best_raw
+        grad, hess = derivatives(problem, dataset.weight, raw, context)
+        weight = weight * np.bincount(folds.held, minlength=dataset.n_rows)
+        gains = np.zeros(problem.schema.n_encoded)
+        for model in trainer.fold_models:
+            nodes = model.trees(trainer.kept_rounds).nodes
+            gains += np.bincount(nodes["column"] + 1, nodes["gain"], len(gains) + 1)[1:]
+        losses = board.objective.value(board.dataset, board.best_raw)
+        return cls(
+            (losses / np.array(board.units)[:, None]).mean(axis=0) * weight[folds.held],
+            start,
+            Residuals(grad * weight, np.maximum(hess, 0) * weight),
+            gains / (gains.sum() or 1),
+        )
+
+    def beats(self, other: "Pilot", clearly: bool) -> bool:
+        gains = other.losses - self.losses
+        luck = STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
+        return bool(gains.mean() > clearly * max(luck, LEAST_GAIN * np.abs(other.losses).mean()))
+
+
+def with_pairs(problem: Problem, plan: Plan, context: Context) -> Problem:
+    """Every process searches the same sample by itself, and so comes to the same columns."""
+    dataset, n_columns = problem.dataset, problem.schema.n_encoded
+    if (
+        problem.earlier
+        or plan.interaction_cst
+        or problem.objective.loss.needs_queries
+        or dataset.rows.total < FEWEST_ROWS
+        or not 1 < n_columns <= MOST_COLUMNS
+    ):
+        return problem
+    kept = dataset.rows.spread(min(dataset.rows.total, MOST_ROWS, MOST_VALUES // n_columns))
+    fold = problem.units().inner_folds(dataset, N_SCORE_FOLDS, plan.random_state)
+    sample = _sample(problem, kept)
+    if sample.units().count(sample.dataset) < FEWEST_UNITS:
+        return problem
+    sample_fold = dataset.rows.take(kept).collect(fold[kept])
+    chosen = _choose(sample, sample_fold, plan, Context(context.threads, Communicator()))
+    return _add(problem, chosen, fold) if chosen else problem
+
+
+def _sample(problem: Problem, kept: Indices) -> Problem:
+    """The problem of some rows, all of which every process then holds."""
+    part, units = problem.dataset.take(kept), problem.units()
+    collect, n_rows = part.rows.collect, part.rows.total
+    dataset = Dataset(
+        DenseTable([collect(part.table.column(j)) for j in range(part.table.n_columns)], n_rows),
+        np.ascontiguousarray(collect(part.y.T).T),
+        None if part.weight is None else collect(part.weight),
+        part.weight_scale,
+        None if part.offset is None else np.ascontiguousarray(collect(part.offset.T).T),
+        None,
+        Rows(n_rows),
+    )
+    if units.of_row is not None:
+        of_row = units.of_row[collect(problem.dataset.rows.numbers()[kept])]
+        units = replace(units, of_row=np.unique(of_row, return_inverse=True)[1], are_copies=False)
+    times = None if problem.times is None else collect(problem.times[kept])
+    return replace(problem, dataset=dataset, validation=None, times=times, units=lambda: units)
+
+
+def _choose(sample: Problem, fold: Indices, plan: Plan, context: Context) -> list[Proposal]:
+    """Try ids, then formulas, then crosses, each on top of whatever has helped so far."""
+    search, folds = _make_search(sample, plan), _pilot_folds(sample, plan.random_state)
+    if len(search.numbers) + len(search.categories) < 2:
+        return []
+    pilot_plan, n_before = _pilot_plan(sample, plan, context), sample.schema.n_encoded
+    best, chosen = Pilot.fit(sample, folds, pilot_plan, context), list[Proposal]()
+
+    def consider(proposals: list[Proposal], clearly: bool = True) -> None:
+        nonlocal best, chosen
+        if not proposals:
+            return
+        widened = _add(sample, chosen + proposals, fold)
+        trial = Pilot.fit(widened, folds, pilot_plan, context)
+        if trial.beats(best, clearly):
+            is_used = trial.importances[n_before:] > LEAST_IMPORTANCE
+            best, chosen = trial, [*compress(chosen + proposals, is_used)]
+
+    importances, has_levels = best.importances, plan.target_statistics
+    if has_levels:
+        consider([*map(Proposal, search.ids(best.residuals))])
+    ids = [each.pair.sources[0] for each in chosen]
+    formulas = [*map(Proposal, search.formulas(best.residuals, importances, ids))]
+    if len(best.start.grad) <= MOST_SCORED_OUTPUTS:
+        scores = search.linear_scores(best.start, importances, ids, fold)
+        if formulas or any(
+            search.significance(best.residuals, each[0]) > LEAST_SIGNIFICANCE for each in scores
+        ):
+            formulas += [Proposal(whole, others) for whole, *others in scores]
+    consider(formulas)
+    if has_levels:  # Cells fill up with rows, so a pilot understates what a cross will gain.
+        consider([*map(Proposal, search.crosses(best.residuals, importances, ids))], clearly=False)
+    return chosen
+
+
+def _make_search(sample: Problem, plan: Plan) -> Search:
+    """A pair column would not rise and fall with a monotone source, nor last beyond a time."""
+    schema, table = sample.schema, sample.dataset.table
+    is_free = read_directions(plan.monotonic_cst, schema, False) == 0
+    if plan.time_column is not None:
+        is_free[schema.positions([plan.time_column], "time_column")] = False
+    free = np.flatnonzero(is_free).tolist()
+    return Search(
+        [table.column(j) for j in range(schema.n_columns)],
+        [j for j in free if schema.kinds[j] == "category"],
+        [j for j in free if schema.kinds[j] in Pair.source_kinds],
+    )
+
+
+def _pilot_folds(sample: Problem, seed: int) -> Folds:
+    dataset, share = sample.dataset, 1 / N_PILOT_FOLDS
+    if sample.times is not None and np.ptp(sample.times):
+        return hold_out_latest(dataset, sample.times, N_PILOT_FOLDS, share / 2)
+    return hold_out(dataset, sample.units(), N_PILOT_FOLDS, share, seed, sample.classes is not None)
+
+
+def _pilot_plan(sample: Problem, plan: Plan, context: Context) -> Plan:
+    given = Parameters(
+        learning_rate=PILOT_RATE,
+        n_iter_no_change=PILOT_PATIENCE,
+        monotonic_cst=plan.monotonic_cst,
+        target_statistics=plan.target_statistics,
+        max_bins=64,
+        split_search="histogram",
+        random_state=plan.random_state,
+        verbose=False,
+    )
+    return Plan(**vars(resolve(given, sample, context)) | {"n_estimators": PILOT_ROUNDS})
+
+
+def _add(problem: Problem, proposals: list[Proposal], fold: Indices) -> Problem:
+    """Training rows get a fitted column's values from the version that did not see them."""
+    dataset, validation, pairs, added = problem.dataset, problem.validation, [], []
+    for pair, without_fold in proposals:
+        columns = [dataset.table.column(j) for j in pair.sources]
+        if isinstance(pair, Cross):
+            cells = dataset.rows.reduce(find_cells(pair, columns), np.union1d)
+            if len(cells) > MOST_CELLS:
+                continue
+            pair = with_cells(pair, cells)
+        values = pair.compute(columns)
+        for k, version in enumerate(without_fold):
+            rows = np.flatnonzero(fold == k)
+            values[rows] = version.compute([column[rows] for column in columns])
+        pairs.append(pair)
+        added.append(values)
+    if validation:
+        column = validation.table.column
+        validation = validation.widened([p.compute([*map(column, p.sources)]) for p in pairs])
+    schema = problem.schema.with_derived(pairs)
+    return replace(problem, schema=schema, dataset=dataset.widened(added), validation=validation)

@@ -1,0 +1,186 @@
+"""Pair columns: what is found, what it computes, and that the rest of the library follows."""
+
+import json
+import pickle
+from functools import cache
+
+import numpy as np
+import pytest
+from problems import paired_table as table
+
+import gbdt
+from gbdt.data.schema import Schema
+from gbdt.features import Cross, Product, Ratio, Sum
+from gbdt.training import pairs
+
+QUICK = {"n_folds": 1, "learning_rate": 0.25, "n_jobs": 1}
+
+
+@cache
+def fitted():
+    return gbdt.train(*table(0), **QUICK)
+
+
+def awkward_rows():
+    X = table(1, 40)[0].astype({"shop": float})
+    X.loc[:5, "u"] = X.loc[4:8, "top"] = X.loc[9, "shop"] = np.nan
+    X.loc[10, "bottom"], X.loc[11, "v"], X.loc[12, "shop"] = 0, np.inf, 3.5
+    X.loc[13, "a"] = None
+    return X
+
+
+def error(model, X, y):
+    return np.mean((model.predict(X) - y) ** 2)
+
+
+def test_pairs_lower_the_error_and_history_stays_honest():
+    model, plain = fitted(), gbdt.train(*table(0), column_pairs=False, **QUICK)
+    found = {(pair.kind, pair.sources) for pair in model.schema.pairs.values()}
+    assert {("cross", (5,)), ("cross", (6, 7))} <= found
+    assert not plain.schema.pairs
+    assert error(model, *table(1)) < 0.6 * error(plain, *table(1))
+    ratios = [min(m.history["validation_loss"]) / error(m, *table(1)) for m in (model, plain)]
+    assert ratios[0] == pytest.approx(ratios[1], rel=0.25)
+
+
+def test_a_product_is_found_among_many_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 100)) + 5
+    y = (X[:, 17] - 5) * (X[:, 60] - 5) + 0.3 * rng.normal(size=4000)
+    model = gbdt.train(X[:2000], y[:2000], **QUICK)
+    assert error(model, X[2000:], y[2000:]) < 0.2 * y.var()
+    assert model.feature_importances()[[17, 60]].min() > 0.4
+    for rows in (X[:20], X[:20].astype(np.float32)):
+        one_by_one = np.concatenate([model.predict(row[None]) for row in rows])
+        np.testing.assert_array_equal(one_by_one, model.predict(rows))
+        np.testing.assert_array_equal(one_by_one, model.predict(rows.tolist()))
+
+
+def test_shap_values_of_a_linear_target_follow_its_terms():
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(2000, 6)), np.array([3, -2, 2, 1, -1, 1.0])
+    model = gbdt.train(X, X @ weights, **QUICK)
+    assert any(len(pair.sources) == 6 for pair in model.schema.pairs.values())
+    terms = X[:300] * weights
+    assert np.square(model.shap_values(X[:300]) - terms).mean() < 0.2 * terms.var()
+    np.testing.assert_allclose(model.feature_importances(), weights**2 / 20, atol=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_gets_no_pairs(seed):
+    X, _ = table(seed, 1000)
+    y = np.random.default_rng(seed + 50).normal(size=1000)
+    assert not gbdt.train(X, y, **QUICK).schema.pairs
+
+
+def test_each_kind_computes_its_formula():
+    a, b = np.array([1, 4, np.nan, 2, 9]), np.array([2, 0, 3, 5, 5], np.float32)
+    cells = np.array([[1, 0], [2, 1], [4, 0]], float)
+    expected = {
+        Ratio((0, 1)): [0.5, np.nan, np.nan, 0.4, 1.8],
+        Product((0, 1), (1, 2)): [0, -6, np.nan, 3, 24],
+        Sum((0, 1), (2, -1), (1, 0), (1, 1), (0, 1), (5, 9)): [-2, 5, -3, -3, 3],
+        Cross((0, 1), ((), (2.0,)), cells): [0, 2, np.nan, 1, np.nan],
+    }
+    for pair, values in expected.items():
+        np.testing.assert_array_equal(pair.compute([a, b]), values)
+        rows = zip(a.tolist(), b.tolist(), strict=True)
+        np.testing.assert_array_equal([*map(pair.compute_row, rows)], values)
+
+
+def test_every_way_to_predict_agrees(tmp_path):
+    model, X = fitted(), awkward_rows()
+    expected = model.predict(X)
+    model.save(tmp_path / "model.json")
+    X.to_parquet(tmp_path / "rows.parquet")
+    for found in (
+        np.concatenate([model.predict(row) for row in X.to_dict("records")]),
+        gbdt.load(tmp_path / "model.json").predict(X),
+        pickle.loads(pickle.dumps(model)).predict(X),
+        model.predict(tmp_path / "rows.parquet"),
+    ):
+        np.testing.assert_array_equal(found, expected)
+    gtil = pytest.importorskip("treelite.gtil")
+    np.testing.assert_allclose(gtil.predict(model.to_treelite(), model.encode(X)).ravel(), expected)
+
+
+def test_explanations_speak_of_input_columns_and_add_up():
+    model, X = fitted(), awkward_rows()
+    values, interactions = model.shap_values(X), model.shap_interaction_values(X)
+    assert values.shape == X.shape
+    np.testing.assert_allclose(values.sum(axis=1) + model.expected_value, model.predict(X))
+    np.testing.assert_allclose(interactions.sum(axis=2), values, atol=1e-9)
+    np.testing.assert_allclose(interactions, interactions.swapaxes(1, 2), atol=1e-9)
+    assert model.feature_importances("split").shape == (8,)
+    assert "a & b" in str(model.summary())
+
+
+def test_plots_follow_pair_columns():
+    pytest.importorskip("matplotlib").use("Agg")
+    model, X = fitted(), table(1, 100)[0]
+    grid, means = gbdt.plot.partial_dependence(model, X, "u").lines[0].get_data()
+    assert means[3] == pytest.approx(model.predict(X.assign(u=grid[3])).mean())
+    position = next(j for j, pair in model.schema.pairs.items() if pair.sources == (6, 7))
+    node = model.trees.nodes[model.trees.nodes["column"] == position][0]
+    assert gbdt.plot.trees._question(model, node).startswith("a & b is a")
+
+
+def test_pruning_keeps_only_what_trees_use_and_changes_no_prediction(monkeypatch):
+    X, y = table(0)
+    X.loc[:30, "a"] = [f"a{k}!" for k in range(31)]
+    model = gbdt.train(X, y, **QUICK)
+    assert model.schema.pairs.keys() <= set(model.trees.nodes["column"].tolist())
+    for name in ("prune_levels", "prune_derived"):
+        monkeypatch.setattr(f"gbdt.training.trainer.{name}", lambda *given: given[:2])
+    whole = gbdt.train(X, y, **QUICK)
+    np.testing.assert_array_equal(model.predict(X), whole.predict(X))
+
+
+def test_constraints_hold():
+    X, y = table(0)
+    model = gbdt.train(X, y, monotonic_cst={"u": 1}, **QUICK)
+    assert model.schema.pairs
+    assert all(0 not in pair.sources for pair in model.schema.pairs.values())
+    for limit in ({"interaction_cst": [["u"]]}, {"max_depth": 1}, {"n_estimators": 5}):
+        assert not gbdt.train(X, y, **QUICK | limit).schema.pairs
+
+
+def test_parameters_replay_on_any_number_of_threads():
+    X, y = table(0)
+    again = gbdt.train(X, y, **fitted().parameters | {"n_jobs": 2})
+    np.testing.assert_array_equal(again.predict(X), fitted().predict(X))
+
+
+def test_eval_set_refit_streaming_and_continuing(tmp_path, monkeypatch):
+    monkeypatch.setattr(pairs, "MOST_ROWS", 2000)
+    X, y = table(0)
+    model = gbdt.train(X, y, eval_set=table(1), **QUICK)
+    ratio = min(*model.history.values()) / error(model, *table(1))
+    assert model.schema.pairs
+    assert ratio == pytest.approx(1, rel=1e-3) or ratio == pytest.approx(0.5, rel=1e-3)
+    bound = 1.1 * error(model, *table(2))
+    assert error(gbdt.train(X, y, eval_set=table(1), refit=True, **QUICK), *table(2)) < bound
+    X.to_parquet(path := tmp_path / "rows.parquet")
+    assert gbdt.train(path, y, **QUICK).schema.pairs
+    for rows in (X, path):
+        assert error(gbdt.train(rows, y, init=model, n_estimators=2), *table(2)) < bound
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"kind": "ratio", "sources": [0, 0]},
+        {"kind": "ratio", "sources": [0, 6]},
+        {"kind": "ratio", "sources": [0, 8]},
+        {"kind": "product", "sources": [0, 1], "centres": [1]},
+        {"kind": "product", "sources": [0, 1], "centres": [1, "2"]},
+        {"kind": "sum", "sources": [0, 1], "weights": [1, 1]},
+        {"kind": "cross", "sources": [6, 7], "edges": [[], []], "cells": [[0], [99]]},
+        {"kind": "cross", "sources": [6, 7], "edges": [[], []], "cells": [[1, 0], [0, 0]]},
+        {"kind": "cross", "sources": [0], "edges": [[2, 1]], "cells": [[0]]},
+    ],
+)
+def test_loading_refuses_an_invalid_pair(entry):
+    data = json.loads(json.dumps(fitted().schema.to_json()))
+    with pytest.raises(ValueError, match="schema"):
+        Schema.from_json(data | {"derived": [entry]})
