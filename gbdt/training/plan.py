@@ -47,7 +47,8 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
         choices |= _forest_choices(given, problem)
     elif given.n_estimators == "auto":
         choices |= _tuned_choices(given, problem, unit)
-        choices |= _many_class_choices(given, problem, unit)
+        if _has_many_classes(given, problem):
+            choices |= _many_class_choices(problem, unit)
     if isinstance(problem.dataset.table, StreamedTable):  # Exact search would hold every value.
         choices["split_search"] = "refined"
     values = {field.name: getattr(given, field.name) for field in fields(given)}
@@ -161,6 +162,8 @@ def _tuned_choices(given: Parameters, problem: Problem, unit: float) -> dict[str
         if dataset.group is not None and problem.units().count(dataset) < fewest:
             return {"n_estimators": 100, "max_leaf_nodes": min(n_leaves, 31)}
     rate = 0.15 if _is_large(problem) else 0.1 if _is_medium(problem) else 0.08
+    if _has_many_classes(given, problem):
+        rate = 0.15 if n_rows > SMALL_ROWS else 0.1
     rate = rate if given.learning_rate == "auto" else given.learning_rate
     distance: float = STOPPED_DISTANCE if given.early_stopping else UNCHECKED_DISTANCE
     if problem.earlier and problem.validation is None:
@@ -208,19 +211,24 @@ def _medium_choices(problem: Problem) -> dict[str, Any]:
     return choices
 
 
-def _many_class_choices(given: Parameters, problem: Problem, unit: float) -> dict[str, Any]:
-    """One tree serves all classes. Most have little hessian in a leaf, which l2 would swamp."""
-    objective, n_rows = problem.objective, problem.dataset.rows.total
-    has_many = objective.link == "softmax" and objective.n_outputs >= FEWEST_CLASSES_IN_ONE_TREE
-    if not has_many or given.multi_strategy == "one_output_per_tree":
-        return {}
-    if given.monotonic_cst is not None or n_rows < FEWEST_ROWS_TO_HOLD_OUT:
-        return {}
+def _has_many_classes(given: Parameters, problem: Problem) -> bool:
+    """Whether one tree a round should serve them all."""
+    return (
+        problem.objective.link == "softmax"
+        and problem.objective.n_outputs >= FEWEST_CLASSES_IN_ONE_TREE
+        and problem.dataset.rows.total >= FEWEST_ROWS_TO_HOLD_OUT
+        and given.multi_strategy != "one_output_per_tree"
+    )
+
+
+def _many_class_choices(problem: Problem, unit: float) -> dict[str, Any]:
+    n_rows, choices = problem.dataset.rows.total, {"multi_strategy": "multi_output_tree"}
     if _is_large(problem):
-        return {"multi_strategy": "multi_output_tree"}
+        return choices
     return {
-        "multi_strategy": "multi_output_tree",
-        "l2_regularization": 0.2 * unit,
+        **choices,
+        **({} if _is_medium(problem) else {"subsample": 1.0}),  # The sketch is random enough.
+        "l2_regularization": 0.2 * unit,  # Most classes have little hessian in any one leaf.
         "min_samples_leaf": int(_clip(n_rows // 100, 1, 8)),
         "max_leaf_nodes": round(_clip(math.sqrt(n_rows) / 2, 8, 255)),
     }
