@@ -11,6 +11,7 @@ from test_export import open_onnx, run_treelite
 from test_shap import model_of
 
 import gbdt
+from gbdt.model.packing import pack
 from gbdt.model.trees import ALL_OUTPUTS, Tree, Trees
 
 
@@ -107,3 +108,11 @@ def test_bad_vectors_are_refused(spoil, message):
     vector._trees = replace(vector.trees, vectors=spoil(vector.trees.vectors))
     with pytest.raises(ValueError, match=message):
         vector._check()
+
+
+def test_rounded_vectors_are_the_nearest_with_13_bits_and_pack_small():
+    trees = Trees.join([vector_tree(np.random.default_rng(0), 300, 26)])
+    fractions, exponents = np.frexp(trees.vectors)
+    trees.round_vectors()
+    assert_array_equal(trees.vectors, np.ldexp(np.round(fractions * 2**13), exponents - 13))
+    assert len(pack(trees.vectors.ravel())["data"]) < 3 * trees.vectors.size

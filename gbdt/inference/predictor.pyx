@@ -31,11 +31,15 @@ cdef extern from * nogil:
     """
     #ifdef __GNUC__
     #define lowest_bit __builtin_ctzll
+    /* Without the barrier, GCC drops a loop that only prefetches. */
+    #define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
     #else
+    #define prefetch(address)
     static int lowest_bit(uint64_t bits) { int i = 0; while (!(bits >> i & 1)) i++; return i; }
     #endif
     """
     int lowest_bit(uint64_t bits)
+    void prefetch(const void* address)
 
 cdef enum:
     MIN_SWEPT_ROWS = 20  # A sweep costs the same however full the block is.
@@ -316,6 +320,8 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
         if not is_swept(self, call, tree):
             walk_tree(self, call, tree, start, n_rows)
             continue
+        if call.raw != NULL and self.outputs[tree] < 0:
+            prefetch_vectors(self, tree)
         self.sweeper.sweep(tree, call.pages, tags[n_waiting])
         if call.raw == NULL:
             leaves = &self.sweeper.leaves[self.starts[tree]]
@@ -365,6 +371,15 @@ cdef inline void add_values(double* raw, Py_ssize_t stride, Py_ssize_t n_rows,
         for k in range(n_trees):
             total += values[k][tags[k * BLOCK + row]]
         raw[row * stride] = total
+
+
+cdef inline void prefetch_vectors(Predictor self, Py_ssize_t tree) noexcept nogil:
+    # A model's vectors outgrow the cache, and rows would ask for them in no order.
+    cdef Py_ssize_t i, line, n_lines = self.vectors.shape[1] * sizeof(double) // CACHE_LINE + 1
+    for i in range(self.starts[tree], self.starts[tree + 1]):
+        if self.steps[i].to_left == 0:
+            for line in range(n_lines):
+                prefetch(<const char*>self.steps[i].test.vector + line * CACHE_LINE)
 
 
 cdef inline void add_vectors(Predictor self, double* raw, Py_ssize_t n_rows,

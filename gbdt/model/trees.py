@@ -143,6 +143,13 @@ class Trees:
         self.nodes["value"] *= factor
         self.vectors[...] *= factor
 
+    def round_vectors(self) -> None:
+        """Keep 13 significant bits of each vector's items, in place, so that 3 bytes hold each."""
+        bits, dropped = self.vectors.view(np.uint64), 40
+        bits += 1 << dropped - 1
+        bits >>= dropped
+        bits <<= dropped
+
     def unrolled(self) -> "Trees":
         """The same sums from scalar leaves alone: a vector tree becomes a tree for each output."""
         if ALL_OUTPUTS not in self.outputs:

@@ -272,6 +272,8 @@ class Trainer:
         kept, n_trees = self.kept_rounds, problem.objective.n_outputs
         trees = Trees.chain([Trees.join([]), *(model.trees(kept) for model in self.fold_models)])
         trees.scale(1 / max(n_models, 1) * self._stretch(n_rounds))
+        if n_models > 1 and problem.objective.link == "softmax":
+            trees.round_vectors()  # Folds differ from each other by far more than this loses.
         if self.plan.multi_strategy == "multi_output_tree":
             kept, n_trees = kept.max(keepdims=True), 1
         by_model = np.arange(len(trees)).reshape(n_models, n_rounds, n_trees)
