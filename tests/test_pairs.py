@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from problems import KINDS, make_task
 from problems import paired_table as table
 
 import gbdt
@@ -184,3 +185,16 @@ def test_loading_refuses_an_invalid_pair(entry):
     data = json.loads(json.dumps(fitted().schema.to_json()))
     with pytest.raises(ValueError, match="schema"):
         Schema.from_json(data | {"derived": [entry]})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_loss_searches_awkward_columns(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 9)) * [1, 1, 1, 1e300, 1e-300, 0, np.nan, 1, 1]
+    X[:, 7], X[:3, 0], X[3:9, 1] = rng.integers(40, size=600), np.inf, np.nan
+    X[:, 8] = np.arange(600)
+    signal = np.nan_to_num(X[:, 0] + X[:, 1] - X[:, 2]).clip(-2, 2) + np.sin(5 * X[:, 7])
+    task = make_task(kind, signal, rng) | {"n_estimators": 3, "target_statistics": True}
+    for extra in ({"sample_weight": rng.random(600)}, {"time_column": 8}):
+        model = gbdt.train(X, **task, **extra, column_pairs=True)
+        assert np.isfinite(pickle.loads(pickle.dumps(model)).predict_raw(X)).all()

@@ -180,6 +180,7 @@ def _pilot_folds(sample: Problem, seed: int) -> Folds:
 
 def _pilot_plan(sample: Problem, plan: Plan, context: Context) -> Plan:
     given = Parameters(
+        criterion=plan.criterion,
         learning_rate=PILOT_RATE,
         n_iter_no_change=PILOT_PATIENCE,
         monotonic_cst=plan.monotonic_cst,
