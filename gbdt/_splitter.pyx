@@ -20,7 +20,7 @@ from gbdt.learner.split.screening cimport (
     count_edges_with_gaps,
     gather,
     has_gaps,
-    l1_ceiling_of_gap,
+    corner_ceiling_of_gap,
     left_of,
     next_at_least,
     open_gap,
@@ -298,7 +298,7 @@ cdef class Splitter:
             if not has_gaps(stretch):
                 edge = stretch.end - 1
             elif edge > stretch.start:  # The gap before a stretch's first edge is no real one.
-                ceiling = l1_ceiling_of_gap(search, stretch, edge)
+                ceiling = corner_ceiling_of_gap(search, stretch, edge)
                 if ceiling >= search.best.gain and stretch.stride > 1:
                     n_opened += edge != last_opened + 1  # Neighbouring gaps make one stretch.
                     open_gap(&opened[n_opened - 1], stretch, edge, edge == last_opened + 1)

@@ -30,6 +30,8 @@ def _parser(point: str, separators: str, unit: str) -> Callable[[str], float]:
     ).fullmatch
 
     def parse(text: str) -> float:
+        if text.replace(point, "", 1).isdecimal():  # The usual case, several times quicker.
+            return float(text.replace(point, "."))
         found = match(text.strip()) or match(text.translate(_HALF_WIDTH).strip())
         if found is None:
             return _WORDS.get(text.strip().lower(), math.nan)

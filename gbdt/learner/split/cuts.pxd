@@ -10,7 +10,7 @@ from gbdt.learner.split.gain cimport (
     LeafFit,
     Rules,
     Screen,
-    l1_ceiling,
+    corner_ceiling,
     make_screen,
     raise_bar,
     reach_of,
@@ -106,7 +106,7 @@ cdef inline bint may_hide_best(const Search* search, Cell first, Cell last) noex
     return squared_with_margin(worst) >= search.screen.bar * min(
         (first.hess + l2) * (all_hess - first.hess + l2),
         (last.hess + l2) * (all_hess - last.hess + l2),
-    ) and l1_ceiling(&search.rules, &search.fit, first, last) >= search.best.gain
+    ) and corner_ceiling(&search.rules, &search.fit, first, last) >= search.best.gain
 
 
 cdef inline double midpoint(double low, double high) noexcept nogil:

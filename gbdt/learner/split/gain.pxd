@@ -122,26 +122,35 @@ cdef inline double squared_with_margin(double deviation) noexcept nogil:
     return (deviation + 16) * (deviation + 16)
 
 
-cdef inline double l1_ceiling(
+cdef inline double most_saving(
+    const Rules* rules, const LeafFit* parent, double grad, double hess
+) noexcept nogil:
+    # Of a child with these sums, from a value of 0. It leans high by far more than rounding.
+    cdef Cell rows = Cell(grad, hess + 1e-200, 0, 0)
+    cdef double value = fit_leaf(rules, rows, parent.lower, parent.upper).value
+    return saving(rules, rows, 0, value) + 1e-9 * fabs(value) * (
+        2 * fabs(grad) + (rows.hess + rules.l2) * fabs(value)
+    )
+
+
+cdef inline double corner_ceiling(
     const Rules* rules, const LeafFit* parent, Cell first, Cell last
 ) noexcept nogil:
-    # The screen is blind to what l1 costs the children. This is not, for the cuts from the left
-    # side `first` to `last`: their gain is convex, so it is greatest at a corner of their range.
-    if rules.l1 == 0:
+    # The screen is blind to what l1, or a monotone bound, costs each child. This is not, for the
+    # cuts from the left side `first` to `last`: their gain is convex, so it peaks at a corner.
+    if rules.l1 == 0 and parent.lower == -parent.upper:
         return INFINITY
     cdef Cell total = parent.total
-    cdef double grad, hess, left, right, most = 0
+    cdef double grad, hess, most = -INFINITY
     cdef double positive_grad = last.positive_grad - first.positive_grad
     cdef int corner
     for corner in range(4):
         grad = first.grad + positive_grad if corner & 1 else last.grad - positive_grad
         hess = first.hess if corner & 2 else last.hess
-        left = max(fabs(grad) - rules.l1 + 16, 0.0)
-        right = max(fabs(total.grad - grad) - rules.l1 + 16, 0.0)
         most = max(
             most,
-            left * left / (hess + rules.l2 + 1e-200)
-            + right * right / (total.hess - hess + rules.l2 + 1e-200),
+            most_saving(rules, parent, grad, hess)
+            + most_saving(rules, parent, total.grad - grad, total.hess - hess),
         )
     cdef double own = saving(rules, total, 0, parent.value)
-    return most * (1 + 1e-9) - own + 1e-9 * fabs(own)
+    return most - own + 1e-9 * fabs(own)

@@ -6,7 +6,12 @@ from libc.stdint cimport int64_t
 from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Cell, minus
 from gbdt.learner.split.cuts cimport Search, needed_sign
-from gbdt.learner.split.gain cimport l1_ceiling, reach_of, squared_with_margin, worst_deviation
+from gbdt.learner.split.gain cimport (
+    corner_ceiling,
+    reach_of,
+    squared_with_margin,
+    worst_deviation,
+)
 from gbdt.runtime.buffers cimport OwnDoubles, round_up
 from gbdt.runtime.grid cimport bits_of, from_bits
 
@@ -55,11 +60,12 @@ cdef inline Py_ssize_t count_edges_with_gaps(const Stretch* stretches, Py_ssize_
     return stretches[n - 1].end if n else 0
 
 
-cdef inline double l1_ceiling_of_gap(
+cdef inline double corner_ceiling_of_gap(
     const Search* search, const Stretch* stretch, Py_ssize_t edge
 ) noexcept nogil:
     cdef Cell before = left_of(stretch, cell_at(stretch, edge - 1))
-    return l1_ceiling(&search.rules, &search.fit, before, left_of(stretch, cell_at(stretch, edge)))
+    cdef Cell after = left_of(stretch, cell_at(stretch, edge))
+    return corner_ceiling(&search.rules, &search.fit, before, after)
 
 
 cdef inline void open_gap(
