@@ -102,7 +102,9 @@ def test_every_way_to_predict_agrees(tmp_path):
     ):
         np.testing.assert_array_equal(found, expected)
     gtil = pytest.importorskip("treelite.gtil")
-    np.testing.assert_allclose(gtil.predict(model.to_treelite(), model.encode(X)).ravel(), expected)
+    with pytest.warns(UserWarning, match="give treelite model.encode"):
+        exported = model.to_treelite()
+    np.testing.assert_allclose(gtil.predict(exported, model.encode(X)).ravel(), expected)
 
 
 def test_explanations_speak_of_input_columns_and_add_up():

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt._warnings import warn
 from gbdt.model.model import Model
 from gbdt.model.trees import Trees
 from gbdt.runtime.extras import require
@@ -21,6 +22,11 @@ _POSTPROCESSORS = {
 def to_treelite(model: Model, raw: bool) -> Any:
     api = require("treelite.model_builder", "to_treelite")
     postprocessor, slope = _POSTPROCESSORS["identity" if raw else _link(model)]
+    if n_derived := model.schema.n_encoded - model.schema.n_columns:
+        warn(
+            f"This model also reads {n_derived} derived columns, so give treelite model.encode(X). "
+            "Given X itself, treelite would take them for missing values and predict wrongly."
+        )
     n_outputs, trees = model.n_outputs, model.trees.unrolled()
     by_class = n_outputs > 1 and (model.classes is not None or postprocessor == "softmax")
     task = "kRegressor" if model.classes is None else "kBinaryClf"
