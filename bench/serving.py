@@ -98,6 +98,23 @@ def serve_ydf(split: Split, settings: Settings) -> Fitted:
     return contenders.fit_ydf(split, replace(settings, depth=settings.leaves.bit_length()))
 
 
+def serve_catboost(split: Split, settings: Settings, converted: bool = False) -> Fitted:
+    """CatBoost's symmetric trees of depth 6, served by itself or after `gbdt.convert`."""
+    import catboost
+
+    import gbdt
+
+    other = catboost.CatBoostClassifier(
+        iterations=settings.trees, thread_count=settings.threads, allow_writing_files=False
+    )
+    other.fit(split.X[:5000], split.y[:5000], verbose=False)  # The rows do not shape its trees.
+    if not converted:
+        return Fitted(partial(other.predict_proba, thread_count=settings.threads))
+    model = gbdt.convert(other)
+    model.n_jobs = settings.threads
+    return Fitted(model.predict_proba)
+
+
 def from_dicts(predict: Call, like: Any) -> Call:
     """Let a peer that was fitted on a frame take one row as a dict. It recodes levels itself."""
     if not isinstance(like, pd.DataFrame):
@@ -163,6 +180,39 @@ def predictions() -> Iterator[Case]:
         few = partial(load, SINGLE_ROWS)
         yield Case(f"serving/row{suffix}", few, OURS, PEERS, settings, Timer(singly=True))
     yield Case("serving/dict", text_levels, OURS, PEERS, measure=Timer(singly=True))
+
+
+def conversions() -> Iterator[Case]:
+    ours = (Contender("gbdt converted", "gbdt", partial(serve_catboost, converted=True)),)
+    peers = (Contender("catboost serving", "catboost", serve_catboost),)
+    for suffix, settings in [("", Settings()), ("-1000-trees", Settings(trees=1000))]:
+        yield Case(f"serving/catboost-batch{suffix}", numbers, ours, peers, settings, Timer())
+        few, timer = partial(numbers, SINGLE_ROWS), Timer(singly=True)
+        yield Case(f"serving/catboost-row{suffix}", few, ours, peers, settings, timer)
+
+
+def list_nodes(split: Split, settings: Settings, converted: bool = False) -> Fitted:
+    """One LightGBM model as a frame of nodes, by its own method or by `tree_table`."""
+    import lightgbm
+
+    import gbdt
+
+    parameters = {"num_threads": settings.threads, "verbosity": -1}
+    booster = lightgbm.train(
+        parameters, lightgbm.Dataset(split.X[:5000], split.y[:5000]), settings.trees
+    )
+    if not converted:
+        return Fitted(lambda _: booster.trees_to_dataframe())
+    model = gbdt.convert(booster)
+    return Fitted(lambda _: pd.DataFrame(model.tree_table()))
+
+
+def tree_tables() -> Iterator[Case]:
+    ours = (Contender("gbdt tree_table", "gbdt", partial(list_nodes, converted=True)),)
+    peers = (Contender("lightgbm dataframe", "lightgbm", list_nodes),)
+    for suffix, settings in [("", Settings()), ("-1000-trees", Settings(trees=1000))]:
+        load, timer = partial(numbers, SINGLE_ROWS), Timer(scored=False)
+        yield Case(f"serving/tree-table{suffix}", load, ours, peers, settings, timer)
 
 
 def explanations() -> Iterator[Case]:

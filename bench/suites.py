@@ -99,6 +99,8 @@ SUITES = (
     dependent.cases,
     toolkit,
     serving.predictions,
+    serving.conversions,
+    serving.tree_tables,
     serving.explanations,
     reading.cases,
     text.cases,

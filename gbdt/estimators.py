@@ -6,7 +6,6 @@ import copy
 import functools
 import inspect
 import math
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -31,6 +30,7 @@ from gbdt.model.file import load
 from gbdt.model.links import class_count
 from gbdt.model.model import Model
 from gbdt.model.settings import Unsaved, setting_from_json, setting_to_json
+from gbdt.model.streams import File, name_of
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.training.monitor import Callback
@@ -150,7 +150,7 @@ class _Estimator(Parameters, BaseEstimator):
         """Each column's share of the total gain."""
         return self.feature_importances()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: File) -> None:
         """Write the model and the parameters as one file, for `load` or `gbdt.load`."""
         model = copy.copy(self._fitted_model())
         settings = {
@@ -160,7 +160,7 @@ class _Estimator(Parameters, BaseEstimator):
         model.save(path)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: File) -> Self:
         """Restore a fitted estimator from the file that `save` wrote.
 
         A file holds no code. If a parameter was your own function or loss, the estimator
@@ -170,7 +170,7 @@ class _Estimator(Parameters, BaseEstimator):
         try:
             estimator = cls(**cls._saved_settings(model))
         except (ArithmeticError, TypeError, ValueError) as error:
-            raise ValueError(f"Cannot load {path} as a {cls.__name__}: {error}") from error
+            raise ValueError(f"Cannot load {name_of(path)} as a {cls.__name__}: {error}") from error
         model.metadata.pop("estimator", None)
         model.n_jobs = estimator.n_jobs
         estimator.model_ = model

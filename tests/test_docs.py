@@ -30,6 +30,10 @@ def examples_in(page):
     return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in blocks]
 
 
+# The recipes for other tools have tests of their own.
+SCRIPTS = [page for page in PAGES if examples_in(page) and page.name != "integrations.md"]
+
+
 def sample_names():
     """What a short example may take for granted."""
     rng = np.random.default_rng(0)
@@ -48,7 +52,7 @@ def sample_names():
     }
 
 
-@pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=name_of)
+@pytest.mark.parametrize("page", SCRIPTS, ids=name_of)
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

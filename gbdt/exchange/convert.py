@@ -1,19 +1,21 @@
 """Turn another library's fitted ensemble into a `Model`, and check that it predicts the same."""
 
+import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gbdt.data.levels import canonical, object_array
 from gbdt.data.schema import Schema
-from gbdt.data.sources import open_table
 from gbdt.data.table import Doubles
-from gbdt.exchange.foreign import Foreign, refusal
+from gbdt.exchange.files import load_peer
+from gbdt.exchange.foreign import Foreign, open_training_table, refusal
+from gbdt.exchange.from_catboost import read_catboost
 from gbdt.exchange.from_lightgbm import read_lightgbm
 from gbdt.exchange.from_sklearn import read_sklearn
-from gbdt.exchange.from_treelite import read_trees
 from gbdt.exchange.from_xgboost import read_xgboost
 from gbdt.model.model import Model
 from gbdt.runtime.extras import require
@@ -27,28 +29,29 @@ _SKLEARN_CLASSES = [
 _READERS = {
     "lightgbm": (["Booster", "LGBMModel"], read_lightgbm),
     "xgboost": (["Booster", "XGBModel"], read_xgboost),
+    "catboost": (["CatBoost"], read_catboost),
     "sklearn.ensemble": (_SKLEARN_CLASSES, read_sklearn),
 }
 
 
 def convert(other: Any, X: Any = None) -> Model:
-    """Return a fitted LightGBM, XGBoost or scikit-learn tree ensemble as a `Model`.
+    """Return a fitted LightGBM, XGBoost, CatBoost or scikit-learn tree ensemble as a `Model`.
+
+    ``other`` may also be the path of a file from the ``save_model`` of the first three, which
+    that library then reads.
 
     Every row reaches the same leaves as in ``other``. What cannot be carried over faithfully
     raises a ``ValueError`` that names it.
 
     ``X`` is the training table. It supplies what some models do not record: column names with
-    spaces or several parts, and which levels belong to which column. An error says when it
-    is needed.
+    spaces or several parts, which levels belong to which column, and CatBoost's levels. An error
+    says when it is needed.
     """
-    read = _reader(other)
-    treelite = require("treelite", "gbdt.convert")
-    try:
-        foreign = read(other, X)
-    except treelite.TreeliteError as error:
-        raise ValueError(f"Cannot convert this model: treelite cannot read it. {error}") from error
-    trees, baseline = read_trees(foreign)
-    n_columns = foreign.ensemble.num_feature
+    if isinstance(other, str | os.PathLike):
+        other = load_peer(Path(other))
+    foreign = _read(other, X)
+    trees, baseline = foreign.read_trees()
+    n_columns = foreign.n_columns
 
     def build(schema: Schema) -> Model:
         return Model(
@@ -72,6 +75,17 @@ def convert(other: Any, X: Any = None) -> Model:
     return build(Schema(n_columns, _names(foreign, X), levels, takes_sparse=foreign.takes_sparse))
 
 
+def _read(other: Any, X: Any) -> Foreign:
+    read = _reader(other)
+    if read is read_catboost:
+        return read(other, X)
+    treelite = require("treelite", "gbdt.convert")
+    try:
+        return read(other, X)
+    except treelite.TreeliteError as error:
+        raise ValueError(f"Cannot convert this model: treelite cannot read it. {error}") from error
+
+
 def _library(definition: Any) -> str:
     return str(definition.__module__).partition(".")[0]
 
@@ -88,8 +102,9 @@ def _reader(other: Any) -> Callable[[Any, Any], Foreign]:
             return read
     raise TypeError(
         f"Cannot convert a {type(other).__name__}. Pass a fitted LightGBM or XGBoost estimator or "
-        "Booster, or scikit-learn's gradient boosting, random forest or extra trees. From a "
-        "pipeline or a search, take out the final estimator."
+        "Booster, a CatBoost model, the path of a file that one of these saved, or scikit-learn's "
+        "gradient boosting, random forest or extra trees. From a pipeline or a search, take out "
+        "the final estimator."
     )
 
 
@@ -97,19 +112,7 @@ def _names(foreign: Foreign, X: Any) -> tuple[str, ...] | None:
     names = None if foreign.names is None else tuple(map(str, foreign.names))
     if X is None:
         return names
-    table, n_columns = open_table(X), foreign.ensemble.num_feature
-    if table.n_columns != n_columns:
-        raise ValueError(f"X has {table.n_columns} columns, but the model has {n_columns}.")
-    labels = X.columns if hasattr(X, "iloc") else table.names or ()
-    for given, label, known in zip(table.names or (), labels, names or (), strict=False):
-        # LightGBM replaces spaces, and XGBoost joins the parts of a MultiIndex's labels.
-        joined = " ".join(map(str, label)) if isinstance(label, tuple) else given
-        if known not in (given, given.replace(" ", "_"), joined):
-            raise ValueError(
-                f"X has the column {given!r} where the model has {known!r}. "
-                "Pass the columns in the order of training."
-            )
-    return table.names or names
+    return open_training_table(X, foreign.n_columns, names).names or names
 
 
 def _check_agreement(model: Model, foreign: Foreign) -> None:

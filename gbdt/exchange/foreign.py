@@ -1,39 +1,57 @@
 """Another library's model, described in the terms that all conversions share."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.data.sources import Source, open_table
 from gbdt.data.table import Doubles
+from gbdt.model.trees import Trees
 
 
 @dataclass(kw_only=True)
-class Foreign:
-    """The trees as treelite read them, and all that treelite leaves out.
+class Foreign(ABC):
+    """What a model means, and a way to read its trees.
 
     A *code* is the number that the other library's trees see in place of a category's level.
     """
 
-    ensemble: Any  # A treelite.Model.
+    n_columns: int
     n_rounds: int
     link: str
     classes: NDArray[Any] | None
     names: list[str] | None
     levels: dict[int, dict[int, Any]]  # For each category column, the level of each code.
-    # For thresholds of the other library, those at which float64 `<=` decides the same.
-    thresholds: Callable[[Doubles], Doubles]
     # The library's own raw predictions for rows of numbers and codes, to check the result with.
     predict_raw: Callable[[Doubles], Any]
     takes_nan: bool = True
     takes_sparse: bool = True  # Whether the library reads an absent entry as 0, as gbdt does.
-    cover: str = "data_count"  # The treelite field that the library's SHAP values weigh by.
-    leaf_scale: float | list[float] = 1.0  # One factor for all trees, or one for each.
-    baseline: Doubles | None = None  # Where treelite's differs from the library's own.
-    is_forest: bool = False  # Whether the rounds are averaged, by way of `leaf_scale`.
-    columns: NDArray[np.intp] | None = None  # The input column of each feature, if they differ.
+    is_forest: bool = False  # Whether the rounds are averaged, by way of their leaves' values.
+
+    @abstractmethod
+    def read_trees(self) -> tuple[Trees, Doubles]:
+        """The trees and the baseline. Levels count in the order of ``levels``."""
+
+
+def open_training_table(X: Any, n_columns: int, names: Sequence[str] | None) -> Source:
+    """``X``, checked to have the model's columns in the model's order."""
+    table = open_table(X)
+    if table.n_columns != n_columns:
+        raise ValueError(f"X has {table.n_columns} columns, but the model has {n_columns}.")
+    labels = X.columns if hasattr(X, "iloc") else table.names or ()
+    for given, label, known in zip(table.names or (), labels, names or (), strict=False):
+        # LightGBM replaces spaces, and XGBoost joins the parts of a MultiIndex's labels.
+        joined = " ".join(map(str, label)) if isinstance(label, tuple) else given
+        if known not in (given, given.replace(" ", "_"), joined, str(label)):
+            raise ValueError(
+                f"X has the column {given!r} where the model has {known!r}. "
+                "Pass the columns in the order of training."
+            )
+    return table
 
 
 def refusal(what: str, reason: str) -> ValueError:

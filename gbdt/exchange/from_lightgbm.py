@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gbdt.data.table import Doubles
-from gbdt.exchange.foreign import Foreign, check_one_kind, pandas_levels, refusal
-from gbdt.exchange.from_treelite import features_with_thresholds, listed_codes
+from gbdt.exchange.foreign import check_one_kind, pandas_levels, refusal
+from gbdt.exchange.from_treelite import ViaTreelite, features_with_thresholds, listed_codes
 
 _ZERO = float(np.float32(1e-35))  # LightGBM reads any value up to this size as 0.
 _LINKS = {
@@ -21,7 +21,7 @@ _LINKS = {
 }
 
 
-def read_lightgbm(other: Any, X: Any) -> Foreign:
+def read_lightgbm(other: Any, X: Any) -> ViaTreelite:
     import lightgbm
 
     booster: Any = other if isinstance(other, lightgbm.Booster) else other.booster_
@@ -45,7 +45,7 @@ def read_lightgbm(other: Any, X: Any) -> Foreign:
         scale /= n_rounds
     names, ensemble = booster.feature_name(), _read_ensemble(text)
     from_pandas = _saved_levels(text, booster.pandas_categorical or [], X)
-    return Foreign(
+    return ViaTreelite(
         ensemble=ensemble,
         n_rounds=n_rounds,
         link=_LINKS[objective],

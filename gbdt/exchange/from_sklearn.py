@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gbdt.data.levels import is_missing
-from gbdt.exchange.foreign import Foreign, float32_at_most, refusal
+from gbdt.exchange.foreign import float32_at_most, refusal
+from gbdt.exchange.from_treelite import ViaTreelite
 
 _HISTOGRAM_LINKS = {
     "IdentityLink": "identity",
@@ -18,7 +19,7 @@ _HISTOGRAM_LINKS = {
 }
 
 
-def read_sklearn(other: Any, X: Any) -> Foreign:
+def read_sklearn(other: Any, X: Any) -> ViaTreelite:
     from sklearn.utils.validation import check_is_fitted
 
     check_is_fitted(other)
@@ -30,7 +31,7 @@ def read_sklearn(other: Any, X: Any) -> Foreign:
     return foreign
 
 
-def _read_histogram(model: Any) -> Foreign:
+def _read_histogram(model: Any) -> ViaTreelite:
     import treelite.sklearn
 
     link = _HISTOGRAM_LINKS.get(type(model._loss.link).__name__)
@@ -47,7 +48,7 @@ def _read_histogram(model: Any) -> Foreign:
             levels[column] = {code: x for code, x in enumerate(found) if not is_missing(x)}
     model._preprocessor = None
     model.loss = "squared_error"  # treelite wants a name that it knows; the link is settled.
-    return Foreign(
+    return ViaTreelite(
         ensemble=treelite.sklearn.import_model(model),
         n_rounds=model.n_iter_,
         link=link,
@@ -60,7 +61,7 @@ def _read_histogram(model: Any) -> Foreign:
     )
 
 
-def _read_classic(model: Any) -> Foreign:
+def _read_classic(model: Any) -> ViaTreelite:
     import treelite.sklearn
     from sklearn.utils import get_tags
 
@@ -70,7 +71,7 @@ def _read_classic(model: Any) -> Foreign:
     model.n_estimators = len(model.estimators_)
     is_forest = not hasattr(model, "init_")
     link, scale, predict_raw = _forest(model) if is_forest else _boosting(model)
-    return Foreign(
+    return ViaTreelite(
         ensemble=treelite.sklearn.import_model(model),
         n_rounds=model.n_estimators,
         link=link,

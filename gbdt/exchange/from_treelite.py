@@ -1,6 +1,7 @@
 """treelite's trees as ours."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,27 @@ from gbdt.model.trees import NODE, Tree, Trees
 _NUMBER_TEST, _CATEGORY_TEST = 1, 2  # In treelite's `node_type`.
 
 
-def read_trees(foreign: Foreign) -> tuple[Trees, Doubles]:
-    """The trees and the baseline. Levels count in the order of ``foreign.levels``."""
+@dataclasses.dataclass(kw_only=True)
+class ViaTreelite(Foreign):
+    """The trees as treelite read them, and what treelite leaves out."""
+
+    ensemble: Any  # A treelite.Model.
+    n_columns: int = dataclasses.field(init=False)
+    # For thresholds of the other library, those at which float64 `<=` decides the same.
+    thresholds: Callable[[Doubles], Doubles]
+    cover: str = "data_count"  # The treelite field that the library's SHAP values weigh by.
+    leaf_scale: float | list[float] = 1.0  # One factor for all trees, or one for each.
+    baseline: Doubles | None = None  # Where treelite's differs from the library's own.
+    columns: NDArray[np.intp] | None = None  # The input column of each feature, if they differ.
+
+    def __post_init__(self) -> None:
+        self.n_columns = self.ensemble.num_feature
+
+    def read_trees(self) -> tuple[Trees, Doubles]:
+        return _read_trees(self)
+
+
+def _read_trees(foreign: ViaTreelite) -> tuple[Trees, Doubles]:
     header = foreign.ensemble.get_header_accessor().get_field
     n_outputs = int(header("num_target")[0] * header("num_class")[0])
     baseline = header("base_scores") if foreign.baseline is None else foreign.baseline
@@ -56,7 +76,7 @@ def _tree_fields(ensemble: Any) -> Iterator[Any]:
 
 
 def _read_tree(
-    foreign: Foreign, position: int, output: int, scale: float, codes: dict[int, NDArray[Any]]
+    foreign: ViaTreelite, position: int, output: int, scale: float, codes: dict[int, NDArray[Any]]
 ) -> Iterator[Tree]:
     """One tree, or one for each output if its leaves hold vectors."""
     field = foreign.ensemble.get_tree_accessor(position).get_field

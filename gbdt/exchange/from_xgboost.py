@@ -10,8 +10,8 @@ import numpy as np
 from gbdt.data.sources import open_table
 from gbdt.data.sparse import is_sparse
 from gbdt.data.table import Doubles
-from gbdt.exchange.foreign import Foreign, check_one_kind, float32_below, pandas_levels, refusal
-from gbdt.exchange.from_treelite import features_with_thresholds, listed_codes
+from gbdt.exchange.foreign import check_one_kind, float32_below, pandas_levels, refusal
+from gbdt.exchange.from_treelite import ViaTreelite, features_with_thresholds, listed_codes
 
 _CLASSIFIERS = {
     "binary:logistic": "logistic",
@@ -30,7 +30,7 @@ _LINKS = {
 }
 
 
-def read_xgboost(other: Any, X: Any) -> Foreign:
+def read_xgboost(other: Any, X: Any) -> ViaTreelite:
     import xgboost
 
     booster: Any = other if isinstance(other, xgboost.Booster) else other.get_booster()
@@ -50,7 +50,7 @@ def read_xgboost(other: Any, X: Any) -> Foreign:
     link, classes = _link_and_classes(other, learner)
     if learner["objective"]["name"] == "reg:quantileerror" and _sorts_outputs(booster, learner):
         link = "sorted"
-    return Foreign(
+    return ViaTreelite(
         ensemble=ensemble,
         n_rounds=booster.num_boosted_rounds(),
         link=link,

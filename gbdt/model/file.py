@@ -16,10 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles
 from gbdt.data.targets import labels_from_json, labels_to_json
+from gbdt.exchange.files import peer_format
 from gbdt.model.checks import check_sizes
 from gbdt.model.migrations import from_version_1
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
+from gbdt.model.streams import File, name_of, read_content, write_stream
 from gbdt.model.trees import NODE, Trees
 
 FORMAT = "gbdt"
@@ -92,32 +94,41 @@ def unpickle(document: dict[str, Any], n_jobs: int | None, timings: dict[str, fl
     return model
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    """Write ``model`` to ``path``, all at once or not at all."""
+def save(model: Model, path: File) -> None:
+    """Write ``model`` to an open file, or else to a path all at once or not at all."""
     _check_nesting("parameters", model.parameters)
     _check_nesting("metadata", model.metadata)
     document = to_document(model)
     document["classes"] = None if model.classes is None else labels_to_json(model.classes)
     document["trees"] = {name: as_text(packed) for name, packed in document["trees"].items()}
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
-    write_atomically(Path(path), ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii"))
+    content = ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii")
+    if isinstance(path, str | os.PathLike):
+        write_atomically(Path(path), content)
+    else:
+        write_stream(path, content)
 
 
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: File) -> Model:
     """Read a model that `Model.save` wrote. A file is only ever data: nothing in it is run.
 
+    ``path`` may also be an open binary file, which is read to its end and left open.
     Raises ``ValueError`` if the file is damaged, is no model, or has a newer format.
     """
-    content = Path(path).read_bytes()
+    content, name = read_content(path), name_of(path)
+    if peer := peer_format(content):
+        raise ValueError(
+            f"Cannot load {name}: it was saved by {peer[0]}. Pass its path to gbdt.convert."
+        )
     try:
         document = json.loads(content, parse_constant=_refuse_constant, object_pairs_hook=_object)
         return _model_from_json(document)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(
-            f"Cannot load {path}: it is cut short, or is not JSON ({error})."
+            f"Cannot load {name}: it is cut short, or is not JSON ({error})."
         ) from None
     except (ValueError, OverflowError, RecursionError) as error:
-        raise ValueError(f"Cannot load {path}: {error}") from error
+        raise ValueError(f"Cannot load {name}: {error}") from error
 
 
 def _check_nesting(name: str, member: Any, depth: int = 1) -> None:

@@ -21,7 +21,9 @@ from gbdt.model.explain import by_input, explain, make_explainer
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import add_trees, prepare, run_in_chunks
+from gbdt.model.streams import File
 from gbdt.model.summary import Summary, summarise
+from gbdt.model.tree_table import tree_table
 from gbdt.model.trees import Trees
 
 
@@ -180,8 +182,20 @@ class Model:
         """What was read and learned: each column's kind, reading and importance, and the fit."""
         return summarise(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON for `gbdt.load`. If this fails, an earlier file stays intact."""
+    def tree_table(self) -> dict[str, NDArray[Any]]:
+        """The trees as equal-length columns, one row per node, ready for ``pandas.DataFrame``.
+
+        A split sends a row to the node ``yes`` if its ``feature`` is at most ``threshold`` or is
+        among ``levels``, to ``missing`` if it has none, and otherwise to ``no``. A leaf adds its
+        ``value`` to its ``output``; a vector leaf has a ``value (name)`` for each output instead.
+        """
+        return tree_table(self)
+
+    def save(self, path: File) -> None:
+        """Write the model as JSON for `gbdt.load`, to a path or an open binary file.
+
+        If this fails, an earlier file at the path stays intact.
+        """
         from gbdt.model.file import save  # That module builds models, so it imports this one.
 
         save(self, path)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gbdt.data.levels import Time
-from gbdt.data.schema import Schema
-from gbdt.features import Cross
 from gbdt.model.model import Model
+from gbdt.model.tree_table import named_levels
 from gbdt.model.trees import ALL_OUTPUTS, Trees
 from gbdt.plot.common import (
     VERBATIM,
@@ -129,15 +128,13 @@ def _question(model: Model, node: Any) -> str:
         shorten(schema.encoded_label(column)),
         schema.kinds[source] if column < schema.n_columns else "",
     )
-    # Trees see an ordered category, and the codes derived from it, as positions among its levels.
+    # Trees see an ordered category as positions among its levels.
     order = schema.levels[source] if schema.column(source).reading.is_ordered else None
     if count := node["n_levels"]:
         listed = np.sort(model.trees.levels[node["first_level"] :][:count])[:_NAMED_LEVELS]
-        found = schema.encoded_levels[column][listed].tolist()
-        if isinstance(cross := schema.pairs.get(column), Cross):
-            found = [_cell_label(schema, cross, cell) for cell in found]
-        if order is not None:
-            found = [level if isinstance(level, str) else order[level] for level in found]
+        found = named_levels(schema, column, listed)
+        if pair := schema.pairs.get(column):
+            found = tuple(_cell_label(cell if len(pair.sources) > 1 else [cell]) for cell in found)
         levels = ", ".join(map(shorten, found))
         more = f" or {count - _NAMED_LEVELS} more" if count > _NAMED_LEVELS else ""
         return f"{name} is {levels}{more}"
@@ -151,15 +148,10 @@ def _question(model: Model, node: Any) -> str:
     return f"{name} ≤ {threshold:.{15 if abs(threshold) >= 1e5 else 6}g}"
 
 
-def _cell_label(schema: Schema, cross: Cross, cell: list[float]) -> str:
-    parts = []
-    for j, edges, value in zip(cross.sources, cross.edges, map(int, cell), strict=True):
-        if edges:
-            low, high = [-np.inf, *edges, np.inf][value : value + 2]
-            parts.append(f"({low:g}, {high:g}]")
-        else:
-            parts.append(str(schema.levels[j][value] if j in schema.levels else value))
-    return " & ".join(parts)
+def _cell_label(parts: Any) -> str:
+    return " & ".join(
+        f"({part[0]:g}, {part[1]:g}]" if type(part) is tuple else str(part) for part in parts
+    )
 
 
 def _count_leaves(nodes: Any, root: int) -> int:
