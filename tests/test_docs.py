@@ -30,6 +30,7 @@ def examples_in(page):
     return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in blocks]
 
 
+SELF_CONTAINED = {"guide.md", "by-hand.md", "losses.md", "training.md"}
 # The recipes for other tools have tests of their own.
 SCRIPTS = [page for page in PAGES if examples_in(page) and page.name != "integrations.md"]
 
@@ -56,7 +57,7 @@ def sample_names():
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    names = {"__name__": "__main__"} | ({} if page.name == "guide.md" else sample_names())
+    names = {"__name__": "__main__"} | ({} if page.name in SELF_CONTAINED else sample_names())
     with sklearn.config_context():  # Undoes any `set_config`.
         for example in examples_in(page):
             if "import shap" in example:  # Too heavy to require of everyone who runs the tests.
