@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import cluster
+import cross_validation
 import defaults
 import dependent
 import large
@@ -98,6 +99,7 @@ SUITES = (
     large.cases,
     dependent.cases,
     toolkit,
+    cross_validation.cases,
     serving.predictions,
     serving.conversions,
     serving.tree_tables,

@@ -12,12 +12,22 @@ from gbdt import losses, plot
 from gbdt.exchange.convert import convert
 from gbdt.model.file import load
 from gbdt.model.model import Model
+from gbdt.training.cross_validation import CrossValidation, cross_validate
 from gbdt.training.train import train
 
 __version__ = Path(__file__).with_name("VERSION").read_text().strip()
 
 # The estimators stay out of `__all__`, so that `from gbdt import *` needs no scikit-learn.
-__all__ = ["Model", "convert", "load", "losses", "plot", "train"]
+__all__ = [
+    "CrossValidation",
+    "Model",
+    "convert",
+    "cross_validate",
+    "load",
+    "losses",
+    "plot",
+    "train",
+]
 _ESTIMATORS = ("GBDTClassifier", "GBDTRanker", "GBDTRegressor")
 
 if TYPE_CHECKING:

@@ -5,12 +5,10 @@
 import copy
 import functools
 import inspect
-import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from numbers import Real
-from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, Self, TypeVar
+from typing import Any, ClassVar, Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +16,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import d2_pinball_score, r2_score
 
-from gbdt.data.dataset import read_dataset, tidy, unpack_eval_set
-from gbdt.data.levels import canonical
+from gbdt.data.dataset import read_dataset, tidy
 from gbdt.data.roles import split_roles
 from gbdt.data.sources import open_table
 from gbdt.data.table import DenseTable, Doubles
-from gbdt.data.targets import encode_labels, read_labels, read_numbers, read_weights, same_labels
+from gbdt.data.targets import read_numbers, read_weights, same_labels
 from gbdt.losses import BY_NAME, LogLoss, Loss
 from gbdt.losses.metrics import ndcg
 from gbdt.model.file import load
@@ -294,13 +291,9 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
     """Gradient-boosted trees that predict one of two or more classes.
 
     {parameters}
-    class_weight : dict or "balanced", optional
-        Multiplies each row's weight, in ``eval_set`` too. A dict maps labels to factors, which
-        default to 1. "balanced" gives every class the same total weight.
     """
 
     loss: str | Loss = "log_loss"
-    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
     _kind = "GBDTClassifier"
 
@@ -325,11 +318,6 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
         if _is_column_vector(y):
             message = "A column-vector y was passed when a 1d array was expected. Flatten y."
             warnings.warn(message, DataConversionWarning, stacklevel=2)
-        if self.class_weight is not None:
-            X, y, sample_weight, offset = _split(
-                X, has_classes=True, y=y, sample_weight=sample_weight, offset=offset
-            )
-            sample_weight, eval_set = _weigh(self.class_weight, X, y, sample_weight, eval_set)
         per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
         return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
 
@@ -406,48 +394,5 @@ def _is_column_vector(y: Any) -> bool:
     return tuple(getattr(y, "shape", ()))[1:] == (1,)
 
 
-def _weigh(
-    class_weight: Any, X: Any, y: Any, sample_weight: Any, eval_set: Any
-) -> tuple[Doubles, Any]:
-    """Return ``sample_weight`` and ``eval_set``, with the class weights multiplied in."""
-    classes, codes = read_labels(y, open_table(X).n_rows)
-    weights = _weights_or_ones(sample_weight, len(codes), "sample_weight")
-    factors = _class_factors(class_weight, classes, np.bincount(codes, weights))
-    if eval_set is not None:
-        eval_set = unpack_eval_set(eval_set)
-        inputs = eval_set.pop("X")
-        inputs, eval_set = split_roles(inputs, eval_set, has_classes=True, where="eval_set's ")
-        eval_set["X"], n_rows = inputs, open_table(inputs).n_rows
-        eval_codes = encode_labels(eval_set["y"], classes, "eval_set's y", n_rows)
-        given = _weights_or_ones(eval_set.get("sample_weight"), n_rows, "eval_set's sample_weight")
-        eval_set["sample_weight"] = given * factors[eval_codes]
-    return weights * factors[codes], eval_set
-
-
 def _weights_or_ones(weights: Any, n_rows: int, name: str) -> Doubles:
     return np.ones(n_rows) if weights is None else read_weights(weights, n_rows, name)
-
-
-def _class_factors(class_weight: Any, classes: NDArray[Any], totals: NDArray[Any]) -> Doubles:
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        factors, present = np.zeros(len(classes)), totals > 0
-        factors[present] = totals[present].mean() / totals[present]
-        return factors
-    if not isinstance(class_weight, Mapping):
-        raise ValueError(
-            f"class_weight must be a dict, 'balanced' or None, but it is {class_weight!r}."
-        )
-    for label, factor in class_weight.items():
-        if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
-            raise ValueError(
-                f"class_weight[{label!r}] must be a finite number from 0 up, but it is {factor!r}."
-            )
-    levels = list(map(canonical, classes))
-    factor_of = {canonical(label): factor for label, factor in class_weight.items()}
-    strays = [label for label in class_weight if canonical(label) not in levels]
-    # A fold may lack a rare class. If every class has its factor, a spare label is no typo.
-    if strays and not factor_of.keys() >= set(levels):
-        raise ValueError(
-            f"class_weight names {strays[0]!r}, which is not in y. Use the labels {classes}."
-        )
-    return np.array([factor_of.get(level, 1.0) for level in levels], np.float64)

@@ -35,3 +35,15 @@ def test_the_model_is_that_of_one_machine(client, scheme, X, y, hints):  # noqa:
     ours = fit(lambda *a, **k: gbdt.dask.train(client, *a, **k), lambda f: dd.from_pandas(f, 5))
     assert scheme in ours.validation["scheme"]
     assert_array_equal(ours.predict(frame), fit(gbdt.train, lambda f: f).predict(frame))
+
+
+def test_class_weights_and_training_scores_are_those_of_one_machine(client):  # noqa: F811
+    X, y = independent(600)
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=np.digitize(y, np.quantile(y, [0.6, 0.9])))
+    frame = frame.sort_values("y", ignore_index=True)  # Some partitions lack a class.
+    settings = {"loss": "log_loss", "class_weight": "balanced", "train_metrics": True}
+    settings |= {"n_estimators": 3, "n_folds": 2, "eval_metric": ["loss", "error"]}
+    ours = gbdt.dask.train(client, dd.from_pandas(frame, 5), "y", **settings)
+    expected = gbdt.train(frame, "y", **settings)
+    assert_array_equal(ours.predict_proba(frame), expected.predict_proba(frame))
+    assert ours.history == expected.history

@@ -63,7 +63,7 @@ def test_scikit_learn_checks(estimator, check):
 @pytest.mark.parametrize("cls", [GBDTRegressor, GBDTClassifier])
 def test_parameters_are_visible(cls):
     names = set(cls().get_params())
-    assert names - {"class_weight"} == {field.name for field in fields(Parameters)}
+    assert names == {field.name for field in fields(Parameters)}
     assert names == set(inspect.signature(cls).parameters)
     assert [name for name in names if f"\n{name} : " not in cls.__doc__] == []
     assert repr(cls(max_depth=2)) == f"{cls.__name__}(max_depth=2)"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gbdt.data.frames import open_frame, read_series
 from gbdt.data.sparse import dense_column, is_sparse, tidy_rows
 from gbdt.data.stored import Stored, is_stored, open_stored
+from gbdt.data.table import Indices
 from gbdt.data.vectors import FLOAT64_EXACT, Plain, Vector, read_array, read_objects
 
 BATCH_VALUES, FEWEST_BATCH_ROWS = 2**21, 2**12
@@ -44,6 +45,13 @@ class Source:
             read=lambda position: self.read(positions[position]),
             names=tuple(self.names[position] for position in positions),
         )
+
+    def take(self, rows: Indices) -> "Source":
+        """Some rows, in memory."""
+        if self.matrix is not None or self.sparse is not None:
+            block = open_table((self.sparse if self.matrix is None else self.matrix)[rows])
+            return replace(block, names=self.names, has_text_names=self.has_text_names)
+        return replace(self, n_rows=len(rows), read=lambda j: self.read(j).take(rows), stored=None)
 
     def batches(self, size: int | None = None) -> Iterator["Source"]:
         """The rows of a stored source, about ``size`` at a time."""

@@ -7,12 +7,23 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 
 from gbdt.data.frames import is_a
 from gbdt.runtime.extras import require
 
 MOST_HELD_VALUES = 2**25  # A table with no more is read whole, like any frame.
+_READERS = {
+    **dict.fromkeys([".csv", ".txt"], "pandas.read_csv(path) or polars.scan_csv(path)"),
+    **dict.fromkeys([".xls", ".xlsx"], "pandas.read_excel(path)"),
+    **dict.fromkeys([".arrow", ".feather"], "pandas.read_feather(path) or polars.scan_ipc(path)"),
+    **dict.fromkeys([".jsonl", ".ndjson"], "pandas.read_json(path, lines=True)"),
+    **dict.fromkeys([".libsvm", ".svm"], "sklearn.datasets.load_svmlight_file(path)[0]"),
+    ".tsv": "pandas.read_table(path)",
+    ".json": "pandas.read_json(path)",
+    ".npy": "numpy.load(path)",
+}
 
 
 class Stored(Protocol):
@@ -80,6 +91,8 @@ class _ArrowDataset:
     """An Arrow dataset, or the path of a Parquet file or folder."""
 
     def __init__(self, X: Any) -> None:
+        if isinstance(X, str | os.PathLike):
+            _refuse_other_formats(os.fspath(X))
         ds = require("pyarrow.dataset", "Reading Parquet")
         self.pa, is_path = sys.modules["pyarrow"], isinstance(X, str | os.PathLike)
         self.name = repr(os.fspath(X)) if is_path else "the Arrow dataset"
@@ -151,6 +164,15 @@ class _ArrowDataset:
                 f"While it was being read, {self.name} ceased to have {self.n_rows:,} rows. "
                 "Let whatever writes to it finish first."
             )
+
+
+def _refuse_other_formats(path: str) -> None:
+    suffix = Path(path.lower().removesuffix(".gz").removesuffix(".zip")).suffix
+    if suffix in _READERS and os.path.isfile(path):
+        raise ValueError(
+            f"A path must lead to Parquet, but {path!r} is a {suffix} file. "
+            f"Pass {_READERS[suffix]} in its place."
+        )
 
 
 @contextmanager

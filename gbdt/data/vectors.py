@@ -56,6 +56,9 @@ class Plain:
         missing: NDArray[np.bool_] = self.values != self.values
         return missing if self.mask is None else missing | self.mask
 
+    def take(self, rows: Indices) -> "Plain":
+        return Plain(self.values[rows], None if self.mask is None else self.mask[rows], self.zone)
+
     def floats(self) -> Floats:
         """Numbers as they are, times in seconds, and NaN where missing."""
         floats = to_floats(self.values)

@@ -1,6 +1,6 @@
 """Scores of a model's predictions, for its history and for early stopping."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +8,15 @@ from numpy.typing import NDArray
 
 from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles
+from gbdt.learner.leaves import Leaves
+from gbdt.losses import BY_NAME, Loss
 from gbdt.losses.objectives import Objective
 from gbdt.losses.user_metrics import study
 from gbdt.model.links import LINKS, probabilities
+from gbdt.runtime.context import Context
 from gbdt.runtime.thread_pool import ThreadPool
+
+TINY = 1e-15  # Stands in for a prediction that has no logarithm.
 
 
 class Metric(NamedTuple):
@@ -19,6 +24,15 @@ class Metric(NamedTuple):
     # Of raw predictions, (n_outputs, n_rows). None for the loss, which the scoreboard has anyway.
     score: Callable[[Doubles], float] | None
     greater_is_better: bool = False
+
+
+def name_metrics(metrics: Sequence[Metric], prefix: str) -> list[str]:
+    """A name that is taken gets the metric's position."""
+    names: list[str] = []
+    for metric in metrics:
+        name = prefix + metric.name
+        names.append(f"{name}_{len(names)}" if name in names else name)
+    return names
 
 
 def rmse(dataset: Dataset, prediction: Doubles) -> float:
@@ -86,7 +100,7 @@ def make_metric(
     dataset: Dataset,
     objective: Objective,
     classes: NDArray[Any] | None,
-    threads: ThreadPool,
+    context: Context,
 ) -> Metric:
     def predict(raw: Doubles) -> Doubles:
         if classes is None:
@@ -102,18 +116,67 @@ def make_metric(
             return dataset.rows.gather(function(dataset.rows.collect(predict(raw)), y, weight))[0]
 
         return Metric(function.name, call, dataset.rows.gather(function.greater_is_better)[0])
-    if choice == "loss":
-        return Metric("loss", None)
+    if choice in ("loss", objective.loss.name):
+        return Metric(choice, None)
     if choice.startswith("ndcg"):
         if not objective.loss.needs_queries:
             raise ValueError(f"eval_metric={choice!r} needs loss='lambdarank' and group.")
         top = int(choice.partition("@")[2] or 10)
-        return Metric(choice, lambda raw: ndcg(dataset, raw, top, threads), True)
+        return Metric(choice, lambda raw: ndcg(dataset, raw, top, context.threads), True)
     fitting = _OF_VALUES if classes is None else _OF_CLASSES
+    losses = _other_losses(objective, classes)
+    if choice in losses:
+        measure = _loss_metric(BY_NAME[choice](), dataset, classes is not None, context)
+        return Metric(choice, lambda raw: measure(predict(raw)))
     if choice not in fitting:
         raise ValueError(
             f"eval_metric={choice!r} does not suit loss={objective.loss.name!r}. "
-            f"Choose from {['loss', *fitting]}."
+            f"Choose from {['loss', *fitting, *losses]}."
         )
     score = METRICS[choice]
     return Metric(choice, lambda raw: score(dataset, predict(raw)), score in _GREATER_IS_BETTER)
+
+
+def _other_losses(objective: Objective, classes: NDArray[Any] | None) -> list[str]:
+    """The built-in losses that can judge a model which was fitted under another."""
+    if classes is not None:
+        return ["log_loss", "exponential"] if len(classes) == 2 else ["log_loss"]
+    return [
+        name
+        for name, loss in BY_NAME.items()
+        if loss.link in ("identity", "exp")
+        and loss.target_width == objective.loss.target_width == 1
+        and not loss.needs_queries
+    ]
+
+
+def _loss_metric(
+    loss: Loss, dataset: Dataset, has_classes: bool, context: Context
+) -> Callable[[Doubles], float]:
+    """The mean loss, as a function of predictions or probabilities."""
+
+    def of_shares(shares: Doubles) -> float:
+        right = shares[np.arange(len(shares)), dataset.y[0].astype(np.intp)].clip(TINY)
+        return dataset.mean(-np.log(right) if loss.name == "log_loss" else np.sqrt(1 / right - 1))
+
+    if has_classes:
+        return of_shares
+    rows, zeros = Leaves(dataset.n_rows, dataset.weight, context), np.zeros(dataset.n_rows)
+    for y in dataset.y:
+        try:
+            loss.check(y)
+        except ValueError as error:
+            raise ValueError(f"eval_metric={loss.name!r} does not suit y: {error}") from None
+    # A setting that would follow the fit is frozen, so that scores compare across rounds.
+    frozen = [loss.adapt(y, zeros + loss.baseline(y, zeros, rows), rows) for y in dataset.y]
+
+    def of_values(prediction: Doubles) -> float:
+        raws = np.log(prediction.clip(TINY)) if loss.link == "exp" else prediction
+        n_targets = len(frozen)  # Several quantiles share one.
+        values = [
+            frozen[k % n_targets].value(dataset.y[k % n_targets], raw)
+            for k, raw in enumerate(np.ascontiguousarray(raws.T))
+        ]
+        return dataset.mean(np.array(values))
+
+    return of_values

@@ -44,7 +44,8 @@ class Forest(Booster):
     def add_round(self, trees: list[Tree]) -> None:
         """`raw` is kept up to date only if it is scored."""
         _ = self._start
-        if self.weight is not self.dataset.weight or self.plan.eval_metric is not None:
+        is_scored = self.plan.eval_metric is not None or self.plan.train_metrics
+        if is_scored or self.weight is not self.dataset.weight:
             for tree in trees:
                 self.routers[0].add(tree, self.raw)
         self.n_rounds += 1

@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from difflib import get_close_matches
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
@@ -16,6 +15,7 @@ from gbdt.binning.binning import MOST_BINS
 from gbdt.losses import BY_NAME, Loss
 from gbdt.losses.metrics import METRICS
 from gbdt.model.model import Model
+from gbdt.training.hints import hint
 from gbdt.training.rules import (
     AUTO,
     FLAG,
@@ -38,10 +38,8 @@ Auto: TypeAlias = Literal["auto"]
 ColumnKey: TypeAlias = str | int
 
 
-def parameter(default: Any, rule: Rule, meaning: str, elsewhere: str = "") -> Any:
-    """``elsewhere`` lists other libraries' names for it, which are refused with a pointer."""
-    facts = {"rule": rule, "meaning": meaning, "elsewhere": elsewhere.split()}
-    return field(default=default, metadata=facts)
+def parameter(default: Any, rule: Rule, meaning: str) -> Any:
+    return field(default=default, metadata={"rule": rule, "meaning": meaning})
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -50,25 +48,27 @@ class Parameters:
         "squared_error",
         one_of(*BY_NAME) | instance("a gbdt.losses.Loss instance", Loss),
         "What training minimises.",
-        "objective loss_function",
     )
     quantile: float | Sequence[float] | None = parameter(
         None,
         or_list(PROPER_SHARE) | NONE,
         'The level for ``loss="quantile"``, or several levels for one joint model.',
-        "alpha quantile_alpha",
+    )
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = parameter(
+        None,
+        instance("a dict", Mapping) | one_of("balanced") | NONE,
+        "Multiplies each row's weight, in ``eval_set`` too. A dict maps labels to factors, which "
+        'default to 1. "balanced" gives every class the same total weight.',
     )
     n_estimators: int | Auto = parameter(
         "auto",
         whole(1) | AUTO,
         'Rounds of boosting. A number also turns off every device that is left at "auto".',
-        "num_boost_round num_iterations iterations max_iter num_trees",
     )
     learning_rate: float | Auto = parameter(
         "auto",
         number("a finite number above 0", lambda v: 0 < v < math.inf) | AUTO,
         'Shrinks each tree. A model\'s ``parameters`` shows what this and every "auto" became.',
-        "eta",
     )
     criterion: Literal["newton", "gradient"] = parameter(
         "newton",
@@ -80,7 +80,6 @@ class Parameters:
         one_of("exact", "histogram", "refined", "auto"),
         'Try every threshold, or only those between bins. "refined" is exact in the columns where '
         "the target jumps, and goes by bins in the others.",
-        "tree_method",
     )
     max_bins: int | Auto = parameter(
         "auto",
@@ -92,7 +91,6 @@ class Parameters:
         one_of("full", "low", "auto"),
         '"low" rounds gradients to a few steps for the search, at random and without bias. Leaf '
         "values come from the true gradients.",
-        "use_quantized_grad",
     )
     init: Literal["auto", "zero"] | Model = parameter(
         "auto",
@@ -114,28 +112,24 @@ class Parameters:
         "auto",
         whole(2) | NONE | AUTO,
         "Leaves per tree, grown best first. None lifts the limit.",
-        "num_leaves max_leaves",
     )
     max_depth: int | None = parameter(
-        None, whole(1) | NONE, "Depth 1 is a stump. None lifts the limit.", "depth"
+        None, whole(1) | NONE, "Depth 1 is a stump. None lifts the limit."
     )
     min_samples_leaf: int | Auto = parameter(
         "auto",
         whole(1) | AUTO,
         "Rows that each side of a split needs, whatever their weights.",
-        "min_data_in_leaf min_child_samples",
     )
     min_child_weight: float | Auto = parameter(
         "auto",
         NOT_NEGATIVE | AUTO,
         "The weighted hessian sum that each side of a split needs.",
-        "min_sum_hessian_in_leaf",
     )
     min_split_gain: float = parameter(
         0.0,
         NOT_NEGATIVE,
         "A split must gain more than this. A leaf scores ``gradient**2 / (hessian + l2)``.",
-        "gamma min_gain_to_split",
     )
     min_split_significance: float | Auto = parameter(
         "auto",
@@ -147,48 +141,41 @@ class Parameters:
         0.0,
         NOT_NEGATIVE,
         "Shrinks each leaf's gradient sum toward zero by this much.",
-        "reg_alpha lambda_l1",
     )
     l2_regularization: float | Auto = parameter(
         "auto",
         NOT_NEGATIVE | AUTO,
         "Is added to each leaf's hessian sum.",
-        "reg_lambda lambda lambda_l2 l2_leaf_reg",
     )
     subsample: float | Auto = parameter(
-        "auto", SHARE | AUTO, "The share of rows drawn for each tree.", "bagging_fraction"
+        "auto", SHARE | AUTO, "The share of rows drawn for each tree."
     )
     sampling: Literal["uniform", "gradient", "auto"] = parameter(
         "auto",
         one_of("uniform", "gradient", "auto"),
         'How ``subsample`` draws. "gradient" favours rows with large derivatives, and weighs them '
         "down to match.",
-        "sampling_method bootstrap_type data_sample_strategy",
     )
     max_features: float | Auto = parameter(
         "auto",
         SHARE | AUTO,
         "The share of columns drawn for each split: 1.0 is all. An integer is refused.",
-        "colsample_bytree colsample_bynode feature_fraction rsm",
     )
     monotonic_cst: Mapping[Any, int] | Sequence[int] | None = parameter(
         None,
         instance("a dict", Mapping) | LIST | NONE,
         "By column name or position: 1 if predictions must not fall as it rises, -1 for the "
         "reverse.",
-        "monotone_constraints",
     )
     interaction_cst: Sequence[Iterable[ColumnKey]] | None = parameter(
         None,
         LIST | NONE,
         "Groups of columns. A branch uses one group only; unnamed columns form one more.",
-        "interaction_constraints",
     )
     categorical_features: Sequence[ColumnKey] | None = parameter(
         None,
         LIST | NONE,
         "Columns of numbers to treat as categories. Labels and category columns always are.",
-        "cat_features",
     )
     column_kinds: Mapping[Any, str] | None = parameter(
         None,
@@ -228,7 +215,6 @@ class Parameters:
         None,
         instance("a column's name", str) | whole(0) | NONE,
         "The column that orders rows in time. Validation then uses the latest rows.",
-        "has_time",
     )
     refit: bool | Auto = parameter(
         "auto",
@@ -240,19 +226,24 @@ class Parameters:
         "auto",
         whole(1) | AUTO,
         "Rounds without improvement before stopping.",
-        "early_stopping_rounds",
     )
     eval_metric: str | Callable[..., float] | Sequence[str | Callable[..., float]] | None = (
         parameter(
             None,
-            or_list(one_of("loss", *METRICS) | NDCG | Rule("a function", callable)) | NONE,
+            or_list(one_of("loss", *METRICS, *BY_NAME) | NDCG | Rule("a function", callable))
+            | NONE,
             "The default is the loss, or 'ndcg@10' for ranking. The first decides early stopping. "
             "A function takes ``(y, prediction)`` and, if the rows have weights, "
             "``sample_weight``. A trial on made-up predictions shows whether it wants "
             "probabilities or labels, and whether higher is better; its attribute "
             "``greater_is_better`` overrides that.",
-            "metric scoring",
         )
+    )
+    train_metrics: bool = parameter(
+        False,
+        FLAG,
+        "Also score the training rows after each round, as ``train_loss`` and so on in the "
+        "history.",
     )
     calibrate: bool | Auto = parameter(
         "auto",
@@ -264,13 +255,11 @@ class Parameters:
         0,
         whole(0) | instance("a NumPy generator", np.random.RandomState, np.random.Generator) | NONE,
         "Seeds all sampling.",
-        "seed random_seed",
     )
     n_jobs: int | None = parameter(
         None,
         number("a whole number other than 0", bool, Integral) | NONE,
         "Threads. The default is the CPUs that this process may use. It never changes the model.",
-        "num_threads nthread thread_count",
     )
     verbose: bool | Auto = parameter(
         "auto",
@@ -295,10 +284,7 @@ def read_parameters(given: Mapping[str, Any]) -> Parameters:
         given["loss"] = _parse_loss(given["loss"])
     for name, value in given.items():
         if name not in _DECLARED:
-            meant = [ours for ours, facts in _DECLARED.items() if name in facts["elsewhere"]]
-            meant += get_close_matches(name, _DECLARED)
-            hint = f"Did you mean {meant[0]!r}?" if meant else f"Choose from {list(_DECLARED)}."
-            raise TypeError(f"There is no parameter {name!r}. {hint}")
+            raise TypeError(f"There is no parameter {name!r}. {hint(name, _DECLARED)}")
         if not (rule := _DECLARED[name]["rule"]).allows(value):
             raise ValueError(f"{name} must be {rule.wording}, but it is {value!r}.")
     parameters = Parameters(**given)

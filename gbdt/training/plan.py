@@ -12,6 +12,7 @@ from gbdt.data.table import SparseTable, StreamedTable, as_matrix
 from gbdt.learner.leaves import Leaves
 from gbdt.model.model import Model
 from gbdt.runtime.context import Context
+from gbdt.training.class_weights import with_text_keys
 from gbdt.training.parameters import Parameters, describe
 from gbdt.training.problem import PROBED_ROWS, Problem
 
@@ -77,6 +78,8 @@ def report(plan: Plan, problem: Problem) -> dict[str, Any]:
         if isinstance(by_column := values[name], Mapping):  # JSON has only text for keys.
             labels = map(problem.schema.label, problem.schema.positions(by_column, name))
             values[name] = dict(zip(labels, by_column.values(), strict=True))
+    if isinstance(plan.class_weight, Mapping):
+        values["class_weight"] = with_text_keys(plan.class_weight, problem.classes)
     return {name: describe(value) for name, value in values.items()}
 
 

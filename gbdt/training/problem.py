@@ -13,7 +13,7 @@ from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
 from gbdt.data.sources import is_streamed, open_once
 from gbdt.data.streaming import learn_schema, stream_table
-from gbdt.data.table import Doubles, Table
+from gbdt.data.table import Doubles, Indices, Table
 from gbdt.data.vectors import Coded
 from gbdt.losses import BY_NAME, Loss
 from gbdt.losses.base import CLASS_LINKS
@@ -23,6 +23,7 @@ from gbdt.model.model import Model
 from gbdt.model.predict import add_trees
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
+from gbdt.training.class_weights import class_factors, weigh
 from gbdt.training.constraints import check_inherited, read_directions
 from gbdt.training.parameters import Parameters
 from gbdt.validation.units import Units, find_units
@@ -62,13 +63,18 @@ class Problem:
         return np.ascontiguousarray(raw.T)
 
 
-def read_problem(
-    given: Parameters,
-    data: dict[str, Any],
-    eval_set: dict[str, Any] | None,
-    communicator: Communicator,
-) -> Problem:
-    """Each dict has ``X`` and the per-row arguments; and ``rows``, if they are not all here."""
+@dataclass(frozen=True)
+class Reading:
+    """The user's rows as numbers: all of them, in their order, and with their own weights."""
+
+    X: Any  # The input columns.
+    schema: Schema
+    classes: NDArray[Any] | None
+    dataset: Dataset
+
+
+def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicator) -> Reading:
+    """``data`` has ``X`` and the per-row arguments; and ``rows``, if they are not all here."""
     loss = choose_loss(given)
     earlier = given.init if isinstance(given.init, Model) else None
     X, rows, per_row = _unpack(data, loss, "")
@@ -76,10 +82,21 @@ def read_problem(
     classes = earlier.classes if earlier else None
     classes, dataset = _read(loss, table, schema.documents(X), rows, per_row, classes, "")
     if classes is not None and not earlier:
-        _check_not_a_quantity(classes, (rows or Rows(table.n_rows)).total)
-        classes, dataset = _keep_present_classes(classes, dataset)
-    make = loss.make_forest_objective if given.ensemble == "forest" else loss.make_objective
-    objective = make(dataset, 0 if classes is None else len(classes))
+        _check_not_a_quantity(classes, dataset.rows.total)
+    return Reading(X, schema, classes, dataset)
+
+
+def make_problem(given: Parameters, reading: Reading, eval_set: dict[str, Any] | None) -> Problem:
+    """``eval_set`` has the keys of `read_rows`'s ``data``."""
+    loss, schema, classes, factors = choose_loss(given), reading.schema, reading.classes, None
+    earlier = given.init if isinstance(given.init, Model) else None
+    if given.class_weight is not None:
+        factors = class_factors(given.class_weight, classes, reading.dataset)
+    dataset = tidy(weigh(reading.dataset, factors, ""), loss.needs_queries)
+    if classes is not None and not earlier:
+        present, dataset = _keep_present_classes(len(classes), dataset)
+        classes, factors = classes[present], None if factors is None else factors[present]
+    objective = make_objective(given, dataset, classes)
     _check_offset(dataset, objective)
     if earlier:
         _check_continuation(earlier, dataset, objective)
@@ -90,14 +107,21 @@ def read_problem(
         X, rows, per_row = _unpack(eval_set, loss, "eval_set's ")
         table, documents = schema.encode(X), schema.documents(X)
         _, validation = _read(loss, table, documents, rows, per_row, classes, "eval_set's ")
+        validation = tidy(weigh(validation, factors, "eval_set's "), loss.needs_queries)
         _check_alike(dataset, validation)
         _check_offset(validation, objective)
-    times = None if given.time_column is None else _read_times(given.time_column, schema, dataset)
+    times = None if given.time_column is None else read_times(given.time_column, schema, dataset)
     units = cache(partial(find_units, dataset, schema, times))
     return Problem(schema, classes, objective, dataset, validation, earlier, times, units)
 
 
-def _read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:
+def make_objective(given: Parameters, dataset: Dataset, classes: NDArray[Any] | None) -> Objective:
+    loss = choose_loss(given)
+    make = loss.make_forest_objective if given.ensemble == "forest" else loss.make_objective
+    return make(dataset, 0 if classes is None else len(classes))
+
+
+def read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:
     (position,) = schema.positions([column], "time_column")
     kind, times = schema.column(position).kind, dataset.table.column(position)
     if position in schema.encoded_levels or kind in ("text", "id", "ignore"):
@@ -141,12 +165,11 @@ def _read(
     check_size(table, rows, where)
     classes, y = loss.read_target(per_row["y"], f"{where}y", table.n_rows, rows, classes)
     dataset = read_dataset(table, rows, **per_row | {"y": y}, where=where)
-    # Before tidying, while errors can still give the user's row numbers.
     for target in Objective([loss], loss.link).targets(dataset):
         loss.check(target)
     if loss.needs_queries and dataset.group is None:
         raise ValueError(f"loss={loss.name!r} needs {where}group, with a query id for each row.")
-    return classes, tidy(replace(dataset, documents=documents), loss.needs_queries)
+    return classes, replace(dataset, documents=documents)
 
 
 def _read_table(
@@ -189,18 +212,19 @@ def _check_continuation(earlier: Model, dataset: Dataset, objective: Objective) 
         raise ValueError("Pass offset= if, and only if, the init model was fitted with one.")
 
 
-def _keep_present_classes(classes: NDArray[Any], dataset: Dataset) -> tuple[NDArray[Any], Dataset]:
-    """Drop the classes whose rows all had weight 0."""
-    counts = dataset.rows.sum(np.bincount(dataset.y[0].astype(np.intp), minlength=len(classes)))
+def _keep_present_classes(n_classes: int, dataset: Dataset) -> tuple[Indices, Dataset]:
+    """Return the classes that have rows, and the data set with only those numbered."""
+    counts = dataset.rows.sum(np.bincount(dataset.y[0].astype(np.intp), minlength=n_classes))
     present = np.flatnonzero(counts)
-    if len(present) == len(classes):
-        return classes, dataset
-    codes = present.searchsorted(dataset.y[0])
+    if len(present) == n_classes:
+        return present, dataset
     if len(present) < 2:
         raise ValueError(
-            "Only one class has rows with a positive sample_weight. Give weight to another class."
+            "Only one class has training rows with a positive sample_weight and class_weight. "
+            "Give rows or weight to another class."
         )
-    return classes[present], replace(dataset, y=codes[None].astype(np.float64))
+    codes = present.searchsorted(dataset.y[0])
+    return present, replace(dataset, y=codes[None].astype(np.float64))
 
 
 def _check_offset(dataset: Dataset, objective: Objective) -> None:

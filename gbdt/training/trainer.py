@@ -14,7 +14,6 @@ from gbdt.binning.layout import Layout
 from gbdt.data.table import Doubles, Indices
 from gbdt.features.level_scores import choose_columns
 from gbdt.learner.leaves import Leaves
-from gbdt.losses.metrics import make_metric
 from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
 from gbdt.model.pruning import count_levels, prune_derived, prune_levels
@@ -26,6 +25,7 @@ from gbdt.training.fold_model import FoldModel, derivatives
 from gbdt.training.monitor import Callback, Progress, Stopwatch
 from gbdt.training.plan import Plan, report
 from gbdt.training.problem import Problem
+from gbdt.training.scoring import TrainingScores, make_scoreboard
 from gbdt.training.tree_limits import TreeLimits, tree_limits
 from gbdt.validation.folds import Folds
 from gbdt.validation.scoreboard import Scoreboard
@@ -33,7 +33,6 @@ from gbdt.validation.scoreboard import Scoreboard
 # Below this many values a tree grows so fast that threads would only queue for the GIL.
 TINY_TREE_WORK = 20_000
 ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
-HEAVY, FEWEST_VOTERS = 10, 400  # A held-out row counts as up to 10 rows, or 1/400 of all.
 SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
 AT_THE_CAP = "reached the cap"
 
@@ -55,8 +54,18 @@ class Trainer:
         weight = self.weights[0] if len(self.weights) == 1 else problem.dataset.weight
         rows = Leaves(problem.dataset.n_rows, weight, context)
         self.baseline = self._baseline(rows)
-        is_scored = folds or problem.validation or plan.eval_metric is not None
-        self.scoreboard = self._make_scoreboard(rows) if is_scored else None
+        self.scoreboard: Scoreboard | None = None
+        self.training_scores: TrainingScores | None = None
+        is_validated = folds or problem.validation
+        if is_validated or plan.eval_metric is not None or plan.train_metrics:
+            start = problem.starting_raw(problem.dataset, self.baseline, context.threads.size)
+            # A loss that follows the fit is frozen, so that scores compare across rounds.
+            frozen = problem.objective.adapt(problem.dataset, start, rows)
+            del start
+            settings = (plan, frozen.with_threads(context.threads), self.baseline, context)
+            self.scoreboard = make_scoreboard(problem, folds, *settings)
+            if is_validated and plan.train_metrics:
+                self.training_scores = TrainingScores(problem, self.weights, *settings)
 
     def _baseline(self, rows: Leaves) -> Doubles:
         problem, zeros = self.problem, np.zeros(self.problem.objective.n_outputs)
@@ -65,52 +74,17 @@ class Trainer:
         offset = problem.starting_raw(problem.dataset, zeros, 1)
         return problem.objective.baseline(problem.dataset, offset, rows)
 
-    def _make_scoreboard(self, rows: Leaves) -> Scoreboard:
-        problem, threads = self.problem, self.context.threads
-        scored = problem.dataset
-        start = problem.starting_raw(scored, self.baseline, threads.size)
-        # A loss that follows the fit is frozen, so that scores compare across rounds.
-        objective = problem.objective.adapt(scored, start, rows).with_threads(threads)
-        if self.folds:
-            scored, start = self.folds.validation, start.take(self.folds.held, axis=1)
-        elif problem.validation:
-            scored = problem.validation
-            start = problem.starting_raw(scored, self.baseline, threads.size)
-        choices = self.plan.eval_metric or objective.loss.default_metric
-        metrics = [
-            make_metric(choice, scored, objective, problem.classes, threads)
-            for choice in (choices if isinstance(choices, list) else [choices])
-        ]
-        name = "train" if scored is problem.dataset else "validation"
-        # Weights that balance classes must not let a few held-out rows decide for all.
-        heaviest = math.inf
-        if self.folds and scored.weight is not None:
-            heaviest = scored.rows.mean(scored.weight) * max(
-                HEAVY, scored.rows.total / FEWEST_VOTERS
-            )
-        return Scoreboard(
-            name,
-            scored,
-            start,
-            objective,
-            metrics,
-            heaviest,
-            self.plan.ensemble == "boosting",
-            self.folds.slack if self.folds else 0,
-        )
-
     def run(self, callbacks: Sequence[Callback], stopwatch: Stopwatch) -> None:
         plan, earlier = self.plan, self.problem.earlier
         if earlier and self.folds and self.scoreboard:
             warn_of_seen_rows(earlier, self.scoreboard)
         with stopwatch.phase("presort"):
             self._make_fold_models()
+        models = self.fold_models
         with closing(ProgressBar(plan.verbose, plan.n_estimators)) as bar:
             while self.n_rounds < plan.n_estimators and not self._has_stalled():
                 with stopwatch.phase("grow trees"):
-                    self.threads.map(
-                        lambda k, _: self.fold_models[k].grow_round(), len(self.weights)
-                    )
+                    self.threads.map(lambda k, _: models[k].grow_round(), len(models))
                     self.n_rounds += 1
                 with stopwatch.phase("score"):
                     scores = self._score_round()
@@ -120,12 +94,8 @@ class Trainer:
                     self.ending = "stopped by a callback"
                     break
         self.ending = self.ending if self.ending != "interrupted" else self._describe_end()
-        if (
-            earlier
-            and plan.early_stopping
-            and self.scoreboard
-            and not self.scoreboard.has_surely_improved()
-        ):
+        board = self.scoreboard
+        if earlier and plan.early_stopping and board and not board.has_surely_improved():
             self.chosen_rounds, self.ending = np.zeros(1, np.intp), "no new round clearly helped"
 
     def _describe_end(self) -> str:
@@ -196,7 +166,12 @@ class Trainer:
             return {}
         raws = [model.validation_raw for model in self.fold_models]
         raw = self.folds.out_of_fold(raws) if self.folds else raws[0].copy()
-        return self.scoreboard.record(raw, self._stretch(self.n_rounds))
+        stretch = self._stretch(self.n_rounds)
+        scores = self.scoreboard.record(raw, stretch)
+        if self.training_scores:
+            raws = [model.booster.raw for model in self.fold_models]
+            scores |= self.training_scores.record(raws, stretch)
+        return scores
 
     def _stretch(self, n_rounds: int) -> float:
         """What a fold model's trees must be multiplied by, if it ends after these rounds."""
@@ -220,30 +195,25 @@ class Trainer:
 
     @property
     def history(self) -> dict[str, list[float]]:
-        return self.scoreboard.history if self.scoreboard else {}
+        history = self.scoreboard.history if self.scoreboard else {}
+        return history | (self.training_scores.history if self.training_scores else {})
 
     def describe_validation(self) -> dict[str, str]:
-        scheme = (
-            self.folds.description
-            if self.folds
-            else "eval_set"
-            if self.problem.validation
-            else "none"
-        )
+        scheme = "eval_set" if self.problem.validation else "none"
+        scheme = self.folds.description if self.folds else scheme
         return {"scheme": scheme + ", then refitted" * self.plan.refit, "ending": self.ending}
 
     def refitter(self) -> "Trainer":
         """A trainer of the chosen rounds on all rows. More rows bear more rounds."""
         problem = self.problem.with_validation_rows()
-        trained = [
-            self.problem.dataset.n_rows if w is None else np.count_nonzero(w) for w in self.weights
-        ]
+        dataset = self.problem.dataset
+        trained = [dataset.n_rows if w is None else np.count_nonzero(w) for w in self.weights]
         growth = problem.dataset.rows.total * len(trained) / problem.dataset.rows.sum(sum(trained))
-        rounds = np.ceil(
-            self.kept_rounds * (math.sqrt(growth) if self.plan.ensemble == "boosting" else 1)
-        )
+        factor = math.sqrt(growth) if self.plan.ensemble == "boosting" else 1
+        rounds = np.ceil(self.kept_rounds * factor)
         n_rounds = min(int(rounds.max()), self.plan.n_estimators)
         changes = {"n_estimators": n_rounds, "early_stopping": False, "eval_metric": None}
+        changes["train_metrics"] = False
         if self.plan.ensemble == "forest":
             changes["learning_rate"] = 1 / n_rounds
         trainer = Trainer(problem, None, Plan(**vars(self.plan) | changes), self.context)
@@ -256,9 +226,8 @@ class Trainer:
         if not (self.plan.calibrate and board and (self.folds or self.problem.validation)):
             return None
         raw = board.best_raw if self.plan.early_stopping else board.last_raw
-        quantiles, y, weight = board.dataset.collect(
-            np.sort((raw if self.n_kept_rounds else board.start).T)
-        )
+        raw = raw if self.n_kept_rounds else board.start
+        quantiles, y, weight = board.dataset.collect(np.sort(raw.T))
         return learn_margins(quantiles, y[:, 0], weight)
 
     def model(

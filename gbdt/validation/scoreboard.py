@@ -8,7 +8,7 @@ import numpy as np
 
 from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles
-from gbdt.losses.metrics import Metric
+from gbdt.losses.metrics import Metric, name_metrics
 from gbdt.losses.objectives import Objective
 
 TOLERANCE = 1e-7
@@ -35,10 +35,7 @@ class Scoreboard:
         slack: float,
     ) -> None:
         self.dataset, self.start, self.objective, self.metrics = dataset, start, objective, metrics
-        self.history: dict[str, list[float]] = {}
-        for metric in metrics:
-            key = f"{name}_{metric.name}"
-            self.history[f"{key}_{len(self.history)}" if key in self.history else key] = []
+        self.history = {key: list[float]() for key in name_metrics(metrics, f"{name}_")}
         with np.errstate(over="ignore"):
             self.first_losses = objective.value(dataset, start)
         self.units = list(map(self._unit, self.first_losses, objective.targets(dataset)))

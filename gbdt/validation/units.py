@@ -38,10 +38,13 @@ class Units:
         share = float(np.mean(np.bincount(self.of_row)[self.of_row] > 1))
         return max(share * (1 - 2 * share), 0) / 4
 
-    def deal(self, dataset: Dataset, share: float, seed: int, has_classes: bool) -> Indices:
+    def deal(
+        self, dataset: Dataset, share: float, seed: int, has_classes: bool, spares_lone: bool = True
+    ) -> Indices:
         """Give each of all rows a fold. Each fold gets that share of the units, and of each class.
 
-        Runs go to the folds in turn. A unit that is alone in its class gets -1, which is no fold.
+        Runs go to the folds in turn. With ``spares_lone``, a unit that is alone in its class gets
+        -1, which is no fold.
         """
         strata = np.zeros(self.count(dataset), np.intp)
         if has_classes and not self.are_runs:
@@ -51,7 +54,8 @@ class Units:
         else:
             order = ascending_order(strata + uniform(seed % 2**63, len(strata)))
         folds = _deal_in_turn(order, share)
-        folds[(np.bincount(strata) == 1)[strata]] = -1
+        if spares_lone:
+            folds[(np.bincount(strata) == 1)[strata]] = -1
         return folds if self.of_row is None else folds[self.of_row]
 
     def _rarest_classes(self, labels: NDArray[np.intp]) -> NDArray[np.intp]:

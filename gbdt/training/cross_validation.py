@@ -1,0 +1,160 @@
+"""Cross-validation: the table is read once, and each fold is an ordinary fit on some of its rows.
+
+Test rows are absent from a fold's data set, so nothing that a fit learns can come from them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gbdt.data.dataset import tidy, unpack_eval_set
+from gbdt.data.sources import Source, open_table
+from gbdt.data.table import DenseTable, Doubles, Indices
+from gbdt.learner.leaves import Leaves
+from gbdt.losses.metrics import TINY
+from gbdt.model.links import LINKS, probabilities
+from gbdt.model.model import Model
+from gbdt.model.predict import add_trees
+from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.context import Context
+from gbdt.training.monitor import Callback, check_callbacks
+from gbdt.training.parameters import Parameters, read_parameters
+from gbdt.training.plan import draw_seed
+from gbdt.training.problem import Reading, choose_loss, make_objective, read_rows, read_times
+from gbdt.training.scoring import Scorer
+from gbdt.training.train import fit
+from gbdt.validation.splits import Split, deal_splits, read_splits, time_splits
+from gbdt.validation.units import find_units
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CrossValidation:
+    """What `cross_validate` returns.
+
+    Attributes
+    ----------
+    predictions : each row's prediction by a model that did not train on it, in the order of ``X``.
+        For classes, a column of probabilities for each of ``classes``. A row that several folds
+        test has the mean of their predictions, and one that none tests has NaN.
+    scores : for each metric, its value on each fold's test rows.
+    models : each fold's `Model`.
+    splits : each fold's training rows and test rows, as positions.
+    classes : the labels, or None if the loss has no classes.
+    """
+
+    predictions: Doubles
+    scores: dict[str, Doubles]
+    models: list[Model]
+    splits: list[Split]
+    classes: Any
+
+    def __repr__(self) -> str:
+        scores = (f"{name}={v.mean():.4g}±{v.std():.2g}" for name, v in self.scores.items())
+        return f"<gbdt.CrossValidation folds={len(self.models)} {' '.join(scores)}>"
+
+
+def cross_validate(
+    X: Any,
+    y: Any,
+    *,
+    cv: Any = 5,
+    sample_weight: Any = None,
+    offset: Any = None,
+    group: Any = None,
+    eval_set: Any = None,
+    callbacks: Sequence[Callback] | None = None,
+    **parameters: Any,
+) -> CrossValidation:
+    """Fit a model on each fold's training rows, and predict and score its test rows.
+
+    ``cv`` is a number of folds, a scikit-learn splitter, or pairs of training and test positions.
+    A number spreads each class evenly, keeps together rows that depend on each other or share a
+    ``group``, and with a ``time_column`` tests on later rows. The other arguments are `train`'s.
+    Early stopping holds out some of a fold's training rows, and never sees its test rows.
+    """
+    given = read_parameters(parameters)
+    check_callbacks(callbacks)
+    eval_set = None if eval_set is None else unpack_eval_set(eval_set)
+    data = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "group": group}
+    reading = read_rows(given, data, Communicator())
+    splits, source = _split(cv, X, reading, given), open_table(reading.X)
+    if not source.stored:
+        source = replace(source, read=cache(source.read))
+    models, scores, predictions = [], [], []
+    for number, (training, test) in enumerate(splits):
+        try:
+            part = replace(reading, dataset=reading.dataset.take(training))
+            models.append(fit(given, part, eval_set, callbacks or (), Communicator()))
+            del part  # The next fold needs the room.
+            raw, link = _predict_raw(models[-1], source, reading, test)
+            scores.append(_score(raw, given, reading, test))
+        except ValueError as error:
+            error.add_note(f"In fold {number} of cv.")
+            raise
+        predictions.append(
+            LINKS[link](raw) if reading.classes is None else probabilities(link, raw)
+        )
+    return CrossValidation(
+        _pool(predictions, splits, reading.dataset.n_rows),
+        {name: np.array([fold[name] for fold in scores]) for name in scores[0]},
+        models,
+        splits,
+        reading.classes,
+    )
+
+
+def _split(cv: Any, X: Any, reading: Reading, given: Parameters) -> list[Split]:
+    dataset, has_classes = reading.dataset, reading.classes is not None
+    if not (isinstance(cv, Integral) and int(cv) >= 2):
+        return read_splits(cv, X, dataset, has_classes)
+    if given.time_column is not None:
+        return time_splits(dataset, read_times(given.time_column, reading.schema, dataset), int(cv))
+    units = find_units(dataset, reading.schema, None)
+    return deal_splits(dataset, units, int(cv), draw_seed(given.random_state), has_classes)
+
+
+def _predict_raw(
+    model: Model, source: Source, reading: Reading, test: Indices
+) -> tuple[Doubles, str]:
+    """Raw predictions, rows first, and their link. They cover the classes that the model lacks."""
+    raw = np.repeat(model.baseline[None], len(test), axis=0)
+    if reading.dataset.offset is not None:
+        raw += reading.dataset.offset.T[test]
+    add_trees(model.trees, model.schema.encode(source.take(test), warns=False), raw, model.n_jobs)
+    if model.classes is None or reading.classes is None:
+        return raw, model.link
+    if len(model.classes) == len(reading.classes):
+        return raw, model.link
+    shares = np.full((len(test), len(reading.classes)), TINY)
+    shares[:, np.isin(reading.classes, model.classes)] = probabilities(model.link, raw).clip(TINY)
+    return (shares, "shares") if model.link == "shares" else (np.log(shares), "softmax")
+
+
+def _score(raw: Doubles, given: Parameters, reading: Reading, test: Indices) -> dict[str, float]:
+    dataset = reading.dataset.take(test, with_table=False)
+    if dataset.weight is not None and not dataset.weight.any():
+        raise ValueError("Every test row has the sample_weight 0. Drop such rows, or lower cv.")
+    # As the table, predictions follow their rows through the tidying.
+    dataset = replace(dataset, table=DenseTable(raw.T, len(raw)))
+    dataset = tidy(dataset, choose_loss(given).needs_queries)
+    raw = np.array([dataset.table.column(k) for k in range(raw.shape[1])], np.float64)
+    context = Context()
+    rows, zeros = Leaves(dataset.n_rows, dataset.weight, context), np.zeros_like(raw)
+    objective = make_objective(given, dataset, reading.classes)
+    # A setting that would follow the fit is taken from the targets, so that models compare.
+    start = zeros + objective.baseline(dataset, zeros, rows)[:, None]
+    objective = objective.adapt(dataset, start, rows)
+    return Scorer(given.eval_metric, dataset, objective, reading.classes, context).score(raw)
+
+
+def _pool(predictions: list[Doubles], splits: list[Split], n_rows: int) -> Doubles:
+    sums, counts = np.zeros((n_rows, predictions[0].shape[1])), np.zeros((n_rows, 1))
+    for predicted, (_, test) in zip(predictions, splits, strict=True):
+        sums[test] += predicted
+        counts[test] += 1
+    means = sums / np.where(counts, counts, np.nan)
+    return means[:, 0] if means.shape[1] == 1 else means
