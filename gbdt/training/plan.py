@@ -25,6 +25,7 @@ MEDIUM_VALUES = 750_000
 LARGE_ROWS = 150_000
 LARGE_VALUES, FEWEST_LARGE_ROWS = 2_500_000, 40_000  # A wide table is large with fewer rows.
 MOST_FOLDED_ROWS = 400_000  # Times a quarter of the outputs.
+MOST_FOLDED_CLASS_ROWS = 350_000  # Rows times classes.
 MOST_HELD_OUT_ROWS = 100_000
 
 N_TIME_FOLDS, LATEST_SHARE = 3, 0.45  # With a time column: periods, and the rows in all of them.
@@ -49,7 +50,7 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
     elif given.n_estimators == "auto":
         choices |= _tuned_choices(given, problem, unit)
         if _has_many_classes(given, problem):
-            choices |= _many_class_choices(problem, unit)
+            choices |= _many_class_choices(given, problem, unit)
     if isinstance(problem.dataset.table, StreamedTable):  # Exact search would hold every value.
         choices["split_search"] = "refined"
     values = {field.name: getattr(given, field.name) for field in fields(given)}
@@ -224,10 +225,25 @@ def _has_many_classes(given: Parameters, problem: Problem) -> bool:
     )
 
 
-def _many_class_choices(problem: Problem, unit: float) -> dict[str, Any]:
-    n_rows, choices = problem.dataset.rows.total, {"multi_strategy": "multi_output_tree"}
+def _refits_one_fold(given: Parameters, problem: Problem) -> bool:
+    """Folds of many classes take many seconds, and a refit on all rows is nearly as good."""
+    return (
+        _has_many_classes(given, problem)
+        and problem.dataset.rows.total * problem.objective.n_outputs >= MOST_FOLDED_CLASS_ROWS
+        and given.n_folds == "auto"
+        and bool(given.early_stopping)
+        and problem.validation is None
+        and not problem.earlier
+    )
+
+
+def _many_class_choices(given: Parameters, problem: Problem, unit: float) -> dict[str, Any]:
+    n_rows = problem.dataset.rows.total
+    choices: dict[str, Any] = {"multi_strategy": "multi_output_tree"}
     if _is_large(problem):
         return choices
+    if _refits_one_fold(given, problem):
+        choices["refit"] = True
     return {
         **choices,
         **({} if _is_medium(problem) else {"subsample": 1.0}),  # The sketch is random enough.
@@ -293,6 +309,8 @@ def _count_folds(given: Parameters, problem: Problem) -> int:
     size = problem.dataset.rows.total * max(1, problem.objective.n_outputs // 4)
     is_free = problem.validation is None and given.validation_fraction == "auto"
     if not (is_free and given.early_stopping) or size >= MOST_FOLDED_ROWS or _is_large(problem):
+        return 1
+    if _refits_one_fold(given, problem) and given.refit:
         return 1
     if given.time_column is not None:
         return N_TIME_FOLDS if given.refit else 1
