@@ -110,6 +110,15 @@ def test_scores_are_those_of_the_test_rows():
     assert f"auc={result.scores['auc'].mean():.4g}" in repr(result)
 
 
+def test_a_single_count_of_zero_can_be_scored():
+    y, cv = np.arange(12) % 3, model_selection.LeaveOneOut()
+    for loss in ("poisson", "squared_error"):
+        result = gbdt.cross_validate(X[:12], y, cv=cv, loss=loss, eval_metric="poisson", **QUICK)
+        assert_allclose(result.scores["poisson"][::3], result.predictions[::3].clip(0), atol=1e-12)
+    with pytest.raises(ValueError, match="In fold 0"):
+        gbdt.cross_validate(X[:12], np.arange(12) == 0, cv=cv, loss="log_loss", **QUICK)
+
+
 def test_scattered_queries_are_scored_whole():
     grades = Y.clip(0, 3) // 1
     result = gbdt.cross_validate(X, grades, cv=2, group=GROUP, loss="lambdarank", **QUICK)

@@ -168,7 +168,7 @@ def _loss_metric(
         except ValueError as error:
             raise ValueError(f"eval_metric={loss.name!r} does not suit y: {error}") from None
     # A setting that would follow the fit is frozen, so that scores compare across rounds.
-    frozen = [loss.adapt(y, zeros + loss.baseline(y, zeros, rows), rows) for y in dataset.y]
+    frozen = [loss.adapt(y, zeros + rows.quantile(y, 0.5), rows) for y in dataset.y]
 
     def of_values(prediction: Doubles) -> float:
         raws = np.log(prediction.clip(TINY)) if loss.link == "exp" else prediction

@@ -91,7 +91,7 @@ def cross_validate(
             models.append(fit(given, part, eval_set, callbacks or (), Communicator()))
             del part  # The next fold needs the room.
             raw, link = _predict_raw(models[-1], source, reading, test)
-            scores.append(_score(raw, given, reading, test))
+            scores.append(_score(raw, models[-1].baseline, given, reading, test))
         except ValueError as error:
             error.add_note(f"In fold {number} of cv.")
             raise
@@ -134,7 +134,9 @@ def _predict_raw(
     return (shares, "shares") if model.link == "shares" else (np.log(shares), "softmax")
 
 
-def _score(raw: Doubles, given: Parameters, reading: Reading, test: Indices) -> dict[str, float]:
+def _score(
+    raw: Doubles, baseline: Doubles, given: Parameters, reading: Reading, test: Indices
+) -> dict[str, float]:
     dataset = reading.dataset.take(test, with_table=False)
     if dataset.weight is not None and not dataset.weight.any():
         raise ValueError("Every test row has the sample_weight 0. Drop such rows, or lower cv.")
@@ -143,11 +145,12 @@ def _score(raw: Doubles, given: Parameters, reading: Reading, test: Indices) -> 
     dataset = tidy(dataset, choose_loss(given).needs_queries)
     raw = np.array([dataset.table.column(k) for k in range(raw.shape[1])], np.float64)
     context = Context()
-    rows, zeros = Leaves(dataset.n_rows, dataset.weight, context), np.zeros_like(raw)
     objective = make_objective(given, dataset, reading.classes)
-    # A setting that would follow the fit is taken from the targets, so that models compare.
-    start = zeros + objective.baseline(dataset, zeros, rows)[:, None]
-    objective = objective.adapt(dataset, start, rows)
+    if len(baseline) == len(raw):  # Otherwise the model lacks a class.
+        # A loss that follows the fit is frozen at its start, so that scores compare across models.
+        start = np.zeros_like(raw) + baseline[:, None]
+        start += 0 if dataset.offset is None else dataset.offset
+        objective = objective.adapt(dataset, start, Leaves(dataset.n_rows, dataset.weight, context))
     return Scorer(given.eval_metric, dataset, objective, reading.classes, context).score(raw)
 
 
