@@ -32,6 +32,7 @@ plain_kernels = [
   'distributed/histograms',
   'distributed/suspects',
   'inference/bitsets',
+  'inference/interventional',
   'inference/probabilities',
   'inference/router',
   'learner/grown_tree',

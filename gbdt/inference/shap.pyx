@@ -25,7 +25,8 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 
 from gbdt.inference.bitsets cimport CategoryBitsets
-from gbdt.inference.nodes cimport Node, level_goes_left, number_goes_left
+from gbdt.inference.nodes cimport Node
+from gbdt.inference.routing cimport route
 
 from functools import cache
 
@@ -183,8 +184,9 @@ cdef class Explainer:
             node = here.node
             if node.column >= 0 and here.n_entered < 2:
                 if here.n_entered == 0:
-                    x = tour.x + self.slots[node - &self.nodes[0]] * tour.pitch
-                    route(self, node, x, here.left)
+                    split = node - &self.nodes[0]
+                    x = tour.x + self.slots[split] * tour.pitch
+                    route(self.bitsets, &self.nodes[0], split, x, LANES, here.left)
                 enter(tour, here + 1, root + node.left, here.n_entered)
                 here.n_entered += 1
                 here += 1
@@ -203,23 +205,6 @@ cdef inline double share_of(const Node* siblings, Py_ssize_t side) noexcept nogi
     # Where no training weight arrived, neither side is likelier.
     cdef double both = siblings[0].weight + siblings[1].weight
     return siblings[side].weight / both if both > 0 else 0.5
-
-
-cdef inline void route(Explainer self, const Node* node, const double* x,
-                       double* left) noexcept nogil:
-    cdef double threshold = node.threshold
-    cdef bint is_listed, missing_left = node.missing_left
-    cdef Py_ssize_t lane
-    if node.n_levels == 0:
-        for lane in range(LANES):
-            left[lane] = number_goes_left(x[lane], threshold, missing_left)
-        return
-    test = &self.bitsets.tests[self.bitsets.test_of[node - &self.nodes[0]]]
-    table = &self.bitsets.tables[self.bitsets.table_start(test)]
-    self.bitsets.encode(test.category, x, LANES, left)
-    for lane in range(LANES):
-        is_listed = (table[<Py_ssize_t>left[lane]] & test.mask) > test.bound
-        left[lane] = level_goes_left(is_listed, missing_left)
 
 
 cdef void start_path(Edge* root, Py_ssize_t n_points) noexcept nogil:
