@@ -8,6 +8,7 @@ import cluster
 import cross_validation
 import defaults
 import dependent
+import explaining
 import large
 import raw
 import reading
@@ -104,6 +105,7 @@ SUITES = (
     serving.conversions,
     serving.tree_tables,
     serving.explanations,
+    explaining.cases,
     reading.cases,
     text.cases,
     streamed.cases,

@@ -100,6 +100,8 @@ class _Estimator(Parameters, BaseEstimator):
     apply = _model_method(Model.apply)
     shap_values = _model_method(Model.shap_values)
     shap_interaction_values = _model_method(Model.shap_interaction_values)
+    explain = _model_method(Model.explain)
+    permutation_importance = _model_method(Model.permutation_importance)
     feature_importances = _model_method(Model.feature_importances)
     summary = _model_method(Model.summary)
     encode = _model_method(Model.encode)

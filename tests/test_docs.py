@@ -60,8 +60,6 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     names = {"__name__": "__main__"} | ({} if page.name in SELF_CONTAINED else sample_names())
     with sklearn.config_context():  # Undoes any `set_config`.
         for example in examples_in(page):
-            if "import shap" in example:  # Too heavy to require of everyone who runs the tests.
-                pytest.importorskip("shap")
             exec(compile(example, page, "exec"), names)
 
 

@@ -105,8 +105,17 @@ def test_shap_has_a_dot_for_each_value(model):
     ax = gbdt.plot.shap(model, FRAME)
     dots = np.concatenate([np.asarray(dots.get_offsets()) for dots in ax.collections])
     for height, name in enumerate(row_names(ax)):
-        expected = model.shap_values(FRAME)[:, FRAME.columns.get_loc(name)]
+        if name.startswith("= "):
+            expected = model.shap_values(FRAME)[FRAME[CITY] == name[2:], 1]
+        else:
+            expected = model.shap_values(FRAME)[:, FRAME.columns.get_loc(name)]
         assert_allclose(np.sort(dots[dots[:, 1].round() == height, 0]), np.sort(expected))
+
+
+def test_shap_lists_levels_from_the_highest_push_down(model):
+    names = row_names(gbdt.plot.shap(model, FRAME, max_rows=100))
+    assert names[:2] == [CITY, f"= {LEVELS[0]}"]
+    assert set(names[2:4]) == {"= b", "= c"}
 
 
 def test_a_constant_model_draws():

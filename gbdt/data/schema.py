@@ -231,7 +231,10 @@ class Schema(Header):
 
     def documents(self, X: Any) -> dict[int, Coded]:
         """The text columns of a table that `encode` accepts, by position."""
-        positions = [position for position, kind in self.other_kinds.items() if kind == "text"]
+        return self.coded(X, [j for j, kind in self.other_kinds.items() if kind == "text"])
+
+    def coded(self, X: Any, positions: list[int]) -> dict[int, Coded]:
+        """Some columns of a table that `encode` accepts, with the values that it gives them."""
         source = self._open(X) if positions else X
         return {position: source.read(position).coded() for position in positions}
 

@@ -242,7 +242,10 @@ cdef void credit(const Tour* tour, const Edge* leaf, const double* weights,
                  Py_ssize_t width) noexcept nogil:
     # Finds the multiple of the leaf's value that each group is due in each column of the path.
     cdef double[MOST_ROWS] debits  # By group: the same in all the columns that it fails.
-    cdef Py_ssize_t i, r, b
+    cdef Py_ssize_t i, r, b, ours
+    cdef const Group* theirs
+    cdef const Group* failure
+    cdef double share
     memset(tour.credits, 0, leaf.rows.n_groups * leaf.n_places * sizeof(double))
     memset(debits, 0, leaf.rows.n_groups * sizeof(double))
     for i in range(leaf.n_matches):

@@ -7,9 +7,11 @@ import numpy as np
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Indices, SparseTable, Table
 from gbdt.features.pairs import Pair, Sum
+from gbdt.inference.interventional import BackgroundExplainer
 from gbdt.inference.shap import BLOCK_ROWS, Explainer
-from gbdt.model.predict import share_rows
+from gbdt.model.predict import add_trees, share_rows
 from gbdt.model.trees import Trees
+from gbdt.runtime.thread_count import thread_count
 
 if TYPE_CHECKING:
     from gbdt.model.model import Model
@@ -35,6 +37,19 @@ def make_explainer(model: "Model") -> Explainer:
     return Explainer(trees, model.schema.sources, model.n_outputs)
 
 
+def against_background(model: "Model", table: Table) -> tuple[BackgroundExplainer, Doubles]:
+    """An explainer that starts from the rows of ``table``, and their mean raw prediction."""
+    if not table.n_rows:
+        raise ValueError("background has no rows. Pass a sample, such as 100 training rows.")
+    trees, columns = model.trees, model._explainer.columns
+    rows = _gather(table, columns, 0, table.n_rows)[:, : table.n_rows].copy()
+    sums = np.zeros((table.n_rows, model.n_outputs))
+    add_trees(trees, table, sums, model.n_jobs)
+    depth = _greatest_depth(trees)
+    explainer = BackgroundExplainer(trees, model.schema.sources, depth, columns, rows)
+    return explainer, model.baseline + sums.mean(axis=0)
+
+
 def _greatest_depth(trees: Trees) -> int:
     splits = np.flatnonzero(trees.nodes["column"] >= 0)
     roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))
@@ -45,15 +60,21 @@ def _greatest_depth(trees: Trees) -> int:
     steps = (above != np.arange(len(above))).astype(np.int64)
     while (above != roots).any():
         steps, above = steps + steps[above], above[above]
-    return int(steps.max())
+    return int(steps.max(initial=0))
 
 
-def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:
+def explain(
+    model: "Model", explainer: Explainer | BackgroundExplainer, table: Table, *, pairs: bool
+) -> Doubles:
     """Shapley values, or with ``pairs`` their interactions. Several outputs make a last axis."""
     n_rows, n_columns = table.n_rows, model.schema.n_columns
     n_players = n_columns + len(model.schema.pairs)
     out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
     size = BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(model.trees.nodes) + 1)))
+    if isinstance(explainer, BackgroundExplainer):
+        # Rows of a chunk share work, so it is as long as leaves some for every thread.
+        per_thread = -(-n_rows // thread_count(model.n_jobs))
+        size = max(1, min(explainer.chunk_rows, per_thread, 16 * size))
 
     def explain_chunk(start: int, stop: int) -> None:
         x, part = _gather(table, explainer.columns, start, stop), out[start:stop]

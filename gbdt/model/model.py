@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,8 @@ from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
 from gbdt.inference.shap import Explainer
 from gbdt.model.checks import check_trees, round_ends
-from gbdt.model.explain import by_input, explain, make_explainer
+from gbdt.model.explain import against_background, by_input, explain, make_explainer
+from gbdt.model.explanation import make_explanation
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import add_trees, prepare, run_in_chunks
@@ -25,6 +26,9 @@ from gbdt.model.streams import File
 from gbdt.model.summary import Summary, summarise
 from gbdt.model.tree_table import tree_table
 from gbdt.model.trees import Trees
+
+if TYPE_CHECKING:
+    from gbdt.validation.permutation import PermutationImportance
 
 
 class Model:
@@ -143,13 +147,25 @@ class Model:
         run_in_chunks(self._predictor.apply, table, leaves, len(self._trees), self.n_jobs)
         return leaves
 
-    def shap_values(self, X: Any, *, offset: Any = None) -> Doubles:
+    def shap_values(self, X: Any, *, offset: Any = None, background: Any = None) -> Doubles:
         """Each column's part in each raw prediction: ``(n_rows, n_columns)``, then any outputs.
 
         These are exact path-dependent TreeSHAP values. A row's add up to its `predict_raw` less
         `expected_value` and its offset. They do not depend on the offset, so it may be left out.
+
+        Given ``background``, a table like ``X``, they are interventional: unknown columns take
+        its values, and its mean raw prediction takes the place of `expected_value`.
         """
-        return explain(self, self._explainer, self._table(X, offset), pairs=False)
+        return self._shap_values(self._table(X, offset), background)[0]
+
+    def explain(self, X: Any, *, offset: Any = None, background: Any = None) -> Any:
+        """`shap_values` as a ``shap.Explanation``, with names, levels and dates for its plots.
+
+        A row's base value includes its offset, so that its values lead to its `predict_raw`.
+        """
+        table, start = self._start(X, offset)
+        values, expected = self._shap_values(table, background)
+        return make_explanation(self, X, table, values, start - self.baseline + expected)
 
     def shap_interaction_values(self, X: Any, *, offset: Any = None) -> Doubles:
         """`shap_values` divided among pairs: ``(n_rows, n_columns, n_columns)``, then any outputs.
@@ -177,6 +193,27 @@ class Model:
         totals = by_input(self.schema, nodes["column"][is_split], gains)
         shares: Doubles = totals / (totals.sum() or 1.0)
         return shares
+
+    def permutation_importance(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        offset: Any = None,
+        group: Any = None,
+        eval_metric: Any = None,
+        n_repeats: int = 5,
+        random_state: Any = 0,
+    ) -> "PermutationImportance":
+        """How much worse ``eval_metric`` gets on held-out rows as each input column is shuffled.
+
+        The metric is a name or a function, as in `gbdt.train`, and has the same default.
+        """
+        from gbdt.validation.permutation import permutation_importance
+
+        data = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "group": group}
+        return permutation_importance(self, data, eval_metric, n_repeats, random_state)
 
     def summary(self) -> Summary:
         """What was read and learned: each column's kind, reading and importance, and the fit."""
@@ -277,6 +314,19 @@ class Model:
     @cached_property
     def _explainer(self) -> Explainer:
         return make_explainer(self)
+
+    def _shap_values(self, table: Table, background: Any) -> tuple[Doubles, Doubles]:
+        """The values, and the raw prediction that they start from."""
+        if background is None:
+            values = explain(self, self._explainer, table, pairs=False)
+            return values, self.baseline + self._explainer.means
+        try:
+            rows = self.schema.encode(background)
+        except (TypeError, ValueError) as error:
+            error.add_note("This is about background, which must be a table like X.")
+            raise
+        explainer, expected = against_background(self, rows)
+        return explain(self, explainer, table, pairs=False), expected
 
     def _encode(self, X: Any, streams: bool) -> Table:
         """With ``streams``, a table that is too large to hold stays where it is."""

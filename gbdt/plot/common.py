@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gbdt.model.explanation import shorten
 from gbdt.model.model import Model
 from gbdt.runtime.extras import require
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
 
 # For every text that comes from the user's data, where "$" is a currency and not a formula.
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}
-_LONGEST_NAME = 40
 
 
 def model_of(fitted: Any) -> Model:
@@ -57,15 +57,3 @@ def axes_with_rows(ax: "Axes | None", names: Iterable[Any]) -> "Axes":
 def legend(ax: "Axes", lines: list[Any], names: Iterable[str]) -> None:
     for text in ax.legend(lines, list(names), frameon=False).get_texts():
         text.set(**VERBATIM)
-
-
-def shorten(name: Any) -> str:
-    text = str(name)
-    return text if len(text) <= _LONGEST_NAME else text[: _LONGEST_NAME - 1] + "…"
-
-
-def output_names(model: Model) -> list[str]:
-    """What each output stands for. A classifier's only output is about its second class."""
-    if model.classes is None:
-        return [f"output {k}" for k in range(model.n_outputs)]
-    return list(map(shorten, model.classes[-model.n_outputs :]))

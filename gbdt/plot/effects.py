@@ -1,16 +1,17 @@
 """Pictures of how columns move the predictions for given rows."""
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.levels import object_array
 from gbdt.data.schema import Schema
-from gbdt.data.table import DenseTable, Doubles, as_matrix
+from gbdt.data.table import Doubles, Floats, Indices, as_matrix
 from gbdt.data.targets import read_numbers
 from gbdt.model.explain import explain, make_explainer
+from gbdt.model.explanation import name_levels, output_names, shorten
 from gbdt.model.model import Model
 from gbdt.plot.common import (
     VERBATIM,
@@ -20,14 +21,24 @@ from gbdt.plot.common import (
     check_position,
     legend,
     model_of,
-    output_names,
-    shorten,
 )
+from gbdt.runtime.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _GRID_POINTS, _MOST_LEVELS = 100, 20
+# Neither red nor blue, which stand for high and low.
+_LEVEL_COLOURS = ("#1b7837", "#d97700", "#762a83", "#008b8b", "#8c510a", "#c51b8a")
+
+
+class _Swarm(NamedTuple):
+    """A row of dots, coloured by the ranks of ``numbers`` or else by ``colours``."""
+
+    name: str
+    values: Doubles
+    numbers: Floats | None
+    colours: Any = None
 
 
 def partial_dependence(
@@ -59,7 +70,7 @@ def partial_dependence(
     grid = _grid(present, levels is not None)
     means = _mean_predictions(model, schema, rows, offset, position, grid)
 
-    outputs, measure = output_names(model), "Mean prediction"
+    outputs, measure = list(map(shorten, output_names(model))), "Mean prediction"
     if model.classes is not None:
         measure = "Mean probability" + (f" of {outputs[0]}" if len(outputs) == 1 else "")
     if levels is None:
@@ -90,7 +101,7 @@ def shap(
 ) -> "Axes":
     """A dot for each row's SHAP value in each column, coloured by the rank of the row's value.
 
-    Levels and missing values have no rank, and are grey. A model with several outputs needs
+    Below a category, the levels that push most get a line each. A model with several outputs needs
     ``output``, a position. A longer ``X`` is sampled down to ``max_rows``, the same way each time.
     """
     model = model_of(model)
@@ -100,38 +111,69 @@ def shap(
         choices = dict(enumerate(output_names(model)))
         raise ValueError(f"This model has several outputs. Choose one with output=: {choices}.")
     check_position(output, "output", model.n_outputs)
-    schema = model.schema
-    rows, _ = _sample(schema, X, None, max_rows)
-    explainer = make_explainer(model)
-    values = explain(model, explainer, DenseTable(rows.T, len(rows)), pairs=False)
-    values = values.reshape(len(rows), schema.n_columns, -1)[:, :, output]
+    schema, table = model.schema, model.schema.encode(X)
+    chosen = _choose_rows(table.n_rows, max_rows)
+    values = explain(model, make_explainer(model), table.take(chosen), pairs=False)
+    values = values.reshape(len(chosen), schema.n_columns, -1)[:, :, output]
 
     shown = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:max_columns].tolist()
-    ax = axes_with_rows(ax, map(model.schema.label, shown))
-    ax.axvline(0, color="lightgray", zorder=0)
-    rows[:, list(schema.encoded_levels)] = np.nan
-    for height, column in enumerate(shown):
-        x, y = values[:, column], height + _swarm(values[:, column], np.ptp(values[:, shown]))
-        ranked = ~np.isnan(rows[:, column])
-        ax.scatter(x[~ranked], y[~ranked], s=7, color="gray", linewidths=0)
-        ranks = _ranks(rows[ranked, column])
-        dots = ax.scatter(x[ranked], y[ranked], 7, ranks, cmap="coolwarm", linewidths=0)
-        dots.set_clim(0, 1)
-    bar = ax.figure.colorbar(dots, ax=ax, aspect=30, label="Value (grey: level or missing)")
-    bar.set_ticks([0, 1], labels=["low", "high"])
+    coded = schema.coded(X, [j for j in shown if j in schema.encoded_levels])
+    swarms = []
+    for j in shown:
+        if j in coded:
+            names, codes = name_levels(schema.column(j), coded[j], table.column(j))
+            swarms += _level_swarms(schema.label(j), values[:, j], names, codes[chosen])
+        else:
+            swarms.append(_Swarm(schema.label(j), values[:, j], table.column(j)[chosen]))
+    ax = _draw_swarms(ax, swarms, np.ptp(values[:, shown]))
     is_plain = model.classes is None and model.n_outputs == 1
-    about = "" if is_plain else f" for {output_names(model)[output]}"
+    about = "" if is_plain else f" for {shorten(output_names(model)[output])}"
     ax.set_xlabel(f"SHAP value: effect on the raw prediction{about}", **VERBATIM)
     return ax
 
 
+def _level_swarms(name: str, values: Doubles, levels: list[str], codes: Indices) -> list[_Swarm]:
+    """The whole category, and then the levels that push most in total, the highest mean first."""
+    totals, counts = np.bincount(codes, values), np.bincount(codes)
+    present = np.flatnonzero(counts)
+    strongest = present[np.argsort(-np.abs(totals[present]), kind="stable")[: len(_LEVEL_COLOURS)]]
+    strongest = strongest[np.argsort(-totals[strongest] / counts[strongest], kind="stable")]
+    colours, swarms = np.full(len(codes), "gray", object), []
+    for code, colour in zip(strongest, _LEVEL_COLOURS, strict=False):
+        colours[codes == code] = colour
+        swarms.append(_Swarm(f"= {levels[code]}", values[codes == code], None, colour))
+    return [_Swarm(name, values, None, colours.tolist()), *swarms]
+
+
+def _draw_swarms(ax: "Axes | None", swarms: list[_Swarm], span: float) -> "Axes":
+    ax = axes_with_rows(ax, [swarm.name for swarm in swarms])
+    ax.axvline(0, color="lightgray", zorder=0)
+    scale = require("matplotlib.cm", "gbdt.plot").ScalarMappable(cmap="coolwarm")
+    scale.set_clim(0, 1)
+    for height, (label, swarm) in enumerate(zip(ax.get_yticklabels(), swarms, strict=True)):
+        x, colours = swarm.values, swarm.colours
+        if swarm.numbers is not None:
+            ranked, colours = ~np.isnan(swarm.numbers), np.tile([0.5, 0.5, 0.5, 1], (len(x), 1))
+            colours[ranked] = scale.to_rgba(_ranks(swarm.numbers[ranked]))
+        elif isinstance(colours, str):
+            label.set(color=colours, fontsize="small")
+        ax.scatter(x, height + _swarm(x, span), s=7, c=colours, linewidths=0)
+    bar = ax.figure.colorbar(scale, ax=ax, aspect=30, label="Value (grey: missing or other)")
+    bar.set_ticks([0, 1], labels=["low", "high"])
+    return ax
+
+
+def _choose_rows(n_rows: int, max_rows: int) -> Indices:
+    check_count(max_rows, "max_rows")
+    if not n_rows:
+        raise ValueError("X has no rows to plot.")
+    return np.random.default_rng(0).choice(n_rows, min(max_rows, n_rows), False)
+
+
 def _sample(schema: Schema, X: Any, offset: Any, max_rows: int) -> tuple[Doubles, Doubles | None]:
     """Up to ``max_rows`` encoded rows, and their offsets."""
-    check_count(max_rows, "max_rows")
     table = schema.encode(X)
-    if not table.n_rows:
-        raise ValueError("X has no rows to plot.")
-    chosen = np.random.default_rng(0).choice(table.n_rows, min(max_rows, table.n_rows), False)
+    chosen = _choose_rows(table.n_rows, max_rows)
     if offset is not None:
         offset = read_numbers(offset, "offset", table.n_rows)[chosen]
     return as_matrix(table.take(chosen)), offset
@@ -194,7 +236,7 @@ def _swarm(values: Doubles, span: float) -> Doubles:
     return shifts
 
 
-def _ranks(values: Doubles) -> NDArray[Any]:
+def _ranks(values: Floats) -> NDArray[Any]:
     """From 0 for the least value to 1 for the greatest. Equal values share their mean rank."""
     ordered = np.sort(values)
     ranks = ordered.searchsorted(values) + ordered.searchsorted(values, "right")

@@ -121,6 +121,15 @@ def make_objective(given: Parameters, dataset: Dataset, classes: NDArray[Any] | 
     return make(dataset, 0 if classes is None else len(classes))
 
 
+def read_held_out(model: Model, loss: Loss, data: dict[str, Any]) -> Dataset:
+    """Rows on which to score a fitted model. ``data`` has ``X`` and the per-row arguments."""
+    X, rows, per_row = _unpack(data, loss, "")
+    offset = per_row.pop("offset")
+    table, start = model._start(X, offset)
+    per_row["offset"] = None if offset is None else start - model.baseline
+    return tidy(_read(loss, table, {}, rows, per_row, model.classes, "")[1], loss.needs_queries)
+
+
 def read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:
     (position,) = schema.positions([column], "time_column")
     kind, times = schema.column(position).kind, dataset.table.column(position)
