@@ -1,25 +1,13 @@
 project(
-  'gbdt', 'c', 'cython',
-  version: files('gbdt/VERSION'), meson_version: '>=1.3', default_options: ['buildtype=release'],
+  'gbdt', 'c',
+  version: files('gbdt/VERSION'), meson_version: '>=1.3',
+  # Wheels for distribution turn the stable ABI on: see pyproject.toml.
+  default_options: ['buildtype=release', 'python.allow_limited_api=false'],
 )
 
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
 fs = import('fs')
-limited_api = get_option('abi3') ? '3.11' : ''
-
-# Fused multiply-adds round differently, which would tie a model to the CPU that fitted it.
-# Nothing reads the floating-point exception flags, and saying so lets selects vectorise.
-add_project_arguments(
-  cc.get_supported_arguments('-ffp-contract=off', '-fno-trapping-math', '-fno-math-errno'),
-  language: 'c',
-)
-add_project_arguments(
-  '-Xboundscheck=' + get_option('bounds_checks').to_string('True', 'False'),
-  '-Xwraparound=False', '-Xcdivision=True', '-Xinitializedcheck=False',
-  '-Xfreethreading_compatible=True',
-  language: 'cython',
-)
 
 plain_kernels = [
   '_tree',
@@ -62,32 +50,70 @@ vector_kernels = [
   'runtime/sums',
 ]
 
+# Fused multiply-adds round differently, which would tie a model to the CPU that fitted it.
+# Nothing reads the floating-point exception flags, and saying so lets selects vectorise.
+c_flags = []
+if cc.get_id() == 'msvc'
+  c_flags += ['/fp:precise', '/std:c11', '/experimental:c11atomics']
+else
+  foreach flag : ['-ffp-contract=off', '-fno-trapping-math', '-fno-math-errno']
+    c_flags += cc.get_id() == 'clang-cl' ? '/clang:' + flag : flag
+  endforeach
+endif
+add_project_arguments(c_flags, language: 'c')
+
+# GCC would fuse the loops of two splits into one that it cannot vectorise.
+own_flags = {'sweep': cc.get_supported_arguments('-fno-loop-unroll-and-jam')}
+
 levels = {}
 foreach level : get_option('cpu_levels')
+  if level == 'native'
+    level = 'baseline'
+    if not meson.is_cross_build() and cc.has_argument('-march=native')
+      foreach candidate, macro : {'v3': '__AVX2__', 'v4': '__AVX512VL__'}
+        level = cc.get_define(macro, args: '-march=native') == '' ? level : candidate
+      endforeach
+    endif
+  endif
   if level == 'baseline'
     levels += {level: []}
   elif host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-' + level)
     levels += {level: ['-march=x86-64-' + level]}
   endif
 endforeach
+summary('CPU levels', levels.keys(), list_sep: ', ')
 
-foreach kernel : plain_kernels
-  py.extension_module(
-    fs.name(kernel), 'gbdt' / kernel + '.pyx',
-    subdir: fs.parent('gbdt' / kernel), install: true, limited_api: limited_api,
-  )
-endforeach
+cython = [
+  find_program('cython', native: true), '-3', '--fast-fail',
+  '-Xboundscheck=' + get_option('bounds_checks').to_string('True', 'False'),
+  '-Xwraparound=False', '-Xcdivision=True', '-Xinitializedcheck=False',
+  '-Xfreethreading_compatible=True', '-Xbinding=False', '-Xauto_pickle=False',
+]
 
-# GCC would fuse the loops of two splits into one that it cannot vectorise.
-own_flags = {'sweep': cc.get_supported_arguments('-fno-loop-unroll-and-jam')}
+# Cython's support for memoryviews takes longer to compile than most kernels, so they share it.
+py.extension_module(
+  '_cython',
+  custom_target(output: '_cython.c', command: [cython, '--generate-shared', '@OUTPUT@']),
+  subdir: 'gbdt/runtime', install: true, limited_api: '3.11',
+)
 
-foreach kernel : vector_kernels
+foreach kernel : vector_kernels + plain_kernels
   name = fs.name(kernel)
-  foreach level, flags : levels
+  source = custom_target(
+    input: 'gbdt' / kernel + '.pyx', output: name + '.c', depfile: name + '.c.dep',
+    command: [cython, '--shared', 'gbdt.runtime._cython', '-M', '@INPUT@', '-o', '@OUTPUT@'],
+  )
+  modules = {name: []}
+  if kernel in vector_kernels
+    modules = {}
+    foreach level, flags : levels
+      modules += {f'@name@_@level@': flags + [f'-DPyInit_@name@=PyInit_@name@_@level@']}
+    endforeach
+  endif
+  foreach module, flags : modules
     py.extension_module(
-      f'@name@_@level@', 'gbdt' / kernel + '.pyx',
-      c_args: flags + own_flags.get(name, []) + [f'-DPyInit_@name@=PyInit_@name@_@level@'],
-      subdir: fs.parent('gbdt' / kernel), install: true, limited_api: limited_api,
+      module, source, c_args: flags + own_flags.get(name, []),
+      subdir: fs.parent('gbdt' / kernel), install: true, limited_api: '3.11',
     )
   endforeach
 endforeach

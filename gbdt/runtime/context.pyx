@@ -7,6 +7,12 @@ import numpy as np
 from gbdt.runtime.communicator import Communicator
 
 
+cdef object as_array(double* values, Py_ssize_t n):
+    # Without a typed variable, Cython omits to import its shared support for memoryviews.
+    cdef double[::1] view = <double[:n]>values
+    return np.asarray(view)
+
+
 @cython.final
 cdef class Context:
     """A thread pool and a communicator. By default, one thread of a process on its own."""
@@ -28,12 +34,12 @@ cdef class Context:
         # Turns sums over the rows held here into sums over all rows.
         if not self.is_alone:
             with gil:
-                self.communicator.sum_in_place(np.asarray(<double[:n]>values))
+                self.communicator.sum_in_place(as_array(values, n))
         return 0
 
     cdef int take_largest(self, double* values, Py_ssize_t n) except -1 nogil:
         if not self.is_alone:
             with gil:
-                own = np.asarray(<double[:n]>values)
+                own = as_array(values, n)
                 own[:] = self.communicator.max(own)
         return 0

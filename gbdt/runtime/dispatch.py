@@ -22,9 +22,16 @@ def _choose_level() -> str:
     # Importing a level that the CPU lacks kills the process, so ask before importing.
     supported = import_module("gbdt.runtime.cpu").supported_levels()
     usable = [level for level in supported if find_spec(f"gbdt._splitter_{level}")]
+    if not usable:
+        raise ImportError(
+            f"This copy of gbdt was built only for newer CPUs. This one runs {supported}. "
+            "Build it on this machine, with pip's `--no-cache-dir`."
+        )
     level: str = os.environ.get("GBDT_CPU_LEVEL", usable[-1])
     if level not in usable:
-        raise ImportError(f"GBDT_CPU_LEVEL={level!r} cannot run here. Choose from {usable}.")
+        raise ImportError(
+            f"GBDT_CPU_LEVEL={level!r} is not built or cannot run here. Choose from {usable}."
+        )
     return level
 
 
