@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from oracle import TEXTBOOK, assert_same_trees
+from oracle import TEXTBOOK, assert_same_trees, goes_left, tree_nodes
 from problems import FOREST_KINDS, KINDS, branch_columns, make_task, steps_along
 
 import gbdt
+from gbdt.binning import binning
 
 VARIANTS = {
     "exact": {"learning_rate": 0.7},
@@ -53,6 +54,76 @@ def test_a_monotone_stump_is_the_best_that_rises(seed):
     rules = TEXTBOOK | {"n_estimators": 1, "max_depth": 1, "monotonic_cst": [1]}
     root = gbdt.train(x[:, None], y, **rules).trees.nodes[0]
     assert (root["threshold"], root["gain"]) == pytest.approx((gains.argmax() + 0.5, gains.max()))
+
+
+def bounded_step(rows, bounds, rules):
+    """The best value within bounds for rows of (gradient, hessian), and twice the loss at it."""
+    grad, hess = rows.sum(axis=0) + np.array([0, rules["l2_regularization"]])
+    l1 = rules["l1_regularization"]
+    value = min(max(-np.sign(grad) * max(abs(grad) - l1, 0) / hess, bounds[0]), bounds[1])
+    return value, 2 * grad * value + hess * value**2 + 2 * l1 * abs(value)
+
+
+def monotone_gain(rows, left, direction, bounds, rules):
+    if min(left.sum(), (~left).sum()) < rules["min_samples_leaf"]:
+        return -np.inf
+    steps = [bounded_step(part, bounds, rules) for part in (rows, rows[left], rows[~left])]
+    (_, before), (low, left_loss), (high, right_loss) = steps
+    return before - left_loss - right_loss if direction * (high - low) >= 0 else -np.inf
+
+
+def check_monotone_tree(nodes, X, rows, rules, index=0, bounds=(-np.inf, np.inf), depth=0):
+    """Try every cut of every node. Return how many splits had a child held at a bound."""
+    node, directions = nodes[index], rules["monotonic_cst"]
+    if depth == rules["max_depth"]:
+        assert node["column"] == -1
+        return 0
+    best = max(
+        monotone_gain(rows, goes_left(x, threshold, side), direction, bounds, rules)
+        for x, direction in zip(X.T, directions, strict=True)
+        for threshold in np.unique(x)
+        for side in {False, np.isnan(x).any()}
+        if not np.isnan(threshold)
+    )
+    if node["column"] == -1:
+        assert best < 1e-8
+        return 0
+    left = goes_left(X[:, node["column"]], node["threshold"], node["missing_left"])
+    direction = directions[node["column"]]
+    gain = monotone_gain(rows, left, direction, bounds, rules)
+    assert (gain, node["gain"]) == pytest.approx((best, best), abs=1e-8)
+    values = [bounded_step(rows[side], bounds, rules)[0] for side in (left, ~left)]
+    halves = [(bounds[0], np.mean(values)), (np.mean(values), bounds[1])]
+    inherited = halves[::direction] if direction else [bounds, bounds]
+    return bool(set(values) & set(bounds)) + sum(
+        check_monotone_tree(nodes, X[side], rows[side], rules, child, within, depth + 1)
+        for child, (side, within) in enumerate(
+            zip((left, ~left), inherited, strict=True), node["left"]
+        )
+    )
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "log_loss"])
+@pytest.mark.parametrize(("l1", "l2", "most_bins"), [(0, 0, 256), (0, 3, 8), (0.5, 1, 64)])
+def test_every_split_of_a_deep_monotone_tree_is_the_best_allowed(
+    loss, l1, l2, most_bins, monkeypatch
+):
+    monkeypatch.setattr(binning, "MOST_BINS", most_bins)
+    rng = np.random.default_rng(l2)
+    X = rng.normal(size=(250, 3)).round(2)
+    y = X @ [1, -1, 1] + 2 * np.sin(4 * X[:, 0]) + 2 * X[:, 1] * X[:, 2] + rng.normal(size=250)
+    y = y > 0 if loss == "log_loss" else y
+    X[rng.random(250) < 0.1, 1] = np.nan
+    rules = TEXTBOOK | {"max_depth": 5, "max_leaf_nodes": None, "min_samples_leaf": 3}
+    rules |= {"l1_regularization": l1, "l2_regularization": l2, "monotonic_cst": [1, -1, 0]}
+    model = gbdt.train(X, y, loss=loss, n_estimators=2, **rules)
+    raw, n_held = np.full(250, model.baseline[0]), 0
+    for nodes, leaves in zip(tree_nodes(model), model.apply(X).T, strict=True):
+        mean = 1 / (1 + np.exp(-raw)) if loss == "log_loss" else raw
+        hess = mean * (1 - mean) if loss == "log_loss" else np.ones(250)
+        n_held += check_monotone_tree(nodes, X, np.column_stack([mean - y, hess]), rules)
+        raw = raw + nodes["value"][leaves]
+    assert n_held >= 2
 
 
 @pytest.mark.parametrize(("kind", "variant"), CASES)

@@ -37,10 +37,18 @@ def test_a_number_of_rounds_turns_every_device_off():
     assert parameters["n_folds"] == parameters["subsample"] == parameters["max_features"] == 1
 
 
-def test_target_statistics_learn_levels_that_are_too_small_to_split():
-    train, test = shops(4000, 800), shops(4000, 800, seed=1)
-    without = rmse(gbdt.train(*train, n_estimators=50), *test)
-    assert rmse(gbdt.train(*train), *test) < 0.93 * without
+@pytest.mark.parametrize("settings", [{}, {"n_estimators": 50}], ids=["automatic", "plain"])
+def test_target_statistics_learn_levels_that_are_too_small_to_split(settings):
+    (X, y), test = shops(4000, 800), shops(4000, 800, seed=1)
+    on, off = (
+        rmse(gbdt.train(X, y, target_statistics=is_on, min_samples_leaf=20, **settings), *test)
+        for is_on in (True, False)
+    )
+    # Knowing the slope and variances, the best guess at a shop is its shrunk mean.
+    by_shop = (y - X.x).groupby(X.shop)
+    effects = test[0].shop.map(by_shop.sum() / (by_shop.size() + 1)).fillna(0)
+    best = np.sqrt(np.mean((test[0].x + effects - test[1]) ** 2))
+    assert on - best < 0.4 * (off - best)
 
 
 @pytest.mark.parametrize("n_shops", [1000, 1_000_000])

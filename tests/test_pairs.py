@@ -199,4 +199,6 @@ def test_every_loss_searches_awkward_columns(kind):
     task = make_task(kind, signal, rng) | {"n_estimators": 3, "target_statistics": True}
     for extra in ({"sample_weight": rng.random(600)}, {"time_column": 8}):
         model = gbdt.train(X, **task, **extra, column_pairs=True)
-        assert np.isfinite(pickle.loads(pickle.dumps(model)).predict_raw(X)).all()
+        raw = model.predict_raw(X)
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_raw(X), raw)
+        assert np.abs(np.corrcoef(signal, raw.T)[0, 1:]).max() > 0.5

@@ -120,7 +120,7 @@ def test_shap_lists_levels_from_the_highest_push_down(model):
 
 def test_a_constant_model_draws():
     model = gbdt.train(np.ones((1, 1)), [1.0], **SETTINGS)
-    gbdt.plot.importance(model)
+    assert not any(bar.get_width() for bar in gbdt.plot.importance(model).patches)
     gbdt.plot.shap(model, np.ones((1, 1))).figure.draw_without_rendering()
 
 

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from oracle import TEXTBOOK, assert_same_trees, tree_nodes
+from oracle import TEXTBOOK, assert_same_trees, check_model, tree_nodes
 from sklearn import metrics
 
 import gbdt
@@ -68,8 +68,6 @@ def test_an_unknown_name_suggests_ours(name, meant):
     ("name", "value"),
     [
         ("learning_rate", 0.77),
-        ("split_search", "histogram"),
-        ("init", "zero"),
         ("max_leaf_nodes", np.int64(2)),
         ("max_depth", 1),
         ("min_samples_leaf", 150),
@@ -77,14 +75,40 @@ def test_an_unknown_name_suggests_ours(name, meant):
         ("min_split_gain", 50),
         ("l1_regularization", 10),
         ("l2_regularization", 77),
-        ("subsample", 0.33),
-        ("max_features", 0.25),
-        ("validation_fraction", 0.4),
     ],
 )
-def test_each_parameter_takes_effect_alone(name, value):
-    changed = gbdt.train(X, Y, n_estimators=3, **{name: value})
-    assert (changed.predict(X) != gbdt.train(X, Y, n_estimators=3).predict(X)).any()
+def test_each_rule_alone_gives_the_trees_of_brute_force(name, value):
+    usual, changed = (gbdt.train(X, Y, n_estimators=2, **given) for given in ({}, {name: value}))
+    rules = usual.parameters | {name: value}
+    assert_allclose(changed.predict(X), check_model(changed, X, Y, None, rules))
+    with pytest.raises(AssertionError):  # So the rule matters on this table.
+        check_model(usual, X, Y, None, rules)
+
+
+def test_init_zero_alone_starts_the_same_search_from_zero():
+    model = gbdt.train(X, Y + 3, n_estimators=2, init="zero")
+    assert model.baseline == 0
+    assert_allclose(model.predict(X), check_model(model, X, Y + 3, None, model.parameters))
+
+
+def test_histogram_search_finds_the_best_of_few_thresholds():
+    model = gbdt.train(X, Y, n_estimators=10, split_search="histogram", max_bins=4)
+    nodes = model.trees.nodes
+    usable = [np.unique(nodes["threshold"][nodes["column"] == j]) for j in range(4)]
+    assert list(map(len, usable)) == [3] * 4
+    check_model(model, X, Y, None, model.parameters, usable)
+
+
+@pytest.mark.parametrize(("name", "n_rows"), [("subsample", 120), ("validation_fraction", 280)])
+def test_a_share_alone_sets_the_rows_of_a_tree(name, n_rows):
+    trees = tree_nodes(gbdt.train(X, Y, n_estimators=20, **{name: 0.3}))
+    assert np.mean([nodes["weight"][0] for nodes in trees]) == pytest.approx(n_rows, abs=8)
+
+
+def test_max_features_alone_keeps_the_best_column_from_most_roots():
+    for share, n_roots in [(1.0, 60), (0.25, 15)]:
+        trees = tree_nodes(gbdt.train(X, Y + 1e4 * X[:, 0], n_estimators=60, max_features=share))
+        assert sum(nodes["column"][0] == 0 for nodes in trees) == pytest.approx(n_roots, abs=9)
 
 
 def test_a_model_as_init_is_continued():
@@ -100,7 +124,8 @@ def test_sampling_follows_the_seed(sampling):
         for seed in ({}, {"random_state": 0}, {"random_state": 1})
     )
     assert_same_trees(first, again)
-    assert (first.predict(X) != other.predict(X)).any()
+    for ours, theirs in zip(tree_nodes(first), tree_nodes(other), strict=True):
+        assert ours[["column", "weight"]].tolist() != theirs[["column", "weight"]].tolist()
 
 
 def test_each_tree_draws_its_own_rows_yet_updates_all():
