@@ -1,7 +1,10 @@
 """Each limit in docs/limits.md is refused, before memory is spent on it."""
 
+import base64
 import json
+import pickle
 import tracemalloc
+import zlib
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,6 +13,7 @@ from scipy import sparse
 
 import gbdt
 from gbdt.data.schema import Schema
+from gbdt.model.packing import pack, unpack
 from gbdt.model.trees import NODE, Tree, Trees
 
 
@@ -105,3 +109,61 @@ def test_a_small_file_that_claims_many_columns_stays_small(tmp_path):
         model = gbdt.load(path)
         model.save(path)
         model.predict({"x0": 1.0})
+
+
+def edited(tmp_path, member, changes):
+    path = tmp_path / "model.json"
+    chain(1, 3).save(path)
+    document = json.loads(path.read_text())
+    document[member] |= changes
+    path.write_text(json.dumps(document))
+    return path
+
+
+@pytest.mark.parametrize("name", ["sizes", "column", "levels", "vectors"])
+def test_a_list_that_expands_too_far(name, tmp_path):
+    data = base64.b64encode(zlib.compress(bytes(2**25))).decode()
+    path = edited(tmp_path, "trees", {name: {"type": "<i1", "data": data}})
+    with refused_cheaply(f"'{name}' .* more than 32 times its size"):
+        gbdt.load(path)
+
+
+@pytest.mark.parametrize("n_items", [2**16, *range(76_000, 84_000, 997), 3_000_000])
+def test_a_list_of_one_number_is_packed_within_that_limit(n_items):
+    packed = pack(np.full(n_items, 7))
+    assert unpack(packed).tobytes() == np.full(n_items, 7, np.int32).tobytes()
+    assert zlib.decompress(packed["data"]) == b"\x07" * n_items
+    assert len(packed["data"]) < n_items / 30
+
+
+def text_scores(n_terms, n_scores):
+    terms, ones = [f"w{k}" for k in range(n_terms)], [1] * n_terms
+    scores = {"terms": terms, "weights": ones, "scores": [ones] * n_scores}
+    return [{"kind": "text", "source": 2} | scores]
+
+
+@pytest.mark.parametrize(
+    ("make", "most", "message"),
+    [
+        (lambda n: text_scores(n, 1), 32_768, "32,768 terms"),
+        (lambda n: text_scores(1, n), 64, "64 scores"),
+        (lambda n: [{"kind": "ratio", "sources": [0, 1]}] * n, 256, "256 pair columns"),
+    ],
+)
+def test_too_many_terms_scores_or_pairs_in_a_file(make, most, message, tmp_path):
+    def load(n):
+        members = {"columns": [{"position": 2, "kind": "text"}], "derived": make(n)}
+        return gbdt.load(edited(tmp_path, "schema", members))
+
+    model = pickle.loads(pickle.dumps(load(most)))
+    assert model.encode([[2.0, 2.0, "w0"]])[0, -1] == 1
+    with refused_cheaply(message):
+        load(most + 1)
+
+
+def test_a_text_counts_up_to_its_limit_at_fit_and_at_predict():
+    words = ["good", "bad"] * 20
+    for n_before, is_read in [(100_000 - len("good"), True), (100_000, False)]:
+        X, y = {"x": [" " * n_before + word for word in words] * 3}, [1.0, 0.0] * 60
+        model = gbdt.train(X, y, column_kinds={"x": "text"}, n_estimators=9, learning_rate=0.5)
+        assert model.predict(X)[:2] == pytest.approx([1, 0] if is_read else [0.5, 0.5], abs=0.1)

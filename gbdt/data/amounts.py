@@ -37,7 +37,7 @@ def _parser(point: str, separators: str, unit: str) -> Callable[[str], float]:
             return _WORDS.get(text.strip().lower(), math.nan)
         before, inner, number, gap, after = found.groups()
         value = float((number.replace(gap, "") if gap else number).replace(point, "."))
-        if before is inner is after:
+        if before is inner is after is None:
             return value
         return value * _SIGNS.get(f"{before or ''}{inner or ''}#{after or ''}", math.nan)
 

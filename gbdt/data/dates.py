@@ -121,6 +121,7 @@ def _parse_by_format(form: str, text: str) -> float:
 
 def _parse_day(form: str, text: str) -> float:
     text = text.strip().lower().removesuffix(" at").rstrip(", ")
+    text = text.removesuffix("t")  # Parts the day from the time. No day ends in that letter.
     if weekday := _WEEKDAY.match(text):
         text = text[weekday.end() :]
     found = next(filter(None, (re.fullmatch(pattern, text) for pattern in _DAYS[form])), None)

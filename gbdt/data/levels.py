@@ -1,6 +1,7 @@
 """Single values in one canonical form, so that equal values match whatever held them."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
@@ -16,6 +17,9 @@ from numpy.typing import NDArray
 
 TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# No word has a run like this. It covers every code point that is, or turns into, combining marks.
+_LONGEST_RUN = 256
+_RUN = re.compile(rf"([\W\uff9e\uff9f]{{{_LONGEST_RUN}}})")
 
 
 class Time(NamedTuple):
@@ -90,7 +94,14 @@ def fold(text: str) -> str:
     """The text without its case, its surrounding spaces and its choice of Unicode form."""
     if text.isascii():
         return text.strip().lower()
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
+    return nfkc(nfkc(text).casefold()).strip()
+
+
+def nfkc(text: str) -> str:
+    """Unicode's NFKC form. Sorting marks takes quadratic time, so long runs are done in pieces."""
+    if len(text) < _LONGEST_RUN or text.isascii():
+        return unicodedata.normalize("NFKC", text)
+    return "".join(unicodedata.normalize("NFKC", piece) for piece in _RUN.split(text))
 
 
 def _single(value: float) -> float:

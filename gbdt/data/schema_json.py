@@ -8,6 +8,8 @@ from gbdt.data.levels import kinds_of, levels_from_json, levels_to_json
 from gbdt.data.spelling import FORMATS, kind_of_format
 from gbdt.features import BY_KIND, PAIRS_BY_KIND, Cross, Derived, Pair
 
+MOST_PAIRS = 256  # SHAP interactions take memory in proportion to its square.
+
 _KINDS = (*FORMATS, "category", "text", "id", "ignore", "empty")
 _LEVEL_KINDS = ("bytes", "datetime", "duration", "number", "text")
 _FLAGS = ("takes_sparse", "has_text_names")  # Written only if false.
@@ -44,6 +46,8 @@ def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Der
     if type(data.get("derived", [])) is not list:
         raise ValueError("The schema's derived columns must be a list.")
     derived = [_read_derived(entry, n_columns, columns) for entry in data.get("derived", [])]
+    if (n_pairs := sum(isinstance(each, Pair) for each in derived)) > MOST_PAIRS:
+        raise ValueError(f"A schema takes at most {MOST_PAIRS} pair columns, but has {n_pairs:,}.")
     return {"n_columns": n_columns, "names": names} | flags, columns, derived
 
 

@@ -1,11 +1,12 @@
 """Documents as the term kernel reads them: cut, normalised, encoded, and packed in batches."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gbdt.data.levels import nfkc
 
 MOST_CHARACTERS = 100_000  # The rest of a document is ignored.
 BATCH_BYTES = 2**20
@@ -16,7 +17,7 @@ Batch = tuple[bytes, NDArray[np.int64]]  # The text, and where its documents sta
 def normalise(document: object) -> bytes:
     """A missing document is blank, and a lone surrogate is a question mark."""
     text = document[:MOST_CHARACTERS] if isinstance(document, str) else ""
-    return unicodedata.normalize("NFKC", text).casefold().encode(errors="replace")
+    return nfkc(text).casefold().encode(errors="replace")
 
 
 def pack(documents: list[bytes]) -> Batch:

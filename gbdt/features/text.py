@@ -12,10 +12,12 @@ from gbdt.data.levels import Level
 from gbdt.data.table import Floats
 from gbdt.data.vectors import Coded, Vector
 from gbdt.features.base import Derived
+from gbdt.features.corpus import MOST_TERMS
 from gbdt.features.documents import batches, normalise, pack
 from gbdt.features.terms import Vocabulary, whole_keys
 
 LARGEST_ENTRY = 9999  # Whole numbers sum exactly in any order, and are short in a file.
+MOST_SCORES = 64  # No fit makes more of one column.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,11 @@ class TextScores(Derived):
             case {"terms": list(terms), "weights": weights, "scores": list(scores)} if (
                 len(data) == 3
             ):
+                if len(terms) > MOST_TERMS or len(scores) > MOST_SCORES:
+                    raise ValueError(
+                        f"Text scores take at most {MOST_TERMS:,} terms and {MOST_SCORES} scores, "
+                        f"but these have {len(terms):,} and {len(scores):,}."
+                    )
                 _check_terms(terms)
                 for numbers in (weights, *scores):
                     _check_numbers(numbers, len(terms))

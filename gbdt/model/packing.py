@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 _INTEGERS = ("<i1", "<i2", "<i4")
 _FLOAT = "<f8"
 
+# A stream unpacks to at most this many times its size, plus the allowance. So memory follows a
+# file's size, whatever the file claims.
+MOST_EXPANSION, ALLOWANCE = 32, 2**16
+_EMPTY_BLOCK = b"\x00\x00\x00\xff\xff"  # Of a zlib stream, whose header takes two bytes.
+
 
 def pack(values: NDArray[Any]) -> dict[str, Any]:
     """Numbers that mostly repeat, such as thresholds, become positions in a table."""
@@ -43,7 +48,10 @@ def as_text(packed: dict[str, Any]) -> dict[str, Any]:
 def _deflate(values: NDArray[Any], kind: str) -> dict[str, Any]:
     # Bytes of like significance resemble each other, so they are put side by side.
     planes = values.astype(kind).view(np.uint8).reshape(-1, np.dtype(kind).itemsize).T
-    return {"type": kind, "data": zlib.compress(planes.tobytes(), level=1)}
+    stream = zlib.compress(planes.tobytes(), level=1)
+    n_short = (planes.size - ALLOWANCE) // MOST_EXPANSION + 1 - len(stream)
+    padding = _EMPTY_BLOCK * (n_short // len(_EMPTY_BLOCK) + 1)
+    return {"type": kind, "data": stream[:2] + padding + stream[2:]}
 
 
 def _inflate(packed: Any) -> NDArray[Any]:
@@ -53,9 +61,19 @@ def _inflate(packed: Any) -> NDArray[Any]:
                 raise ValueError(f"its type, {kind!r}, is unknown")
         case _:
             raise ValueError("it needs just a type and data")
-    try:
-        content = zlib.decompress(base64.b64decode(data) if isinstance(data, str) else data)
-    except zlib.error as error:
-        raise ValueError(str(error)) from None
+    content = _decompress(base64.b64decode(data) if isinstance(data, str) else data)
     planes = np.frombuffer(content, np.uint8).reshape(np.dtype(kind).itemsize, -1)
     return planes.T.ravel().view(kind).astype(np.float64 if kind == _FLOAT else np.int32)
+
+
+def _decompress(stream: bytes) -> bytes:
+    reader, most = zlib.decompressobj(), MOST_EXPANSION * len(stream) + ALLOWANCE
+    try:
+        content = reader.decompress(stream, most + 1)
+    except zlib.error as error:
+        raise ValueError(str(error)) from None
+    if len(content) > most:
+        raise ValueError(f"it expands to more than {MOST_EXPANSION} times its size")
+    if not reader.eof:
+        raise ValueError("it is cut short")
+    return content
