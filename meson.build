@@ -26,6 +26,7 @@ plain_kernels = [
   'learner/grown_tree',
   'learner/sample',
   'learner/sketch',
+  'losses/risk_sets',
   'runtime/arena',
   'runtime/context',
   'runtime/cpu',

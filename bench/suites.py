@@ -15,6 +15,7 @@ import reading
 import serving
 import sparse_columns
 import streamed
+import survival
 import text
 from contenders import (
     EXACT,
@@ -101,6 +102,7 @@ SUITES = (
     dependent.cases,
     toolkit,
     cross_validation.cases,
+    survival.cases,
     serving.predictions,
     serving.conversions,
     serving.tree_tables,

@@ -20,11 +20,11 @@ from gbdt.data.dataset import read_dataset, tidy
 from gbdt.data.roles import split_roles
 from gbdt.data.sources import open_table
 from gbdt.data.table import DenseTable, Doubles
-from gbdt.data.targets import read_numbers, read_weights, same_labels
+from gbdt.data.targets import read_label_flags, read_lifetimes, read_numbers, read_weights, same_labels
 from gbdt.losses import BY_NAME, LogLoss, Loss
+from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.metrics import ndcg
 from gbdt.model.file import load
-from gbdt.model.links import class_count
 from gbdt.model.model import Model
 from gbdt.model.settings import Unsaved, setting_from_json, setting_to_json
 from gbdt.model.streams import File, name_of
@@ -96,6 +96,7 @@ class _Estimator(Parameters, BaseEstimator):
     predict = _model_method(Model.predict)
     predict_raw = _model_method(Model.predict_raw)
     predict_interval = _model_method(Model.predict_interval)
+    predict_survival = _model_method(Model.predict_survival)
     staged_predict = _model_method(Model.staged_predict)
     apply = _model_method(Model.apply)
     shap_values = _model_method(Model.shap_values)
@@ -112,6 +113,7 @@ class _Estimator(Parameters, BaseEstimator):
     expected_value = _model_attribute("expected_value")
     history = _model_attribute("history")
     link = _model_attribute("link")
+    is_multilabel = _model_attribute("is_multilabel")
     margins = _model_attribute("margins")
     metadata = _model_attribute("metadata")
     n_averaged_rounds = _model_attribute("n_averaged_rounds")
@@ -121,6 +123,7 @@ class _Estimator(Parameters, BaseEstimator):
     parameters = _model_attribute("parameters")
     round_ends = _model_attribute("round_ends")
     schema = _model_attribute("schema")
+    survival = _model_attribute("survival")
     timings = _model_attribute("timings")
     validation = _model_attribute("validation")
     trees = _model_attribute("trees")
@@ -202,10 +205,10 @@ class _Estimator(Parameters, BaseEstimator):
                 f"This {type(self).__name__} is not fitted yet. Call fit or load first."
             ) from None
 
-    def _chosen_loss(self) -> Loss | type[Loss] | None:
+    def _chosen_loss(self) -> Loss | None:
         """The loss, or None if the parameter is not valid, which `train` will explain."""
         if isinstance(self.loss, str):
-            return BY_NAME.get(self.loss)
+            return BY_NAME[self.loss]() if self.loss in BY_NAME else None
         return self.loss if isinstance(self.loss, Loss) else None
 
     def _check_parameters(self) -> None:
@@ -216,7 +219,7 @@ class _Estimator(Parameters, BaseEstimator):
                     f"({value.description}). Call set_params({field.name}=...) before you refit."
                 )
         if (loss := self._chosen_loss()) is not None:
-            kind = "GBDTClassifier" if class_count(loss.link, 1) else "GBDTRegressor"
+            kind = "GBDTClassifier" if loss.has_classes else "GBDTRegressor"
             if loss.needs_queries:
                 kind = "GBDTRanker"
             if kind != self._kind:
@@ -267,8 +270,14 @@ class GBDTRegressor(RegressorMixin, _Estimator):
         """The coefficient of determination, R², averaged over the targets.
 
         For several quantiles it is D², the share of the pinball loss explained, averaged over them.
+        For survival it is the concordance.
         """
         X, y, sample_weight, offset = _split(X, y=y, sample_weight=sample_weight, offset=offset)
+        if self.survival:
+            risk = BY_NAME[self.survival.loss].risk_sign * self.predict_raw(X, offset=offset)
+            lifetimes = Lifetimes(read_lifetimes(y, "y", len(risk), Rows(len(risk))).T)
+            weights = _weights_or_ones(sample_weight, len(risk), "sample_weight")
+            return lifetimes.concordance(risk, weights / weights.max())
         predicted, levels = self.predict(X, offset=offset), self.parameters.get("quantile")
         y = read_numbers(y, "y", len(predicted))
         sample_weight = _weights_or_ones(sample_weight, len(y), "sample_weight")
@@ -315,7 +324,7 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
         eval_set: Any = None,
         callbacks: Sequence[Callback] | None = None,
     ) -> Self:
-        """Fit to the labels ``y``. The arguments are `gbdt.train`'s."""
+        """Fit to the labels ``y``, or a 0/1 column for each. The arguments are `gbdt.train`'s."""
         self._check_parameters()
         if _is_column_vector(y):
             message = "A column-vector y was passed when a 1d array was expected. Flatten y."
@@ -324,18 +333,20 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
         return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
-        """The share of rows whose label is predicted."""
+        """The share of rows whose label is predicted, or all of whose labels are."""
         X, y, sample_weight, offset = _split(
             X, has_classes=True, y=y, sample_weight=sample_weight, offset=offset
         )
-        is_right = same_labels(y, self.predict(X, offset=offset), self.classes_)
+        predicted = self.predict(X, offset=offset)
+        is_right = _same_flags(y, predicted) if self.is_multilabel else same_labels(y, predicted, self.classes_)
         weights = _weights_or_ones(sample_weight, len(is_right), "sample_weight")
         return float(np.average(is_right, weights=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         loss = self._chosen_loss()
-        tags.classifier_tags.multi_class = LogLoss in (loss, type(loss))
+        tags.classifier_tags.multi_class = type(loss) is LogLoss
+        tags.classifier_tags.multi_label = type(loss) is LogLoss and self.ensemble == "boosting"
         return tags
 
 
@@ -388,6 +399,13 @@ def _split(X: Any, has_classes: bool = False, **per_row: Any) -> tuple[Any, ...]
     """The input columns, and then the values of each of ``per_row``."""
     X, per_row = split_roles(X, per_row, has_classes=has_classes)
     return X, *per_row.values()
+
+
+def _same_flags(y: Any, predicted: NDArray[Any]) -> NDArray[np.bool_]:
+    flags = read_label_flags(y, "y", len(predicted))
+    if flags.shape != predicted.shape:
+        raise ValueError(f"y needs a column for each of the {predicted.shape[1]} labels.")
+    return np.asarray((flags == predicted).all(axis=1))
 
 
 def _is_column_vector(y: Any) -> bool:

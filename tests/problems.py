@@ -6,11 +6,12 @@ from numpy.testing import assert_array_equal
 
 from gbdt.losses import BY_NAME
 
-KINDS = [*BY_NAME, "three classes", "three quantiles", "two targets"]
+KINDS = [*BY_NAME, "three classes", "three quantiles", "two targets", "two labels"]
 FOREST_KINDS = [
     kind
     for kind in KINDS
     if kind not in ("poisson", "gamma", "tweedie", "exponential", "lambdarank")
+    and kind not in ("cox", "aft", "cross_entropy", "two labels")
 ]
 
 
@@ -33,6 +34,13 @@ def make_task(kind, signal, rng):
             return {"loss": kind, "y": y, "quantile": 0.8}
         case "three quantiles":
             return {"loss": "quantile", "y": y, "quantile": [0.1, 0.5, 0.9]}
+        case "cox" | "aft":
+            time = np.exp(y / 3 if kind == "aft" else -y / 3)
+            return {"loss": kind, "y": np.column_stack([time, rng.random(len(y)) < 0.7])}
+        case "cross_entropy":
+            return {"loss": kind, "y": 1 / (1 + np.exp(-y))}
+        case "two labels":
+            return {"loss": "log_loss", "y": np.column_stack([y > np.median(y), signal > 0])}
         case "two targets":
             return {"y": np.column_stack([y, signal**2])}
     return {"loss": kind, "y": y}

@@ -84,7 +84,7 @@ def assert_same(ours, expected):
     np.testing.assert_array_equal(ours.baseline, expected.baseline)
     np.testing.assert_array_equal(ours.classes, expected.classes, strict=True)
     assert (ours.history, ours.margins) == (expected.history, expected.margins)
-    assert ours.parameters == expected.parameters
+    assert (ours.parameters, ours.survival) == (expected.parameters, expected.survival)
 
 
 def check(client, X, y, per_row=None, **parameters):
@@ -277,3 +277,12 @@ def test_free_text_gives_the_same_model(client):
     first = check(client, frame, target, {"sample_weight": weight}, n_estimators=3)
     assert first.schema.derived[0].terms
     check(client, frame, target, n_estimators=2, init=first)
+
+
+@pytest.mark.parametrize("loss", ["cox", "aft", "log_loss"])
+def test_lifetimes_and_several_labels(client, loss):
+    X, y = make_rows()
+    first, metric = (y > 0, "auc") if loss == "log_loss" else (np.ceil(y - y.min() + 1), "concordance")
+    y, weight = np.column_stack([first, X[:, 1] > 0]).astype(float), 1.0 + np.arange(N_ROWS) % 3
+    settings = {"loss": loss, "n_folds": 2, "eval_metric": metric, **SMALL}
+    check(client, X, y, {"sample_weight": weight}, **settings)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gbdt.data.table import DenseTable, Doubles, Floats, Indices, Table, chain_tables
 from gbdt.data.targets import read_groups, read_numbers, read_weights
 from gbdt.data.vectors import Coded
+from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.queries import Queries
 from gbdt.runtime.rows import Rows
 
@@ -60,6 +61,10 @@ class Dataset:
     def queries(self) -> Queries:
         assert self.group is not None
         return Queries(self.y[0], np.flatnonzero(np.diff(self.group, prepend=-1, append=-2)))
+
+    @cached_property
+    def lifetimes(self) -> Lifetimes:
+        return Lifetimes(self.y, self.rows)
 
     def take(self, kept: Indices, *, with_table: bool = True) -> "Dataset":
         return replace(

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.levels import canonical, level_from_json, level_to_json, object_array, sort_levels
-from gbdt.data.sources import read_columns
+from gbdt.data.sources import Source, is_column, open_table, read_columns
 from gbdt.data.table import Doubles
 from gbdt.data.vectors import Coded, Plain, Vector, read_array
 from gbdt.runtime.rows import Rows
@@ -38,12 +38,18 @@ def read_numbers(values: Any, name: str, n_rows: int) -> Doubles:
 
     The result may share memory with ``values``: never write to it.
     """
-    vectors = _read(values, name, n_rows)
+    return _as_numbers(_read(values, name, n_rows), name)
+
+
+def _as_numbers(
+    vectors: list[Vector],
+    name: str,
+    remedy: str = "Convert them to numbers, or fit a classifier if they are class labels.",
+) -> Doubles:
     for vector in vectors:
         if others := vector.kinds - {"number"}:
             raise ValueError(
-                f"{name} must hold numbers, but holds {' and '.join(sorted(others))} values. "
-                "Convert them to numbers, or fit a classifier if they are class labels."
+                f"{name} must hold numbers, but holds {' and '.join(sorted(others))} values. {remedy}"
             )
     try:
         columns = [vector.floats() for vector in vectors]
@@ -76,6 +82,58 @@ def read_weights(
     if not (rows or Rows(n_rows)).max(weights.any()):
         raise ValueError(f"Every weight in {name} is zero. Give some row a positive weight.")
     return weights
+
+
+def read_lifetimes(y: Any, name: str, n_rows: int, rows: Rows) -> Doubles:
+    """Return two columns: a time from 0 up, and 1 if the event was seen then or 0 if it was not."""
+    if isinstance(y, np.ndarray) and y.dtype.names:  # scikit-survival puts a boolean event first.
+        fields = sorted(y.dtype.names, key=lambda field: y.dtype[field].kind == "b")
+        y = open_table({field: y[field] for field in fields})
+    vectors = _read(y, name, n_rows)
+    if len(vectors) != 2:
+        raise ValueError(
+            f"For survival, {name} needs two columns, the time and whether the event was seen, but "
+            f"it has {len(vectors)}. Pass both, as in y=['time', 'event']."
+        )
+    numbers = _as_numbers(vectors, name, "Give the time as a number, such as days, and the event as 0 or 1.")
+    (time, event), is_flag = numbers.T, (numbers == 0) | (numbers == 1)
+    if (odd := np.flatnonzero(~is_flag[:, 1])).size:
+        remedy = "Use 1 or True where the event was seen, and 0 or False where the row is censored."
+        if is_flag[:, 0].all():
+            remedy = "The columns look swapped: put the time first."
+        raise ValueError(
+            f"{name}'s second column, the event, must be 0 or 1, but in row {odd[0]} it is "
+            f"{event[odd[0]]:g}. {remedy}"
+        )
+    if (odd := np.flatnonzero(time < 0)).size:
+        raise ValueError(
+            f"{name}'s first column, the time, must not be negative, but in row {odd[0]} it is "
+            f"{time[odd[0]]:g}. Mark a censored row by an event of 0, not by its sign."
+        )
+    if not rows.max(event.any()):
+        raise ValueError(
+            f"{name} has no event: its second column is all 0. Use 1 where the event was seen."
+        )
+    return numbers
+
+
+def has_several_columns(y: Any) -> bool:
+    if isinstance(y, list | tuple):
+        return bool(y) and is_column(y[0]) and len(y[0]) > 1
+    shape = (y.n_rows, y.n_columns) if isinstance(y, Source) else getattr(y, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_label_flags(y: Any, name: str, n_rows: int) -> Doubles:
+    """Return a multi-label target: for each row and label, 0 or 1."""
+    remedy = (
+        "Several columns are labels that a row has (1) or lacks (0). Pass classes as one column, "
+        "or probabilities with loss='cross_entropy'."
+    )
+    flags = _as_numbers(_read(y, name, n_rows), name, remedy)
+    if (odd := np.argwhere((flags != 0) & (flags != 1))).size:
+        raise ValueError(f"{name}{odd[0].tolist()} is {flags[tuple(odd[0])]:g}. {remedy}")
+    return flags
 
 
 def read_labels(
@@ -185,7 +243,7 @@ def _read_label_column(y: Any, name: str, n_rows: int) -> Vector:
     if others:
         raise ValueError(
             f"{name} should be a 1d array with a label per row, but has {len(others) + 1} "
-            "columns. Pass the labels themselves, or fit a classifier for each column."
+            "columns. Pass the labels themselves. Multi-label targets need loss='log_loss'."
         )
     if (missing := np.flatnonzero(vector.missing())).size:
         raise ValueError(
@@ -227,7 +285,8 @@ def _check_discrete(classes: NDArray[Any]) -> None:
         if isinstance(canonical(label), float):  # Whole numbers become int.
             raise ValueError(
                 f"Unknown label type: continuous. y holds {label}, but numeric class labels must "
-                "be whole numbers. Fit a regressor, or convert the labels to text."
+                "be whole numbers. Fit a regressor (for probabilities, with loss='cross_entropy'), "
+                "or convert the labels to text."
             )
 
 

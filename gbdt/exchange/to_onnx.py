@@ -60,6 +60,8 @@ def to_onnx(model: Model, path: str | os.PathLike[str]) -> None:
 
     if model.classes is None:
         outputs = [_output(graph, "prediction", _link(graph, model, raw), n_outputs)]
+    elif model.is_multilabel:
+        outputs = _flag_labels(graph, model, raw)
     else:
         outputs = _classify(graph, model, raw, _labels(model.classes))
     outputs.append(_output(graph, "raw", raw, n_outputs))
@@ -106,6 +108,13 @@ def _shares(graph: _Graph, raw: str, n_outputs: int) -> str:
     if n_outputs == 1:
         return shares
     return graph.add("Div", shares, graph.add("ReduceSum", shares, graph.constant([1])))
+
+
+def _flag_labels(graph: _Graph, model: Model, raw: str) -> list[Any]:
+    is_set = graph.add("Greater", raw, graph.constant(0.0))
+    graph.add("Where", is_set, graph.constant([1]), graph.constant([0]), name="prediction")
+    probabilities = _output(graph, "probabilities", _link(graph, model, raw), model.n_outputs)
+    return [graph.port("prediction", np.int64, model.n_outputs), probabilities]
 
 
 def _classify(graph: _Graph, model: Model, raw: str, labels: NDArray[Any]) -> list[Any]:

@@ -213,6 +213,10 @@ cdef class Leaves:
         cdef const double[::1] terms = self.by_row(values)
         return self.sum_pairs(&terms[0], NULL, self.weight_data, 1)[0, 0]
 
+    def row_weights(self):
+        """One for each row held here, or None if all are 1. Never write to them."""
+        return self.weight
+
     def total_weight(self):
         """Return each leaf's weight, or its row count if there are no weights."""
         if not self.counts_rows:

@@ -38,6 +38,8 @@ class Loss(ABC):
     is_rough : True if gradients keep their size as the fit improves, and so cannot show its noise.
     predicts_quantile : True if leaves need rows on both sides, and intervals can be calibrated.
     needs_queries : True if rows compete within their ``group``.
+    has_lifetimes : True if ``y`` is a time, and whether the event was seen then.
+    risk_sign : for those, 1 if a higher prediction means an earlier event, and -1 if a later one.
     least_loss : the share of the starting loss below which smaller gains stop counting.
     target_width : the columns of ``y`` that make one target. Several arrive as ``(width, n_rows)``.
     default_metric : what decides early stopping, unless ``eval_metric`` is given.
@@ -50,9 +52,16 @@ class Loss(ABC):
     is_rough: ClassVar[bool] = False
     predicts_quantile: ClassVar[bool] = False
     needs_queries: ClassVar[bool] = False
+    has_lifetimes: ClassVar[bool] = False
+    risk_sign: ClassVar[int] = -1
     least_loss: ClassVar[float] = 0.0
     target_width: ClassVar[int] = 1
     default_metric: ClassVar[str] = "loss"
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether ``y`` holds labels."""
+        return self.link in CLASS_LINKS
 
     @abstractmethod
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
@@ -87,7 +96,7 @@ class Loss(ABC):
         """Return the classes, if any, and ``y`` as numbers. ``classes`` may be known already."""
         if classes is not None:
             return classes, encode_labels(y, classes, name, n_rows)
-        if self.link in CLASS_LINKS:
+        if self.has_classes:
             return read_labels(y, n_rows, rows)
         return None, read_numbers(y, name, n_rows)
 
@@ -117,7 +126,7 @@ class Loss(ABC):
 
     def _descend(self, y: Doubles, offset: Doubles, rows: Leaves, start: float) -> float:
         """Find where the summed gradient changes sign, by Newton steps kept inside a bracket."""
-        grad, hess = np.empty_like(y), np.ones_like(y)
+        grad, hess = np.empty_like(offset), np.ones_like(offset)
         low, high, constant = -math.inf, math.inf, start
         for _ in range(200):
             self.derivatives(y, offset + constant, grad, hess)

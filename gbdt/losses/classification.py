@@ -1,17 +1,20 @@
 """Losses for class labels, which arrive as their positions among the sorted classes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gbdt.data.dataset import Dataset
 from gbdt.data.table import Doubles
+from gbdt.data.targets import has_several_columns, read_label_flags, read_numbers
 from gbdt.learner.leaves import Leaves
-from gbdt.losses.base import CompiledLoss, Loss
+from gbdt.losses.base import CompiledLoss, Loss, refuse_targets
 from gbdt.losses.derivatives import logistic, logistic_loss, softmax, softmax_loss
 from gbdt.losses.objectives import Objective
 from gbdt.losses.regression import SquaredError
+from gbdt.runtime.rows import Rows
 
 
 def log_odds(positive: float, negative: float) -> float:
@@ -22,7 +25,10 @@ def log_odds(positive: float, negative: float) -> float:
 
 @dataclass(frozen=True)
 class LogLoss(CompiledLoss):
-    """The negative log-likelihood. ``raw`` is the log-odds; more classes get a softmax."""
+    """The negative log-likelihood. ``raw`` is the log-odds; more classes get a softmax.
+
+    Several columns of 0 and 1 are labels that a row may have at once, and each gets an output.
+    """
 
     name = "log_loss"
     link = "logistic"
@@ -40,15 +46,40 @@ class LogLoss(CompiledLoss):
             return start
         return self._descend(y, offset, rows, start - rows.mean(offset)[0])
 
+    def read_target(
+        self, y: Any, name: str, n_rows: int, rows: Rows, classes: NDArray[Any] | None
+    ) -> tuple[NDArray[Any] | None, NDArray[Any]]:
+        if classes is None and has_several_columns(y):
+            return None, read_label_flags(y, name, n_rows)
+        return super().read_target(y, name, n_rows, rows, classes)
+
     def make_objective(self, dataset: Dataset, n_classes: int) -> Objective:
         if n_classes > 2 and type(self) is LogLoss:  # A softmax would ignore a subclass's methods.
             return Softmax(self, n_classes)
         return super().make_objective(dataset, n_classes)
 
     def make_forest_objective(self, dataset: Dataset, n_classes: int) -> Objective:
+        if len(dataset.y) > 1:
+            raise ValueError("A forest takes a single column of y. Use ensemble='boosting'.")
         if type(self) is LogLoss and dataset.offset is None:
             return Shares([SquaredError()] * (1 if n_classes == 2 else n_classes), "shares")
         return super().make_forest_objective(dataset, n_classes)
+
+
+@dataclass(frozen=True)
+class CrossEntropy(LogLoss):
+    """Log loss for a ``y`` of probabilities, such as soft labels or rates. Predicts one."""
+
+    name = "cross_entropy"
+    has_classes = False
+
+    def read_target(
+        self, y: Any, name: str, n_rows: int, rows: Rows, classes: NDArray[Any] | None
+    ) -> tuple[None, Doubles]:
+        return None, read_numbers(y, name, n_rows)
+
+    def check(self, y: Doubles) -> None:
+        refuse_targets(self, y, (y < 0) | (y > 1), "0 <= y <= 1", "Divide percentages by 100.")
 
 
 class Shares(Objective):

@@ -1,6 +1,7 @@
 """Scores of a model's predictions, for its history and for early stopping."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,10 +90,25 @@ def ndcg(dataset: Dataset, raw: Doubles, top: int, threads: ThreadPool) -> float
     return dataset.rows.mean(scores * weight) / dataset.rows.mean(weight)
 
 
+def by_label(score: Callable[[Dataset, Doubles], float], dataset: Dataset, raw: Doubles) -> float:
+    """The mean score of a multi-label target's columns. Only those with 0 and 1 can be ranked."""
+    is_mixed = np.array([0 < dataset.rows.mean(y) < 1 for y in dataset.y])
+    scores = [
+        score(replace(dataset, y=dataset.y[[k]]), probabilities("logistic", raw[k, :, None]))
+        for k in np.flatnonzero(is_mixed | (score is error) | ~is_mixed.any())
+    ]
+    return float(np.mean(scores))
+
+
+def concordance(dataset: Dataset, risk: Doubles) -> float:
+    return dataset.lifetimes.concordance(risk, dataset.weight)
+
+
 _OF_VALUES = {"rmse": rmse, "mae": mae}
 _OF_CLASSES = {"auc": auc, "average_precision": average_precision, "error": error}
+_OF_LIFETIMES = {"concordance": concordance}
 _GREATER_IS_BETTER = (auc, average_precision)
-METRICS = _OF_VALUES | _OF_CLASSES
+METRICS = _OF_VALUES | _OF_CLASSES | _OF_LIFETIMES
 
 
 def make_metric(
@@ -109,7 +125,7 @@ def make_metric(
 
     if callable(choice):
         _, y, weight = dataset.collect(dataset.y.T)
-        function = study(choice, y, weight, classes, objective.n_outputs)
+        function = study(choice, y, weight, classes, objective)
 
         def call(raw: Doubles) -> float:
             # One verdict stands for all, even if the user's function is not repeatable.
@@ -123,7 +139,8 @@ def make_metric(
             raise ValueError(f"eval_metric={choice!r} needs loss='lambdarank' and group.")
         top = int(choice.partition("@")[2] or 10)
         return Metric(choice, lambda raw: ndcg(dataset, raw, top, context.threads), True)
-    fitting = _OF_VALUES if classes is None else _OF_CLASSES
+    fitting = _OF_CLASSES if objective.loss.has_classes or classes is not None else _OF_VALUES
+    fitting = _OF_LIFETIMES if objective.loss.has_lifetimes else fitting
     losses = _other_losses(objective, classes)
     if choice in losses:
         measure = _loss_metric(BY_NAME[choice](), dataset, classes is not None, context)
@@ -134,6 +151,10 @@ def make_metric(
             f"Choose from {['loss', *fitting, *losses]}."
         )
     score = METRICS[choice]
+    if objective.loss.has_lifetimes:
+        return Metric(choice, lambda raw: score(dataset, objective.loss.risk_sign * raw[0]), True)
+    if objective.is_multilabel:
+        return Metric(choice, lambda raw: by_label(score, dataset, raw), score in _GREATER_IS_BETTER)
     return Metric(choice, lambda raw: score(dataset, predict(raw)), score in _GREATER_IS_BETTER)
 
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gbdt.data.table import Doubles
     from gbdt.learner.leaves import Leaves
     from gbdt.losses.base import Loss
+    from gbdt.model.survival import SurvivalCurve
     from gbdt.runtime.thread_pool import ThreadPool
 
 
@@ -26,6 +27,18 @@ class Objective:
     def loss(self) -> Loss:
         """The first, whose traits all share."""
         return self.losses[0]
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.loss.has_classes and self.link == "logistic" and self.n_outputs > 1
+
+    def best_predictions(self, y: Doubles) -> Doubles:
+        """What a perfect model of numbers would predict. Here rows come first."""
+        return y[:, np.arange(self.n_outputs) % y.shape[1]]
+
+    def curve(self, dataset: Dataset, raw: Doubles) -> SurvivalCurve | None:
+        """For lifetimes, learn from these predictions what turns one into a survival curve."""
+        return None
 
     def targets(self, dataset: Dataset) -> list[Doubles]:
         width = self.loss.target_width

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles
+from gbdt.losses.objectives import Objective
 
 NEARLY = 0.999  # A trial's best prediction stops short of the truth, where a logarithm may fail.
 
@@ -35,6 +36,8 @@ class UserMetric:
                 prediction = self.labels[prediction.argmax(axis=1)]
             elif len(self.labels) == 2:
                 prediction = prediction[:, self._positive_class(self.labels)]
+        elif self.takes_labels:
+            prediction = prediction.round()
         # Copies, since the function may write to them.
         arguments = [np.array(a[:, 0] if a.shape[1:] == (1,) else a) for a in (y, prediction)]
         weights = {} if weight is None else {"sample_weight": weight.copy()}
@@ -51,7 +54,7 @@ def study(
     y: Doubles,
     weight: Doubles | None,
     classes: NDArray[Any] | None,
-    n_outputs: int,
+    objective: Objective,
 ) -> UserMetric:
     """Take the first form in which ``function`` tells perfect predictions from poor ones.
 
@@ -63,9 +66,9 @@ def study(
             "The rows have weights, from sample_weight or class_weight, but the eval_metric "
             f"{name!r} takes none. Define it as (y, prediction, sample_weight=None)."
         )
-    trials = _trials(y, n_outputs) if classes is None else _class_trials(y, len(classes))
+    trials = _trials(objective.best_predictions(y)) if classes is None else _class_trials(y, len(classes))
     chosen, errors = None, []
-    for metric in _forms(function, classes):
+    for metric in _forms(function, classes, objective.is_multilabel):
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 perfect, *poor = (metric(trial, y, weight) for trial in trials)
@@ -93,8 +96,10 @@ def _differ(a: float, b: float) -> bool:
     return abs(a - b) > 1e-9 * min(abs(a), abs(b))
 
 
-def _forms(function: Callable[..., float], classes: NDArray[Any] | None) -> Iterator[UserMetric]:
+def _forms(function: Callable[..., float], classes: NDArray[Any] | None, is_multilabel: bool) -> Iterator[UserMetric]:
     yield UserMetric(function, classes)
+    if is_multilabel:
+        yield UserMetric(function, takes_labels=True)
     if classes is not None:
         positions = np.arange(len(classes))
         yield UserMetric(function, classes, takes_labels=True)
@@ -103,9 +108,8 @@ def _forms(function: Callable[..., float], classes: NDArray[Any] | None) -> Iter
         yield UserMetric(function, np.eye(len(classes), dtype=np.int8))
 
 
-def _trials(y: Doubles, n_outputs: int) -> list[Doubles]:
+def _trials(y: Doubles) -> list[Doubles]:
     """Nearly perfect; then in reverse order, too low and too high. All stay inside y's range."""
-    y = y[:, np.arange(n_outputs) % y.shape[1]]
     low, high = y.min(axis=0), y.max(axis=0)
     poor = [0.1 * y + 0.9 * wrong for wrong in (low + (high - y), low, high)]
     return [NEARLY * trial + (1 - NEARLY) * (low + high) / 2 for trial in (y, *poor)]

@@ -22,6 +22,7 @@ from gbdt.model.migrations import from_version_1
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
 from gbdt.model.streams import File, name_of, read_content, write_stream
+from gbdt.model.survival import curve_from_json, curve_to_json
 from gbdt.model.trees import NODE, Trees
 
 FORMAT = "gbdt"
@@ -43,6 +44,7 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "history": (dict,),
     "validation": (dict,),
     "margins": (list,),
+    "survival": (dict, type(None)),
     "trees": (dict,),
 }
 
@@ -82,6 +84,7 @@ def to_document(model: Model) -> dict[str, Any]:
         "history": {name: _floats_to_json(values) for name, values in model.history.items()},
         "validation": model.validation,
         "margins": model.margins,
+        "survival": curve_to_json(model.survival),
         "trees": _pack_trees(model.trees),
     }
 
@@ -245,6 +248,7 @@ def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Mo
         parameters=document["parameters"],
         history={name: _floats(document["history"], name).tolist() for name in document["history"]},
         margins=[_floats({"margins": row}, "margins").tolist() for row in document["margins"]],
+        survival=curve_from_json(document["survival"]),
         validation={name: str(words) for name, words in document["validation"].items()},
         metadata=document["metadata"],
     )

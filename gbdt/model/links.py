@@ -55,10 +55,10 @@ LINKS: dict[str, Callable[[Doubles], Doubles]] = {
 
 
 def class_count(link: str, n_outputs: int) -> int | None:
-    """How many classes the link gives probabilities for, if it gives any."""
+    """How many classes or labels the link gives probabilities for, if it gives any."""
     if link in ("logistic", "half_logistic", "shares") and n_outputs == 1:
         return 2
-    return n_outputs if link in ("softmax", "shares") and n_outputs > 1 else None
+    return n_outputs if link in ("softmax", "shares", "logistic") and n_outputs > 1 else None
 
 
 def probabilities(link: str, raw: Doubles) -> Doubles:

@@ -18,6 +18,7 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
                 return document | {
                     "trees_per_round": [size] * n_rounds,
                     "validation": {},
+                    "survival": None,
                     "trees": document["trees"] | {"vectors": []} | _place_lists(document["trees"]),
                     "n_averaged_rounds": _count_averaged(given, n_rounds),
                 }

@@ -25,6 +25,7 @@ from gbdt.model.predict import add_trees, prepare, run_in_chunks
 from gbdt.model.streams import File
 from gbdt.model.summary import Summary, summarise
 from gbdt.model.tree_table import tree_table
+from gbdt.model.survival import SurvivalCurve, read_times
 from gbdt.model.trees import Trees
 
 if TYPE_CHECKING:
@@ -47,11 +48,13 @@ class Model:
     baseline : ``(n_outputs,)``, the raw prediction before any tree.
     link : the name of the function from raw predictions to the target's scale.
     classes : the labels in the order of `predict_proba`, or None if this is no classifier.
+        For a multi-label target, the positions of its columns.
     needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
     parameters : the training parameters.
     history : each metric by round, including the rounds that early stopping discarded.
     validation : the ``"scheme"`` by which the fit was validated, and its ``"ending"``, in words.
     margins : what calibrates `predict_interval`; empty if the model has no intervals.
+    survival : what `predict_survival` needs: Cox's baseline hazard, the AFT scale, or None.
     metadata : anything else that JSON can hold and that should be saved with the model.
     timings : seconds spent in each phase of the fit that made this model. Not saved.
     n_jobs : threads for prediction. None is every usable CPU.
@@ -72,6 +75,7 @@ class Model:
         history: dict[str, list[float]],
         validation: dict[str, str] | None = None,
         margins: list[list[float]] | None = None,
+        survival: SurvivalCurve | None = None,
         metadata: dict[str, Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -87,6 +91,7 @@ class Model:
         self.history = history
         self.validation = validation or {}
         self.margins = margins or []
+        self.survival = survival
         self.metadata = {} if metadata is None else metadata
         self.n_jobs = n_jobs
         self.timings: dict[str, float] = {}
@@ -111,6 +116,11 @@ class Model:
     def n_outputs(self) -> int:
         return len(self.baseline)
 
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether a row may have several of the `classes`, so that `predict` flags each."""
+        return self.classes is not None and self.link == "logistic" and self.n_outputs > 1
+
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
         """Values on the target's scale, or each row's most probable class label."""
         return self._predictions(self._raw(X, offset))
@@ -127,6 +137,12 @@ class Model:
     def predict_interval(self, X: Any, coverage: float = 0.9, *, offset: Any = None) -> Doubles:
         """Bounds, ``(n_rows, 2)``, that hold that share of new targets. Needs a quantile model."""
         return interval(LINKS[self.link](self._raw(X, offset)), self.margins, coverage)
+
+    def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> Doubles:
+        """Each row's chance of no event up to and including each time: ``(n_rows, n_times)``."""
+        if self.survival is None:
+            raise ValueError("predict_survival needs a model trained with loss='cox' or 'aft'.")
+        return self.survival.chances(self._raw(X, offset), read_times(times))
 
     def staged_predict(self, X: Any, *, offset: Any = None) -> Iterator[NDArray[Any]]:
         """What `predict` gives after each round."""
@@ -302,6 +318,8 @@ class Model:
                 f"link={self.link!r} on {self.n_outputs} output(s) cannot give probabilities "
                 f"for {self.classes.size} classes."
             )
+        if self.survival and (self.link, self.n_outputs) != ("exp", 1):
+            raise ValueError("survival needs one output, under the link 'exp'.")
         check_margins(self.margins, self.n_outputs)
         check_trees(self._trees, self.schema, self.n_outputs)
 
@@ -400,6 +418,8 @@ class Model:
         if raw.size == 1:  # Comparing arrays would take as long as predicting the row.
             label = int(raw.item() > even)
             return self.classes[label : label + 1].copy()
+        if self.is_multilabel:
+            return (raw > 0).astype(np.int64)
         return self.classes.take(raw[:, 0] > even if raw.shape[1] == 1 else raw.argmax(axis=1))
 
 

@@ -16,7 +16,6 @@ from gbdt.data.streaming import learn_schema, stream_table
 from gbdt.data.table import Doubles, Indices, Table
 from gbdt.data.vectors import Coded
 from gbdt.losses import BY_NAME, Loss
-from gbdt.losses.base import CLASS_LINKS
 from gbdt.losses.objectives import Objective
 from gbdt.losses.regression import Quantile, Quantiles
 from gbdt.model.model import Model
@@ -41,6 +40,11 @@ class Problem:
     earlier: Model | None  # The model to continue.
     times: Doubles | None  # Of the data set's rows.
     units: Callable[[], Units]  # Found at the first call, since a plain fit needs none.
+
+    @property
+    def model_classes(self) -> NDArray[Any] | None:
+        """The classes, or the positions of a multi-label target's columns."""
+        return np.arange(self.objective.n_outputs) if self.objective.is_multilabel else self.classes
 
     def with_validation_rows(self) -> "Problem":
         """The problem of training on the rows of ``eval_set`` too."""
@@ -79,7 +83,7 @@ def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicato
     earlier = given.init if isinstance(given.init, Model) else None
     X, rows, per_row = _unpack(data, loss, "")
     schema, table = _read_table(X, given, earlier, communicator)
-    classes = earlier.classes if earlier else None
+    classes = earlier.classes if earlier and not earlier.is_multilabel else None
     classes, dataset = _read(loss, table, schema.documents(X), rows, per_row, classes, "")
     if classes is not None and not earlier:
         _check_not_a_quantity(classes, dataset.rows.total)
@@ -157,7 +161,7 @@ def _unpack(
     data: dict[str, Any], loss: Loss, where: str
 ) -> tuple[Any, Rows | None, dict[str, Any]]:
     per_row = {name: values for name, values in data.items() if name not in ("X", "rows")}
-    X, per_row = split_roles(data["X"], per_row, has_classes=loss.link in CLASS_LINKS, where=where)
+    X, per_row = split_roles(data["X"], per_row, has_classes=loss.has_classes, where=where)
     return open_once(X), data.get("rows"), per_row
 
 
@@ -217,6 +221,8 @@ def _check_continuation(earlier: Model, dataset: Dataset, objective: Objective) 
             f"init has {earlier.n_outputs} output(s) under the link {earlier.link!r}, but this "
             f"fit has {objective.n_outputs} under {objective.link!r}. Use the same kind of loss."
         )
+    if earlier.survival and earlier.survival.loss != objective.loss.name:
+        raise ValueError(f"init was fitted with loss={earlier.survival.loss!r}. Continue with that.")
     if earlier.needs_offset != (dataset.offset is not None):
         raise ValueError("Pass offset= if, and only if, the init model was fitted with one.")
 

@@ -17,6 +17,7 @@ from gbdt.learner.leaves import Leaves
 from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
 from gbdt.model.pruning import count_levels, prune_derived, prune_levels
+from gbdt.model.survival import SurvivalCurve
 from gbdt.model.trees import Trees
 from gbdt.runtime.context import Context
 from gbdt.runtime.progress import ProgressBar
@@ -225,10 +226,22 @@ class Trainer:
         board = self.scoreboard
         if not (self.plan.calibrate and board and (self.folds or self.problem.validation)):
             return None
-        raw = board.best_raw if self.plan.early_stopping else board.last_raw
-        raw = raw if self.n_kept_rounds else board.start
-        quantiles, y, weight = board.dataset.collect(np.sort(raw.T))
+        quantiles, y, weight = board.dataset.collect(np.sort(self._kept_raw(board).T))
         return learn_margins(quantiles, y[:, 0], weight)
+
+    def _kept_raw(self, board: Scoreboard) -> Doubles:
+        raw = board.best_raw if self.plan.early_stopping else board.last_raw
+        return raw if self.n_kept_rounds else board.start
+
+    def survival(self) -> SurvivalCurve | None:
+        """Learn survival curves from the validation rows, or else from the training rows."""
+        problem, board = self.problem, self.scoreboard
+        if not problem.objective.loss.has_lifetimes:
+            return None
+        if board and board.dataset.mean(board.dataset.y[1]):
+            return problem.objective.curve(board.dataset, self._kept_raw(board))
+        raws = [model.booster.raw for model in self.fold_models]
+        return problem.objective.curve(problem.dataset, np.mean(raws, axis=0)) if raws else None
 
     def model(
         self, margins: list[list[float]] | None = None, judge: "Trainer | None" = None
@@ -259,15 +272,18 @@ class Trainer:
         rounds = after_earlier(problem.earlier, **rounds) if problem.earlier else rounds
         schema, rounds["trees"] = prune_levels(problem.schema, rounds["trees"], self.level_counts)
         schema, rounds["trees"] = prune_derived(schema, rounds["trees"])
+        # Only a fit that has ended is sure to have every process here.
+        is_whole = self.context.is_alone or self.ending != "interrupted"
         return Model(
             **rounds,
             schema=schema,
             baseline=self.baseline,
             link=problem.objective.link,
-            classes=problem.classes,
+            classes=problem.model_classes,
             needs_offset=problem.dataset.offset is not None,
             parameters=report((judge or self).plan, (judge or self).problem),
             validation=(judge or self).describe_validation(),
             margins=margins,
+            survival=(judge or self).survival() if is_whole else None,
             n_jobs=self.plan.n_jobs,
         )
