@@ -29,7 +29,7 @@ def test_a_soft_label_is_a_weighted_row_of_each_class():
 
 
 def test_defaults_learn_soft_labels():
-    model = gbdt.train(X[:300], CHANCES[:300], loss="cross_entropy")
+    model = gbdt.train(X[:300], 0.9 * CHANCES[:300] + 0.1 * FLAGS[:300], loss="cross_entropy")
     assert np.abs(model.predict(X[300:]) - CHANCES[300:]).mean() < 0.03
 
 
@@ -45,6 +45,7 @@ def test_each_label_gets_the_model_it_would_get_alone():
 def test_defaults_take_named_columns_and_a_label_that_no_row_has():
     frame = pd.DataFrame(X, columns=list("xyz")).assign(a=FLAGS[:, 0] == 1, b=FLAGS[:, 1], c=0)
     classifier = gbdt.GBDTClassifier(eval_metric=["loss", "auc"]).fit(frame, ["a", "b", "c"])
+    assert "no improvement" in classifier.validation["ending"]
     chances, truth = classifier.predict_proba(frame), frame[["a", "b", "c"]].astype(int)
     assert np.abs(chances - CHANCES * [1, 1, 0]).mean() < 0.06
     accuracy = metrics.accuracy_score(truth, classifier.predict(frame))

@@ -101,7 +101,7 @@ def test_aft_matches_the_likelihood(scale):
 def test_aft_starts_from_the_likeliest_median_and_scale():
     _, y, _ = patients("aft")
     model = gbdt.train(np.zeros((len(y), 1)), y, loss="aft", n_estimators=1)
-    best = optimize.minimize(lambda p: log_logistic_losses(y.T, *p).mean(), [0, 1], method="Powell")
+    best = optimize.minimize(lambda p: log_logistic_losses(y.T, *p).mean(), [0, 1], bounds=[(-5, 5), (0.1, 5)])
     assert_allclose([model.baseline[0], model.survival.scale], best.x, atol=2e-3)
 
 
@@ -113,8 +113,8 @@ def test_concordance_matches_a_count_of_pairs(seed):
 
 
 def test_cox_leaves_match_xgboost():
-    X, y, _ = patients("cox")
-    X, y[:, 0] = X > 0, np.ceil(4 * y[:, 0])
+    X, y, _ = patients("cox")  # Without ties, where XGBoost's gradient follows the rows' order.
+    X = X > 0
     shared = {"n_estimators": 60, "learning_rate": 0.5, "max_depth": 1, "n_jobs": 1}
     ours = gbdt.train(X, y, loss="cox", **shared).predict_raw(X)
     peer = xgboost.XGBRegressor(objective="survival:cox", **shared)

@@ -88,7 +88,7 @@ class Scoreboard:
 
     def _compare(self, target: int, score: float, change: float) -> None:
         # Near either end, a change that is small beside the whole loss can still be real.
-        margin = TOLERANCE * min(abs(change), max(abs(1 + change), self.objective.loss.least_loss))
+        margin = TOLERANCE * max(min(abs(change), abs(1 + change)), self.objective.loss.least_loss)
         if (score, change + margin) < self.best[target] or not self.best_rounds[target]:
             self.best_rounds[target], self.best[target] = self.n_rounds, (score, change)
             self.best_raw, self.lowest_rounds[target] = self.last_raw, self.n_rounds
