@@ -84,7 +84,9 @@ def fit_sksurv(split: Split, settings: Settings) -> Fitted:
 
 
 def fit_lightgbm_by_label(split: Split, settings: Settings) -> Fitted:
-    fits = [fit_lightgbm(replace(split, y=y.copy()), settings, objective="binary") for y in split.y.T]
+    fits = [
+        fit_lightgbm(replace(split, y=y.copy()), settings, objective="binary") for y in split.y.T
+    ]
     return Fitted(lambda X: np.column_stack([fitted.predict(X) for fitted in fits]))
 
 
@@ -102,7 +104,9 @@ def cross_entropy(y: np.ndarray, chance: np.ndarray) -> float:
     return float(-np.mean(y * np.log(chance) + (1 - y) * np.log1p(-chance)))
 
 
-def measure(score: Callable[..., float], each: Contender, split: Split, settings: Settings) -> Sample:
+def measure(
+    score: Callable[..., float], each: Contender, split: Split, settings: Settings
+) -> Sample:
     settle()
     start = time.perf_counter()
     fitted = each.fit(split, settings)
@@ -125,7 +129,7 @@ def timed_cases(name: str, kind: str, loss: str, peers: tuple[Contender, ...]) -
         for search in ("exact", "histogram")
     )
     scored = partial(measure, discordance if kind == "lifetimes" else cross_entropy)
-    for n_rows in (20_000, 200_000):
+    for n_rows in (10_000, 100_000):
         data = partial(generated, kind, n_rows)
         yield Case(f"{name}-{n_rows // 1000}k", data, ours, peers, measure=scored)
 

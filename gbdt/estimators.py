@@ -20,7 +20,13 @@ from gbdt.data.dataset import read_dataset, tidy
 from gbdt.data.roles import split_roles
 from gbdt.data.sources import open_table
 from gbdt.data.table import DenseTable, Doubles
-from gbdt.data.targets import read_label_flags, read_lifetimes, read_numbers, read_weights, same_labels
+from gbdt.data.targets import (
+    read_label_flags,
+    read_lifetimes,
+    read_numbers,
+    read_weights,
+    same_labels,
+)
 from gbdt.losses import BY_NAME, LogLoss, Loss
 from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.metrics import ndcg
@@ -105,6 +111,7 @@ class _Estimator(Parameters, BaseEstimator):
     permutation_importance = _model_method(Model.permutation_importance)
     feature_importances = _model_method(Model.feature_importances)
     summary = _model_method(Model.summary)
+    tree_table = _model_method(Model.tree_table)
     encode = _model_method(Model.encode)
     to_onnx = _model_method(Model.to_onnx)
     to_treelite = _model_method(Model.to_treelite)
@@ -338,7 +345,11 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
             X, has_classes=True, y=y, sample_weight=sample_weight, offset=offset
         )
         predicted = self.predict(X, offset=offset)
-        is_right = _same_flags(y, predicted) if self.is_multilabel else same_labels(y, predicted, self.classes_)
+        is_right = (
+            _same_flags(y, predicted)
+            if self.is_multilabel
+            else same_labels(y, predicted, self.classes_)
+        )
         weights = _weights_or_ones(sample_weight, len(is_right), "sample_weight")
         return float(np.average(is_right, weights=weights))
 

@@ -84,5 +84,5 @@ def test_any_combination(seed, tmp_path):
         )
     if model.link == "sorted":
         assert (np.diff(predicted) >= 0).all()
-    if model.classes is not None:
+    if model.classes is not None and not model.is_multilabel:
         assert_allclose(model.predict_proba(X, offset=offset).sum(axis=1), 1)

@@ -282,7 +282,9 @@ def test_free_text_gives_the_same_model(client):
 @pytest.mark.parametrize("loss", ["cox", "aft", "log_loss"])
 def test_lifetimes_and_several_labels(client, loss):
     X, y = make_rows()
-    first, metric = (y > 0, "auc") if loss == "log_loss" else (np.ceil(y - y.min() + 1), "concordance")
+    first, metric = (
+        (y > 0, "auc") if loss == "log_loss" else (np.ceil(y - y.min() + 1), "concordance")
+    )
     y, weight = np.column_stack([first, X[:, 1] > 0]).astype(float), 1.0 + np.arange(N_ROWS) % 3
     settings = {"loss": loss, "n_folds": 2, "eval_metric": metric, **SMALL}
     check(client, X, y, {"sample_weight": weight}, **settings)

@@ -118,7 +118,9 @@ def test_significance_keeps_trees_small_on_noise():
 
 
 @pytest.mark.parametrize("n_rows", [20, 60, 300])
-@pytest.mark.parametrize("loss", sorted(set(gbdt.losses.BY_NAME) - {"lambdarank", "cox", "aft", "cross_entropy"}))
+@pytest.mark.parametrize(
+    "loss", sorted(set(gbdt.losses.BY_NAME) - {"lambdarank", "cox", "aft", "cross_entropy"})
+)
 def test_defaults_learn_a_clear_signal_at_any_size(loss, n_rows):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(n_rows + 500, 3))

@@ -101,7 +101,9 @@ def test_aft_matches_the_likelihood(scale):
 def test_aft_starts_from_the_likeliest_median_and_scale():
     _, y, _ = patients("aft")
     model = gbdt.train(np.zeros((len(y), 1)), y, loss="aft", n_estimators=1)
-    best = optimize.minimize(lambda p: log_logistic_losses(y.T, *p).mean(), [0, 1], bounds=[(-5, 5), (0.1, 5)])
+    best = optimize.minimize(
+        lambda p: log_logistic_losses(y.T, *p).mean(), [0, 1], bounds=[(-5, 5), (0.1, 5)]
+    )
     assert_allclose([model.baseline[0], model.survival.scale], best.x, atol=2e-3)
 
 

@@ -49,7 +49,8 @@ def _as_numbers(
     for vector in vectors:
         if others := vector.kinds - {"number"}:
             raise ValueError(
-                f"{name} must hold numbers, but holds {' and '.join(sorted(others))} values. {remedy}"
+                f"{name} must hold numbers, but holds {' and '.join(sorted(others))} values. "
+                + remedy
             )
     try:
         columns = [vector.floats() for vector in vectors]
@@ -95,7 +96,9 @@ def read_lifetimes(y: Any, name: str, n_rows: int, rows: Rows) -> Doubles:
             f"For survival, {name} needs two columns, the time and whether the event was seen, but "
             f"it has {len(vectors)}. Pass both, as in y=['time', 'event']."
         )
-    numbers = _as_numbers(vectors, name, "Give the time as a number, such as days, and the event as 0 or 1.")
+    numbers = _as_numbers(
+        vectors, name, "Give the time as a number, such as days, and the event as 0 or 1."
+    )
     (time, event), is_flag = numbers.T, (numbers == 0) | (numbers == 1)
     if (odd := np.flatnonzero(~is_flag[:, 1])).size:
         remedy = "Use 1 or True where the event was seen, and 0 or False where the row is censored."
@@ -120,7 +123,9 @@ def read_lifetimes(y: Any, name: str, n_rows: int, rows: Rows) -> Doubles:
 def has_several_columns(y: Any) -> bool:
     if isinstance(y, list | tuple):
         return bool(y) and is_column(y[0]) and len(y[0]) > 1
-    shape = (y.n_rows, y.n_columns) if isinstance(y, Source) else getattr(y, "shape", ())
+    if isinstance(y, Source):
+        return y.n_columns > 1
+    shape: tuple[int, ...] = getattr(y, "shape", ())
     return len(shape) == 2 and shape[1] > 1
 
 

@@ -28,7 +28,11 @@ def to_treelite(model: Model, raw: bool) -> Any:
             "Given X itself, treelite would take them for missing values and predict wrongly."
         )
     n_outputs, trees = model.n_outputs, model.trees.unrolled()
-    by_class = n_outputs > 1 and not model.is_multilabel and (model.classes is not None or postprocessor == "softmax")
+    by_class = (
+        n_outputs > 1
+        and not model.is_multilabel
+        and (model.classes is not None or postprocessor == "softmax")
+    )
     task = "kRegressor" if model.classes is None else "kBinaryClf"
     outputs = trees.outputs.tolist() or [0]  # treelite needs a tree, so it may get an empty one.
     zeros = [0] * len(outputs)

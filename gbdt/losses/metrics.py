@@ -19,6 +19,8 @@ from gbdt.runtime.thread_pool import ThreadPool
 
 TINY = 1e-15  # Stands in for a prediction that has no logarithm.
 
+Score = Callable[[Dataset, Doubles], float]
+
 
 class Metric(NamedTuple):
     name: str
@@ -90,7 +92,7 @@ def ndcg(dataset: Dataset, raw: Doubles, top: int, threads: ThreadPool) -> float
     return dataset.rows.mean(scores * weight) / dataset.rows.mean(weight)
 
 
-def by_label(score: Callable[[Dataset, Doubles], float], dataset: Dataset, raw: Doubles) -> float:
+def by_label(score: Score, dataset: Dataset, raw: Doubles) -> float:
     """The mean score of a multi-label target's columns. Only those with 0 and 1 can be ranked."""
     is_mixed = np.array([0 < dataset.rows.mean(y) < 1 for y in dataset.y])
     scores = [
@@ -104,9 +106,9 @@ def concordance(dataset: Dataset, risk: Doubles) -> float:
     return dataset.lifetimes.concordance(risk, dataset.weight)
 
 
-_OF_VALUES = {"rmse": rmse, "mae": mae}
-_OF_CLASSES = {"auc": auc, "average_precision": average_precision, "error": error}
-_OF_LIFETIMES = {"concordance": concordance}
+_OF_VALUES: dict[str, Score] = {"rmse": rmse, "mae": mae}
+_OF_CLASSES: dict[str, Score] = {"auc": auc, "average_precision": average_precision, "error": error}
+_OF_LIFETIMES: dict[str, Score] = {"concordance": concordance}
 _GREATER_IS_BETTER = (auc, average_precision)
 METRICS = _OF_VALUES | _OF_CLASSES | _OF_LIFETIMES
 
@@ -154,7 +156,9 @@ def make_metric(
     if objective.loss.has_lifetimes:
         return Metric(choice, lambda raw: score(dataset, objective.loss.risk_sign * raw[0]), True)
     if objective.is_multilabel:
-        return Metric(choice, lambda raw: by_label(score, dataset, raw), score in _GREATER_IS_BETTER)
+        return Metric(
+            choice, lambda raw: by_label(score, dataset, raw), score in _GREATER_IS_BETTER
+        )
     return Metric(choice, lambda raw: score(dataset, predict(raw)), score in _GREATER_IS_BETTER)
 
 

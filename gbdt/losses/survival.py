@@ -42,7 +42,10 @@ class Survival(Objective):
     def __init__(self, loss: SurvivalLoss, dataset: Dataset) -> None:
         super().__init__([loss], loss.link)
         if not dataset.rows.max(dataset.y[1].any()):
-            raise ValueError("None of these rows has both an event and a positive sample_weight. Add rows, or give weight to some event.")
+            raise ValueError(
+                "None of these rows has both an event and a positive sample_weight. "
+                "Add rows, or give weight to some event."
+            )
 
     def best_predictions(self, y: Doubles) -> Doubles:
         time = y[:, :1]
@@ -140,7 +143,10 @@ class AFT(SurvivalLoss):
         constant = float(rows.mean(residual)[0])
         for _ in range(20):
             scale = self._scale(residual - constant, y[1], lambda values: rows.mean(values)[0])
-            before, constant = constant, replace(self, scale=scale)._descend(y, offset, rows, constant)
+            before, constant = (
+                constant,
+                replace(self, scale=scale)._descend(y, offset, rows, constant),
+            )
             if abs(constant - before) < 1e-3 * scale:
                 break
         return constant

@@ -66,7 +66,11 @@ def study(
             "The rows have weights, from sample_weight or class_weight, but the eval_metric "
             f"{name!r} takes none. Define it as (y, prediction, sample_weight=None)."
         )
-    trials = _trials(objective.best_predictions(y)) if classes is None else _class_trials(y, len(classes))
+    trials = (
+        _trials(objective.best_predictions(y))
+        if classes is None
+        else _class_trials(y, len(classes))
+    )
     chosen, errors = None, []
     for metric in _forms(function, classes, objective.is_multilabel):
         try:
@@ -96,7 +100,9 @@ def _differ(a: float, b: float) -> bool:
     return abs(a - b) > 1e-9 * min(abs(a), abs(b))
 
 
-def _forms(function: Callable[..., float], classes: NDArray[Any] | None, is_multilabel: bool) -> Iterator[UserMetric]:
+def _forms(
+    function: Callable[..., float], classes: NDArray[Any] | None, is_multilabel: bool
+) -> Iterator[UserMetric]:
     yield UserMetric(function, classes)
     if is_multilabel:
         yield UserMetric(function, takes_labels=True)

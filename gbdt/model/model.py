@@ -24,8 +24,8 @@ from gbdt.model.links import LINKS, class_count, probabilities
 from gbdt.model.predict import add_trees, prepare, run_in_chunks
 from gbdt.model.streams import File
 from gbdt.model.summary import Summary, summarise
-from gbdt.model.tree_table import tree_table
 from gbdt.model.survival import SurvivalCurve, read_times
+from gbdt.model.tree_table import tree_table
 from gbdt.model.trees import Trees
 
 if TYPE_CHECKING:

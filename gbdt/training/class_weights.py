@@ -17,7 +17,7 @@ from gbdt.data.table import Doubles
 def class_factors(class_weight: Any, classes: NDArray[Any] | None, dataset: Dataset) -> Doubles:
     if classes is None:
         raise ValueError(
-            "class_weight needs a loss for classes, such as loss='log_loss'. "
+            "class_weight needs a loss for classes, such as loss='log_loss', and one column of y. "
             "For other targets, use sample_weight."
         )
     if isinstance(class_weight, Mapping):

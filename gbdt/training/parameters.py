@@ -47,7 +47,8 @@ class Parameters:
     loss: str | Loss = parameter(
         "squared_error",
         one_of(*BY_NAME) | instance("a gbdt.losses.Loss instance", Loss),
-        "What training minimises.",
+        "What training minimises. 'cox' and 'aft' take two columns as ``y``, the time and the "
+        "event. 'cross_entropy' takes probabilities, and 'log_loss' labels or 0/1 columns.",
     )
     quantile: float | Sequence[float] | None = parameter(
         None,

@@ -222,7 +222,9 @@ def _check_continuation(earlier: Model, dataset: Dataset, objective: Objective) 
             f"fit has {objective.n_outputs} under {objective.link!r}. Use the same kind of loss."
         )
     if earlier.survival and earlier.survival.loss != objective.loss.name:
-        raise ValueError(f"init was fitted with loss={earlier.survival.loss!r}. Continue with that.")
+        raise ValueError(
+            f"init was fitted with loss={earlier.survival.loss!r}. Continue with that."
+        )
     if earlier.needs_offset != (dataset.offset is not None):
         raise ValueError("Pass offset= if, and only if, the init model was fitted with one.")
 
