@@ -136,7 +136,9 @@ def test_refusals_name_the_setting():
     moved = cat("Classifier").fit(X, TARGETS["two"])
     moved.set_probability_threshold(0.3)
     vectors = pd.DataFrame({"size": X[:, 0], "vector": list(X[:, 2:])})
+    notes = pd.DataFrame({"size": X[:, 0], "note": np.where(Y > 0, "a b c", "d e f g")})
     for words, other in {
+        "text_features.*'note'": cat("Classifier", text_features=["note"]).fit(notes, Y > 1),
         "not fitted": cat(),
         "CTRs.*one_hot_max_size": cat(cat_features=CATEGORIES).fit(SHOPS, SALES),
         "embedding_features.*'vector'": cat(embedding_features=["vector"]).fit(vectors, Y),
