@@ -56,6 +56,7 @@ cdef struct Edge:
     bint is_latest  # No edge below it on the path has the same column.
     double cover
     double follows[LANES]
+    double credit[LANES]  # What the first sibling's column is due.
     double left[LANES]  # 1 for the rows that the node's own split sends left.
 
 
@@ -252,10 +253,12 @@ cdef void enter(const Tour* tour, Edge* edge, const Node* siblings, int side) no
 cdef void leave(const Tour* tour, Edge* edge) noexcept nogil:
     # Requires the edge's total to be complete. Hands it to the parent, then overwrites it with
     # the terms of the integral that the edge's column is due.
+    # Siblings share their column and their `Edge`, so the second deposits for both.
     cdef double[LANES] credit
     cdef Py_ssize_t q, lane
+    cdef bint is_second = (edge - 1).n_entered == 2
     for lane in range(LANES):
-        credit[lane] = 0
+        credit[lane] = edge.credit[lane] if is_second else 0
     for q in range(tour.n_points):
         point, weight = &edge.points[q], tour.weights[q]
         above, slope_before = (edge - 1).points[q].total, edge.earlier.points[q].slope
@@ -265,7 +268,10 @@ cdef void leave(const Tour* tour, Edge* edge) noexcept nogil:
             above[lane] += total
             point.total[lane] = term
             credit[lane] += term
-    deposit(tour, edge, edge.column, edge.column, credit, 1)
+    if is_second:
+        deposit(tour, edge, edge.column, edge.column, credit, 1)
+    else:
+        edge.credit = credit
     if tour.wants_pairs:
         credit_pairs(tour, edge, edge)
 
