@@ -124,6 +124,22 @@ def test_the_default_metric_finds_the_signal_in_dense_and_sparse_rows(settings):
     assert_array_equal(again.importances, found.importances)
 
 
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [
+        ("cox", np.c_[Y + WEIGHT, WEIGHT > 0.5]),
+        ("aft", np.c_[Y + WEIGHT, WEIGHT > 0.5]),
+        ("cross_entropy", Y / Y.max()),
+        ("cross_entropy", np.c_[Y > 2, Y > 4]),
+    ],
+)
+def test_the_score_is_that_of_an_eval_set(loss, y):
+    model = gbdt.train(X, y, loss=loss, eval_set=(X, y), early_stopping=False, **SETTINGS)
+    found = model.permutation_importance(X, y)
+    assert found.score == pytest.approx(model.history[f"validation_{found.metric}"][-1])
+    assert found.importances_mean[0] > 0
+
+
 def test_threads_may_share_rows_in_place_of_columns(monkeypatch):
     model = gbdt.train(X, Y, **SETTINGS | {"n_jobs": 2})
     expected = model.permutation_importance(X, Y).importances
