@@ -288,3 +288,11 @@ def test_lifetimes_and_several_labels(client, loss):
     y, weight = np.column_stack([first, X[:, 1] > 0]).astype(float), 1.0 + np.arange(N_ROWS) % 3
     settings = {"loss": loss, "n_folds": 2, "eval_metric": metric, **SMALL}
     check(client, X, y, {"sample_weight": weight}, **settings)
+
+
+def test_lifetimes_as_column_names(client):
+    X, y = make_rows()
+    frame = pd.DataFrame(X[:, :2], columns=["a", "b"]).assign(days=np.exp(y / 5), died=X[:, 5] > 0)
+    arguments = {"y": ["days", "died"], "loss": "cox", **SMALL}
+    model = gbdt.dask.train(client, deal(client, frame), **arguments)
+    assert_same(model, gbdt.train(frame, **arguments))

@@ -298,6 +298,11 @@ def test_bad_targets_are_refused(y, arguments, message):
         gbdt.train(np.eye(3), y, **{"loss": "cox"} | arguments)
 
 
+def test_a_structured_array_points_to_the_survival_losses():
+    with pytest.raises(TypeError, match="loss='cox' or 'aft'"):
+        gbdt.train(np.eye(3), np.ones(3, [("status", "?"), ("time", "f8")]))
+
+
 def test_curves_need_a_survival_model_and_times():
     X, y, _ = patients("cox")
     with pytest.raises(ValueError, match="loss='cox' or 'aft'"):

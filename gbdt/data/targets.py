@@ -234,6 +234,11 @@ def labels_from_json(data: Any) -> NDArray[Any]:
 def _read(values: Any, name: str, n_rows: int) -> list[Vector]:
     if values is None:
         raise ValueError(f"Fitting requires {name} to be passed, but the target {name} is None.")
+    if isinstance(values, np.ndarray) and values.dtype.names:
+        raise TypeError(
+            f"{name} is a structured array, which only the y of loss='cox' or 'aft' may be. "
+            "Choose one of those, or pass plain columns."
+        )
     vectors = read_columns(values, name)
     if not vectors or len(vectors[0]) != n_rows:
         raise ValueError(
