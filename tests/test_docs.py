@@ -71,6 +71,35 @@ def test_links_and_source_paths_exist(page):
     assert [path for path in paths if not path.exists()] == []
 
 
+def anchors_of(page):
+    text = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
+def test_links_name_headings_that_exist(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#([^)]*)", page.read_text(encoding="utf-8"))
+    broken = [link for link in links if link[1] not in anchors_of(page.parent / (link[0] or page))]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name})" not in readme] == []
+
+
+def test_every_public_name_and_parameter_is_documented():
+    members = [name for name in dir(sample_names()["model"]) if not name.startswith("_")]
+    for page, names in {
+        "api.md": [*gbdt.__all__, *gbdt.plot.__all__, *members],
+        "losses.md": [*gbdt.losses.__all__, *gbdt.losses.BY_NAME],
+        "parameters.md": gbdt.GBDTRegressor().get_params(),
+    }.items():
+        text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+        assert [name for name in names if not re.search(rf'[`."]{name}\b', text)] == []
+
+
 def printed_table(name, capsys):
     """The numbers that an example prints, without its headings and row labels."""
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
