@@ -1,11 +1,13 @@
-"""A small model of each kind as format version 1 wrote it. Never write these files again."""
+"""A small model of each kind, as each released format wrote it. Never write these files again."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 
 FOLDER = Path(__file__).parent / "version_1"
 PATHS = sorted(FOLDER.glob("*.json"))
+FOLDER_2 = FOLDER.with_name("version_2")
 
 
 def make_table(n_rows):
@@ -17,15 +19,26 @@ def make_table(n_rows):
     }
 
 
-def results(model):
-    table = make_table(6)
-    X = table if model.schema.names else table["size"][:, None]
-    offset = np.arange(6.0) if model.needs_offset else None
-    found = {"predict_raw": model.predict_raw(X, offset=offset)}
+def table_for(model, n_rows):
+    """Rows for a model of version 1. Those of version 2 are recorded beside their results."""
+    table = make_table(n_rows)
+    return table if model.schema.names else table["size"][:, None]
+
+
+def results(model, X):
+    encoded = model.encode(X)
+    offset = np.arange(float(len(encoded))) if model.needs_offset else None
+    found = {"encode": encoded, "predict_raw": model.predict_raw(X, offset=offset)}
+    stages = model.staged_predict if model.classes is None else model.staged_predict_proba
+    found["first_stage"] = next(stages(X, offset=offset))[:2]
+    found["shap_values"] = model.shap_values(X)[:2]
+    found["importances"] = model.feature_importances()
     if model.classes is None:
         found["predict"] = model.predict(X, offset=offset)
     else:
         found |= {"labels": model.predict(X), "predict_proba": model.predict_proba(X)}
     if model.margins:
         found["predict_interval"] = model.predict_interval(X, 0.8)
-    return {name: values.tolist() for name, values in found.items()}
+    if model.survival:
+        found["predict_survival"] = model.predict_survival(X, [0.5, 2, 8])
+    return json.loads(json.dumps({k: each.tolist() for k, each in found.items()}, default=str))

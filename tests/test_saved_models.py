@@ -1,4 +1,4 @@
-"""Files of format version 1 keep their meaning, and no damage to one gets past the loader."""
+"""Files of each format version keep their meaning, and no damage to one gets past the loader."""
 
 import json
 import pickle
@@ -6,12 +6,15 @@ import random
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from saved_models import FOLDER, PATHS, make_table, results
+from numpy.testing import assert_allclose, assert_array_equal
+from saved_models import FOLDER, FOLDER_2, PATHS, make_table, results, table_for
 
 import gbdt
+from gbdt.features import BY_KIND, PAIRS_BY_KIND
+from gbdt.model.links import LINKS
 
 EXPECTED = json.loads((FOLDER.parent / "version_1_results.json").read_text())
+RECORDED = json.loads((FOLDER.parent / "version_2_results.json").read_text())
 ODD_VALUES = [
     *(None, True, False, "", "inf", "-inf", "nan", "softmax", "shares", "category", "O", "<M8"),
     *(-2, -1, 0, 1, 2, 3, 64, 2**31 - 1, 2**31, -(2**31), 2**63, 10**400),
@@ -20,15 +23,19 @@ ODD_VALUES = [
 ]
 
 
+def assert_results(model, X, recorded):
+    found = results(model, X)
+    for method, expected in recorded.items():
+        if method in ("encode", "predict_raw", "labels"):
+            assert_array_equal(found[method], expected, method, strict=True)
+        else:  # The last bit of exp depends on the platform.
+            assert_allclose(found[method], expected, rtol=1e-13, atol=1e-13, err_msg=method)
+
+
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_saved_model_predicts_as_it_did(name):
-    found = results(gbdt.load(FOLDER / f"{name}.json"))
-    assert found.keys() == EXPECTED[name].keys()
-    for method, expected in EXPECTED[name].items():
-        if method in ("predict_raw", "labels"):
-            assert found[method] == expected
-        else:  # The last bit of exp depends on the platform.
-            assert_allclose(found[method], expected, rtol=1e-13)
+    model = gbdt.load(FOLDER / f"{name}.json")
+    assert_results(model, table_for(model, 6), EXPECTED[name])
 
 
 def test_a_saved_estimator_keeps_its_settings():
@@ -45,9 +52,42 @@ def test_pickles_of_the_first_release_load_whole():
     for name, model in loaded.items():
         expected = gbdt.load(FOLDER / f"{name}.json")
         for each in (model, pickle.loads(pickle.dumps(model))):
-            assert results(each) == results(expected)
+            assert_results(each, table_for(each, 6), EXPECTED[name])
             assert (each.history, each.parameters) == (expected.history, expected.parameters)
             assert each.n_averaged_rounds == (each.n_rounds if name == "forest" else 0)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+@pytest.mark.parametrize("name", RECORDED)
+def test_files_and_pickles_of_version_2_load_whole(name):
+    path = FOLDER_2 / f"{name}.json"
+    saved, pickled = gbdt.load(path), pickle.loads((FOLDER_2 / "models.pickle").read_bytes())[name]
+    if name.startswith("GBDT"):
+        assert getattr(gbdt, name).load(path).get_params() == pickled.get_params()
+        assert pickled.max_leaf_nodes == 4
+        pickled = pickled.model_
+    document = json.loads(path.read_text())
+    for model in (saved, pickled):
+        assert_results(model, RECORDED[name]["rows"], RECORDED[name]["results"])
+        assert (model.validation, model.margins) == (document["validation"], document["margins"])
+        for metric, scores in document["history"].items():
+            assert_array_equal(model.history[metric], np.array(scores, float))
+
+
+def test_the_files_of_version_2_use_every_part_of_the_format():
+    links, kinds, split_kinds, has_shared_levels = set(), set(), set(), False
+    for name in RECORDED:
+        model = gbdt.load(FOLDER_2 / f"{name}.json")
+        schema, nodes = model.schema, model.trees.nodes
+        links.add(model.link)
+        kinds.update(schema.kinds)
+        if (nodes["column"] >= schema.n_columns).any():
+            split_kinds.update(each["kind"] for each in schema.to_json()["derived"])
+        has_shared_levels |= nodes["n_levels"].sum() > len(model.trees.levels)
+    assert links == set(LINKS)
+    assert kinds == {"number", "category", "datetime", "duration", "text", "id", "ignore", "empty"}
+    assert split_kinds == {*BY_KIND, *PAIRS_BY_KIND}
+    assert has_shared_levels
 
 
 def damage(text, rng):
@@ -74,8 +114,7 @@ def damage(text, rng):
 
 def use(model, rng):
     n_rows = rng.choice([1, 5, 70])
-    table = make_table(n_rows)
-    X = table if model.schema.names else table["size"][:, None]
+    X = table_for(model, n_rows)
     offset = np.zeros((n_rows, model.n_outputs)) if model.needs_offset else None
     try:
         model.encode(X)
