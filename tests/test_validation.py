@@ -217,6 +217,16 @@ def test_reaching_the_cap_is_said(monkeypatch, tmp_path):
     assert "reached the cap" in repr(gbdt.load(tmp_path / "model.json").summary())
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_classes_that_are_cleanly_apart_stop_well_before_the_cap(n_classes):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 2)), rng.integers(n_classes, size=300)
+    X[:, 0] += 20 * y
+    model = gbdt.train(X, y, loss="log_loss")
+    assert model.n_rounds < 500
+    assert model.predict_proba(X)[np.arange(300), y].min() > 0.99
+
+
 def test_two_heavy_rows_do_not_stop_the_fit():
     X, _ = independent(5000)
     y = np.digitize(X[:, 0] * X[:, 1] + np.sin(3 * X[:, 2]), [-0.5, 0.5])

@@ -12,6 +12,8 @@ from gbdt.losses.metrics import Metric, name_metrics
 from gbdt.losses.objectives import Objective
 
 TOLERANCE = 1e-7
+# A classifier with this share of its loss left must gain this much of one row's starting loss.
+NEARLY_PERFECT, LEAST_GAIN_IN_ROWS = 0.01, 0.05
 SLACK_ROUNDS = 5  # Times the best round.
 STANDARD_ERRORS = 2  # By which a mean must differ to be more than luck.
 
@@ -89,6 +91,8 @@ class Scoreboard:
     def _compare(self, target: int, score: float, change: float) -> None:
         # Near either end, a change that is small beside the whole loss can still be real.
         margin = TOLERANCE * max(min(abs(change), abs(1 + change)), self.objective.loss.least_loss)
+        if self.objective.loss.has_classes and 1 + change < NEARLY_PERFECT:
+            margin = LEAST_GAIN_IN_ROWS / self.dataset.rows.total
         if (score, change + margin) < self.best[target] or not self.best_rounds[target]:
             self.best_rounds[target], self.best[target] = self.n_rounds, (score, change)
             self.best_raw, self.lowest_rounds[target] = self.last_raw, self.n_rounds
