@@ -38,6 +38,25 @@ def test_a_saved_model_predicts_as_it_did(name):
     assert_results(model, table_for(model, 6), EXPECTED[name])
 
 
+@pytest.mark.parametrize("name", ["squared_error", "forest", "intervals", "poisson", "huber"])
+def test_the_parameters_of_a_saved_model_fit_another(name):
+    parameters, table = gbdt.load(FOLDER / f"{name}.json").parameters, make_table(200)
+    model = gbdt.train(table, np.arange(200) % 3 + 1, **parameters)
+    assert model.parameters.items() >= parameters.items()
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"), [(None, "x0"), (["size"], "size"), (["0"], "0")], ids=str
+)
+def test_a_constraint_that_was_saved_by_position_gets_its_columns_name(names, expected, tmp_path):
+    document = json.loads((FOLDER / "squared_error.json").read_text())
+    document["parameters"]["monotonic_cst"] = {"0": 1}
+    document["schema"] = {"n_columns": 3, "names": names and [*names, "b", "c"], "columns": []}
+    document["trees"] = {name: [] for name in document["trees"]}
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    assert gbdt.load(tmp_path / "model.json").parameters["monotonic_cst"] == {expected: 1}
+
+
 def test_a_saved_estimator_keeps_its_settings():
     classifier = gbdt.GBDTClassifier.load(FOLDER / "estimator.json")
     assert classifier.max_leaf_nodes == 4

@@ -1,6 +1,7 @@
 """Bring what earlier releases saved up to the present format."""
 
 import inspect
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -18,6 +19,7 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
                 return document | {
                     "trees_per_round": [size] * n_rounds,
                     "validation": {},
+                    "parameters": _replayable(given, document.get("schema")),
                     "survival": None,
                     "trees": document["trees"] | {"vectors": []} | _place_lists(document["trees"]),
                     "n_averaged_rounds": _count_averaged(given, n_rounds),
@@ -31,6 +33,7 @@ def from_version_1_pickle(attributes: dict[str, Any]) -> Model:
     members["trees"] = Trees(**vars(members["trees"]))  # They had no vectors.
     n_rounds = len(members["trees"]) // members["trees_per_round"]
     members["n_averaged_rounds"] = _count_averaged(members["parameters"], n_rounds)
+    members["parameters"] = _replayable(members["parameters"], {"names": members["schema"].names})
     arguments = members.keys() & inspect.signature(Model).parameters.keys()
     model = Model(**{name: members.pop(name) for name in arguments})
     vars(model).update(members)  # Its timings, and whatever its owner had attached.
@@ -55,6 +58,30 @@ def _place_lists(trees: dict[str, Any]) -> dict[str, list[int]]:
             starts[-1 - count] if count < 0 else next(own) for count in counts if count
         ],
     }
+
+
+def _replayable(parameters: dict[str, Any], schema: Any) -> dict[str, Any]:
+    """Version 1 listed even the values that had no effect, which `train` refuses."""
+    match parameters.get("monotonic_cst"), schema:
+        case dict(directions), {"names": None | [*_] as names}:  # It wrote positions as text.
+            labels = [_label(key, names) for key in directions]
+            named = dict(zip(labels, directions.values(), strict=True))
+            parameters = parameters | {"monotonic_cst": named}
+    stops_early = parameters.get("early_stopping")
+    has_effect = {
+        "max_bins": parameters.get("split_search") != "exact",
+        "learning_rate": parameters.get("ensemble") != "forest",
+        "n_iter_no_change": stops_early,
+        "validation_fraction": stops_early or parameters.get("calibrate"),
+    }
+    return {name: v if has_effect.get(name, True) else "auto" for name, v in parameters.items()}
+
+
+def _label(key: str, names: Sequence[Any] | None) -> str:
+    if names is None:
+        return f"x{key}" if key.isdecimal() else key
+    is_position = key.isdecimal() and key not in names and int(key) < len(names)
+    return str(names[int(key)]) if is_position else key
 
 
 def _count_averaged(parameters: dict[str, Any], n_rounds: int) -> int:

@@ -63,9 +63,6 @@ def read_groups(interaction_cst: Any, schema: Schema) -> NDArray[np.uint8]:
 def check_inherited(earlier: Model, monotonic_cst: Any, interaction_cst: Any) -> None:
     """Refuse a constraint that the trees of a model to be continued need not obey."""
     schema, saved = earlier.schema, earlier.parameters.get("monotonic_cst")
-    if isinstance(saved, Mapping):  # Release 0.1.0 saved positions as text.
-        labels = set(map(schema.label, range(schema.n_columns)))
-        saved = {key if key in labels else int(key): entry for key, entry in saved.items()}
     wanted, held = (read_directions(each, schema, False) for each in (monotonic_cst, saved))
     remedy = "New rounds cannot undo its trees. Drop the constraint, or fit without init."
     if (broken := np.flatnonzero((wanted != 0) & (wanted != held))).size:
