@@ -270,3 +270,12 @@ def test_places_that_differ_only_in_their_last_bits_are_dealt_in_order(n_rows):
     places = rng.integers(3, size=n_rows) + rng.integers(9000, size=n_rows) * 2.0**-51
     places[::3] = rng.random(len(places[::3]))
     assert ascending_order(places).tolist() == sorted(range(n_rows), key=places.__getitem__)
+
+
+def test_row_numbers_in_a_table_sorted_by_class_make_no_runs():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(2000, 4)), np.arange(2000)])
+    y = X[:, 0] + X[:, 1] + rng.logistic(size=2000) > 2
+    rows = np.append(np.flatnonzero(~y), rng.choice(np.flatnonzero(y), 1500))
+    model = gbdt.train(X[rows], y[rows], loss="log_loss")
+    assert "random rows with their copies" in model.validation["scheme"]

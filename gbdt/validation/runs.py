@@ -38,7 +38,8 @@ def find_runs(dataset: Dataset, probe: Probe, kinds: list[str]) -> Indices | Non
         level = np.append(0, np.diff(values[keys]).any(axis=0).cumsum())
         n_fixed = sum(overall[j] > FIXED_LIKENESS for j in alike if kinds[j] != "category")
         are_people = len(level) < MOST_PERSON_ROWS * level[-1] and n_fixed >= 2
-        if not (are_people or _likeness(values, level).any()):
+        within = _likeness(values, level)  # Here too, row numbers alone tell nothing.
+        if not (are_people or within[-1] or np.count_nonzero(within) > 1):
             return None
     telling = np.argsort(-overall[alike], kind="stable")[:BOUNDARY_COLUMNS]
     return _cut(dataset, probe.columns[np.sort(alike[telling])])
