@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import gbdt
-from gbdt.training import plan
+from gbdt.training import defaults
 from gbdt.validation.units import ascending_order
 
 QUANTILES = {"loss": "quantile", "quantile": [0.05, 0.5, 0.95]}
@@ -211,7 +211,7 @@ def test_folds_spread_each_class_and_keep_a_lone_row():
 
 
 def test_reaching_the_cap_is_said(monkeypatch, tmp_path):
-    monkeypatch.setattr(plan, "STOPPED_DISTANCE", 0.8)
+    monkeypatch.setattr(defaults, "STOPPED_DISTANCE", 0.8)
     with pytest.warns(UserWarning, match="cap of 10 rounds"):
         gbdt.train(*independent(500)).save(tmp_path / "model.json")
     assert "reached the cap" in repr(gbdt.load(tmp_path / "model.json").summary())
@@ -279,3 +279,13 @@ def test_row_numbers_in_a_table_sorted_by_class_make_no_runs():
     rows = np.append(np.flatnonzero(~y), rng.choice(np.flatnonzero(y), 1500))
     model = gbdt.train(X[rows], y[rows], loss="log_loss")
     assert "random rows with their copies" in model.validation["scheme"]
+
+
+def test_many_classes_are_refitted_only_after_validation(monkeypatch):
+    monkeypatch.setattr(defaults, "MOST_FOLDED_CLASS_ROWS", 0)
+    X, y = independent(80)[0], np.arange(80) % 8
+    assert gbdt.train(X, y, loss="log_loss", learning_rate=0.5).parameters["refit"]
+    model = gbdt.train(X, y, loss="log_loss", group=np.arange(80) % 3)  # Too few to hold out.
+    assert model.validation["scheme"] == "none"
+    replayed = gbdt.train(X, y, **model.parameters)
+    assert_array_equal(replayed.predict_raw(X), model.predict_raw(X))

@@ -15,6 +15,7 @@ from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.training.constraints import read_directions
+from gbdt.training.defaults import MOST_SCORED_OUTPUTS
 from gbdt.training.fold_model import derivatives
 from gbdt.training.monitor import Stopwatch
 from gbdt.training.parameters import Parameters
@@ -27,7 +28,6 @@ FEWEST_ROWS, MOST_ROWS, MOST_VALUES = 500, 30_000, 600_000  # The last two bound
 MOST_COLUMNS = 300
 FEWEST_UNITS = 16
 MOST_CELLS = 2**18
-MOST_SCORED_OUTPUTS = 10
 N_SCORE_FOLDS = 8
 N_PILOT_FOLDS, PILOT_RATE, PILOT_ROUNDS, PILOT_PATIENCE = 2, 0.3, 80, 4
 LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and by more than luck.
@@ -190,7 +190,7 @@ def _pilot_plan(sample: Problem, plan: Plan, context: Context) -> Plan:
         random_state=plan.random_state,
         verbose=False,
     )
-    return Plan(**vars(resolve(given, sample, context)) | {"n_estimators": PILOT_ROUNDS})
+    return resolve(given, sample, context).changed(n_estimators=PILOT_ROUNDS)
 
 
 def _add(problem: Problem, proposals: list[Proposal], fold: Indices) -> Problem:

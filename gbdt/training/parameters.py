@@ -1,4 +1,4 @@
-"""The training parameters, each declared once for every interface. `plan` decides the "auto"s."""
+"""The training parameters, each declared once for every interface. See `defaults` for "auto"."""
 
 import ast
 import math
@@ -322,14 +322,23 @@ def _check_effects(p: Parameters) -> None:
             "A forest, or a model with monotonic_cst, needs a tree for each output. "
             "Remove multi_strategy."
         )
-    for name, is_set in [
-        ("n_iter_no_change", p.n_iter_no_change != "auto"),
-        ("refit", p.refit not in ("auto", False)),
-        ("n_folds", p.n_folds not in ("auto", 1)),
-        ("validation_fraction", p.validation_fraction != "auto" and p.calibrate is not True),
-    ]:
-        if is_set and not p.early_stopping:
-            raise ValueError(f"{name} has no effect with early_stopping=False. Remove one.")
+    if not p.early_stopping and (names := stopping_options(p)):
+        raise ValueError(f"{names[0]} has no effect with early_stopping=False. Remove one.")
+
+
+def stopping_options(given: Parameters) -> list[str]:
+    """The parameters that were given a value which means nothing without early stopping."""
+    is_set = {
+        "n_iter_no_change": given.n_iter_no_change != "auto",
+        "refit": given.refit not in ("auto", False),
+        "n_folds": given.n_folds not in ("auto", 1),
+        "validation_fraction": given.validation_fraction != "auto" and given.calibrate is not True,
+    }
+    return [name for name in is_set if is_set[name]]
+
+
+def model_to_continue(given: Parameters) -> Model | None:
+    return given.init if isinstance(given.init, Model) else None
 
 
 def describe(value: Any) -> Any:
