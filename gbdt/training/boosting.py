@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,15 @@ from gbdt.training.tree_limits import TreeLimits
 # Below this many cells to fill, threads do better with an output each than by sharing a tree.
 SMALL_TREE_WORK = 1e6
 ROUNDS_PER_NOISE_CHECK = 8
+
+
+class Round(NamedTuple):
+    """What the trees of one round share."""
+
+    objective: Objective
+    raw: Doubles  # Where the derivatives were taken.
+    weight: Doubles | None  # 0 for the rows that were not drawn.
+    seed: int
 
 
 class Booster:
@@ -60,21 +70,25 @@ class Booster:
             Router(dataset.table, inner.threads, own_columns, layout) for _ in self.growers
         ]
 
+    @property
+    def _varying_hess(self) -> Doubles | None:
+        """None if all are 1, as kernels take that."""
+        return None if self.objective.loss.unit_hessian else self.hess
+
     def _shares_one_tree(self, layout: Layout) -> bool:
         is_small = self.dataset.n_rows * layout.cells_per_row < SMALL_TREE_WORK
         return self.objective.n_outputs == 1 or not is_small
 
     def resume(self, n_rounds: int, raw_after: Callable[[int], Doubles]) -> None:
         """Go on as if this booster had grown the rounds that are in ``raw`` already."""
-        for self.n_rounds in sorted({0, n_rounds - n_rounds % ROUNDS_PER_NOISE_CHECK}):
-            if self.plan.min_split_significance:
-                self._derive(raw_after(self.n_rounds))
+        if self.plan.min_split_significance:  # Repeat the first check of the noise, and the last.
+            for checked in sorted({0, n_rounds - n_rounds % ROUNDS_PER_NOISE_CHECK}):
+                self.n_rounds = checked
+                self._derive(raw_after(checked))
         self.n_rounds = n_rounds
 
     def grow_round(self) -> list[Tree]:
-        objective, seed = self._derive(self.raw), self._seed(self.n_rounds)
-        boost = partial(self._boost, objective, self._draw(seed), seed)
-        trees = self.threads.map(boost, objective.n_outputs)
+        trees = self.threads.map(partial(self._boost, self._start_round()), len(self.raw))
         self.n_rounds += 1
         return trees
 
@@ -84,6 +98,10 @@ class Booster:
         for tree in trees:
             self.routers[0].add(tree, self.raw)
         self.n_rounds += 1
+
+    def _start_round(self) -> Round:
+        objective, seed = self._derive(self.raw), self._seed(self.n_rounds)
+        return Round(objective, self.raw, self._draw(seed), seed)
 
     def _derive(self, raw: Doubles) -> Objective:
         """Fill `grad` and `hess`, and return this round's objective."""
@@ -115,65 +133,52 @@ class Booster:
 
     def _draw(self, seed: int) -> Doubles | None:
         """Return the rows' weights in one round."""
-        hess = None if self.objective.loss.unit_hessian else self.hess
         if not self.sampler:
             return self.weight
-        drawn, sure = self.sampler.draw(seed, self.grad, hess), self.sure_rows
+        drawn, sure = self.sampler.draw(seed, self.grad, self._varying_hess), self.sure_rows
         if sure is not None:
             drawn[sure] = 1 if self.weight is None else self.weight[sure]
         return drawn
 
-    def _boost(
-        self, objective: Objective, weight: Doubles | None, seed: int, output: int, thread: int
-    ) -> Tree:
-        tree = self._grow_tree(thread, objective, self.raw, output, weight, seed)
-        self.growers[thread].leaves.add(self.growers[thread].values, self.raw[output])
+    def _boost(self, this: Round, output: int, thread: int) -> Tree:
+        tree, grower = self._grow_tree(this, output, thread), self.growers[thread]
+        grower.leaves.add(grower.values, self.raw[output])
         return tree
 
-    def _grow_tree(
-        self,
-        thread: int,
-        objective: Objective,
-        raw: Doubles,
-        output: int,
-        weight: Doubles | None,
-        seed: int,
-    ) -> Tree:
-        plan, grad, grower = self.plan, self.grad[output], self.growers[thread]
-        hess = None if objective.loss.unit_hessian else self.hess[output]
+    def _grow_tree(self, this: Round, output: int, thread: int) -> Tree:
+        """Find the splits, put every row in its leaf, and then set the leaves' values."""
+        grower, grad = self.growers[thread], self.grad[output]
+        hess = None if self._varying_hess is None else self.hess[output]
         unexplained = self.unexplained[output % len(self.unexplained)]
-        self._search(thread, grad, hess, weight, seed + output, unexplained)
-        steps = objective.leaf_values(self.dataset, raw, output, grower.leaves)
-        if weight is not self.dataset.weight and plan.ensemble == "boosting":
-            self.routers[thread].place(self._number_leaves(thread), grower.leaves)
-        if steps is None and self.by_gradient:  # The sample only chooses the splits.
-            steps = grower.newton_steps(grad, hess, self.weight)
-        ignored_hess = hess is not None and plan.criterion != "newton"
-        if steps is None and (grower.was_rounded or ignored_hess):
-            steps = grower.newton_steps(grad, hess, weight)
-        if steps is not None:
-            grower.set_values(steps)
-        grower.values *= plan.learning_rate
+        grower.significance = self.plan.min_split_significance * unexplained
+        self._search(grower, grad, hess, this.weight, this.seed + output)
+        line_search = this.objective.leaf_values(self.dataset, this.raw, output, grower.leaves)
+        if this.weight is not self.dataset.weight and self.plan.ensemble == "boosting":
+            self.routers[thread].place(self._number_leaves(grower), grower.leaves)
+        if line_search is not None:
+            grower.set_values(line_search)
+        elif not self._search_gave_steps(grower):
+            grower.set_values(grower.newton_steps(grad, hess, self._step_weight(this)))
+        grower.values *= self.plan.learning_rate
         return Tree(*grower.export(grower.values, self.dataset.weight_scale), output)
 
     def _search(
-        self,
-        thread: int,
-        grad: Doubles,
-        hess: Doubles | None,
-        weight: Doubles | None,
-        seed: int,
-        unexplained: float,
+        self, grower: Grower, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int
     ) -> None:
-        """Have the thread's grower find a tree's splits."""
-        plan, grower = self.plan, self.growers[thread]
-        is_plain = plan.ensemble == "boosting" and not self.by_gradient
+        is_plain = self.plan.ensemble == "boosting" and not self.by_gradient
         is_mask = self.dataset.weight is None and is_plain
-        grower.significance = plan.min_split_significance * unexplained
-        grower.grow(grad, hess if plan.criterion == "newton" else None, weight, seed, is_mask)
+        grower.grow(grad, hess if self.plan.criterion == "newton" else None, weight, seed, is_mask)
 
-    def _number_leaves(self, thread: int) -> Tree:
+    def _search_gave_steps(self, grower: Grower) -> bool:
+        """Whether the search saw the true derivatives, so that its values are Newton's steps."""
+        saw_hess = self._varying_hess is None or self.plan.criterion == "newton"
+        return saw_hess and not (self.by_gradient or grower.was_rounded)
+
+    def _step_weight(self, this: Round) -> Doubles | None:
+        """A sample that is drawn by gradient chooses only the splits. All rows set the steps."""
+        return self.weight if self.by_gradient else this.weight
+
+    def _number_leaves(self, grower: Grower) -> Tree:
         """The grower's tree, with each leaf's number as its value."""
-        grower = self.growers[thread]
         numbers = np.arange(float(grower.leaves.n_leaves))
         return Tree(*grower.export(numbers, self.dataset.weight_scale), 0)

@@ -5,25 +5,23 @@ from functools import partial
 import numpy as np
 
 from gbdt.binning.binning import bin_table
-from gbdt.binning.layout import Layout
 from gbdt.data.table import DenseTable, Doubles, Indices
 from gbdt.features.level_scores import N_FOLDS, LevelScore, score_levels, translate
 from gbdt.inference.router import Router
-from gbdt.learner.leaves import Leaves
 from gbdt.model.trees import ALL_OUTPUTS, Tree, Trees
 from gbdt.runtime.context import Context
 from gbdt.training.boosting import Booster
 from gbdt.training.forest import Forest
+from gbdt.training.plan import Plan
 from gbdt.training.problem import Problem
-from gbdt.training.tree_limits import TreeLimits
+from gbdt.training.shared_bins import SharedBins
 from gbdt.training.vector_leaves import VectorBooster
 
 
 class FoldModel:
     """Grows rounds on the rows of positive ``weight``, and keeps `validation_raw` up to date.
 
-    All fold models share ``layout``. Only the scores of the ``scored`` category columns, given
-    with their level counts, are its own.
+    All fold models share ``bins``. Only the target statistics are its own.
     """
 
     def __init__(
@@ -31,35 +29,27 @@ class FoldModel:
         problem: Problem,
         weight: Doubles | None,
         baseline: Doubles,
-        layout: Layout,
-        scored: dict[int, int],
-        limits: TreeLimits,
+        bins: SharedBins,
         context: Context,
     ) -> None:
+        layout, limits, scored = bins
         dataset, plan, n_jobs = problem.dataset, limits.plan, context.threads.size
         raw_after = partial(problem.starting_raw, dataset, baseline, n_jobs)
         self.context, self.n_columns = context, dataset.table.n_columns
         raw = raw_after(None)
         self.scores: list[LevelScore] = []
         if scored:
-            grad, hess = derivatives(problem, weight, raw, context)
+            grad, hess = problem.derivatives(weight, raw, context)
             fold = problem.units().inner_folds(dataset, N_FOLDS, plan.random_state)
             self.scores = score_levels(dataset, scored, grad, hess, weight, fold)
             limits = limits.with_derived([score.source for score in self.scores])
         own = [score.by_row for score in self.scores]
         if own:
-            table = DenseTable(own, dataset.n_rows)
+            table, rows, first = DenseTable(own, dataset.n_rows), dataset.rows, self.n_columns
             layout = bin_table(
-                table,
-                dataset.rows,
-                limits,
-                context,
-                n_levels={},
-                first_position=self.n_columns,
-                base=layout,
+                table, rows, limits, context, n_levels={}, first_position=first, base=layout
             )
-        booster = VectorBooster if plan.multi_strategy == "multi_output_tree" else Booster
-        self.booster = (Forest if plan.ensemble == "forest" else booster)(
+        self.booster = _booster_type(plan)(
             dataset, weight, raw, problem.objective, layout, own, limits, context
         )
         if problem.earlier:
@@ -92,10 +82,24 @@ class FoldModel:
         return translate(trees, self.scores, self.n_columns) if self.scores else trees
 
 
-def derivatives(
-    problem: Problem, weight: Doubles | None, raw: Doubles, context: Context
-) -> tuple[Doubles, Doubles]:
-    dataset, grad, hess = problem.dataset, np.empty_like(raw), np.empty_like(raw)
-    objective = problem.objective.adapt(dataset, raw, Leaves(dataset.n_rows, weight, context))
-    objective.derivatives(dataset, raw, grad, hess)
-    return grad, np.ones_like(raw) if objective.loss.unit_hessian else hess
+def _booster_type(plan: Plan) -> type[Booster]:
+    if plan.ensemble == "forest":
+        return Forest
+    return VectorBooster if plan.multi_strategy == "multi_output_tree" else Booster
+
+
+def average_trees(
+    models: list[FoldModel], kept_rounds: Indices, stretch: float, is_softmax: bool
+) -> tuple[Trees, list[int]]:
+    """The mean of the fold models times ``stretch``, round by round; and each round's size."""
+    n_models, n_rounds = len(models), int(kept_rounds.max())
+    if not (n_models and n_rounds):
+        return Trees.join([]), []
+    trees = Trees.chain([model.trees(kept_rounds) for model in models])
+    trees.scale(1 / n_models * stretch)
+    if n_models > 1 and is_softmax:
+        trees.round_vectors()  # Folds differ from each other by far more than this loses.
+    by_round = np.arange(len(trees)).reshape(n_models, n_rounds, -1).swapaxes(0, 1)
+    ends = n_rounds if ALL_OUTPUTS in trees.outputs else kept_rounds
+    is_kept = np.broadcast_to(np.arange(n_rounds)[:, None, None] < ends, by_round.shape)
+    return trees.take(by_round[is_kept]), is_kept.sum(axis=(1, 2)).tolist()

@@ -8,7 +8,7 @@ from gbdt.binning.layout import Layout
 from gbdt.data.table import Doubles
 from gbdt.losses.objectives import Objective
 from gbdt.model.trees import Tree
-from gbdt.training.boosting import Booster
+from gbdt.training.boosting import Booster, Round
 
 ROUNDS_PER_THREAD = 2  # In one batch.
 MOST_COPIES = 12  # Of a row in one bootstrap sample. More have a chance below one in a billion.
@@ -32,7 +32,7 @@ class Forest(Booster):
 
         def grow(index: int, thread: int) -> Tree:
             seed, output = self._seed(first + index // n_outputs), index % n_outputs
-            return self._grow_tree(thread, objective, raw, output, self._draw(seed), seed)
+            return self._grow_tree(Round(objective, raw, self._draw(seed), seed), output, thread)
 
         if not self.waiting:
             n_rounds = min(ROUNDS_PER_THREAD * self.threads.size, self.plan.n_estimators - first)
@@ -43,7 +43,7 @@ class Forest(Booster):
 
     def add_round(self, trees: list[Tree]) -> None:
         """`raw` is kept up to date only if it is scored."""
-        _ = self._start
+        _ = self._start  # It must be taken before `raw` changes.
         is_scored = self.plan.eval_metric is not None or self.plan.train_metrics
         if is_scored or self.weight is not self.dataset.weight:
             for tree in trees:

@@ -16,7 +16,6 @@ from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.training.constraints import read_directions
 from gbdt.training.defaults import MOST_SCORED_OUTPUTS
-from gbdt.training.fold_model import derivatives
 from gbdt.training.monitor import Stopwatch
 from gbdt.training.parameters import Parameters
 from gbdt.training.plan import Plan, resolve
@@ -58,10 +57,10 @@ class Pilot:
         assert board is not None
         weight = np.ones(dataset.n_rows) if dataset.weight is None else dataset.weight
         raw = problem.starting_raw(dataset, trainer.baseline, 1)
-        grad, hess = derivatives(problem, dataset.weight, raw, context)
+        grad, hess = problem.derivatives(dataset.weight, raw, context)
         start = Residuals(grad * weight, np.maximum(hess, 0) * weight)
         raw[:, folds.held] = board.best_raw
-        grad, hess = derivatives(problem, dataset.weight, raw, context)
+        grad, hess = problem.derivatives(dataset.weight, raw, context)
         weight = weight * np.bincount(folds.held, minlength=dataset.n_rows)
         gains = np.zeros(problem.schema.n_encoded)
         for model in trainer.fold_models:

@@ -15,16 +15,18 @@ from gbdt.data.sources import is_streamed, open_once
 from gbdt.data.streaming import learn_schema, stream_table
 from gbdt.data.table import Doubles, Indices, Table
 from gbdt.data.vectors import Coded
+from gbdt.learner.leaves import Leaves
 from gbdt.losses import BY_NAME, Loss
 from gbdt.losses.objectives import Objective
 from gbdt.losses.regression import Quantile, Quantiles
 from gbdt.model.model import Model
 from gbdt.model.predict import add_trees
 from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.training.class_weights import class_factors, weigh
 from gbdt.training.constraints import check_inherited, read_directions
-from gbdt.training.parameters import Parameters
+from gbdt.training.parameters import Parameters, model_to_continue
 from gbdt.validation.units import Units, find_units
 
 PROBED_ROWS = 1000  # The plan looks at these to choose its settings.
@@ -66,6 +68,15 @@ class Problem:
             add_trees(self.earlier.trees.between(0, n_trees), dataset.table, raw, n_jobs)
         return np.ascontiguousarray(raw.T)
 
+    def derivatives(
+        self, weight: Doubles | None, raw: Doubles, context: Context
+    ) -> tuple[Doubles, Doubles]:
+        """The gradients and hessians at ``raw``, for a fit on the rows of positive ``weight``."""
+        dataset, grad, hess = self.dataset, np.empty_like(raw), np.empty_like(raw)
+        objective = self.objective.adapt(dataset, raw, Leaves(dataset.n_rows, weight, context))
+        objective.derivatives(dataset, raw, grad, hess)
+        return grad, np.ones_like(raw) if objective.loss.unit_hessian else hess
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -80,7 +91,7 @@ class Reading:
 def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicator) -> Reading:
     """``data`` has ``X`` and the per-row arguments; and ``rows``, if they are not all here."""
     loss = choose_loss(given)
-    earlier = given.init if isinstance(given.init, Model) else None
+    earlier = model_to_continue(given)
     X, rows, per_row = _unpack(data, loss, "")
     schema, table = _read_table(X, given, earlier, communicator)
     classes = earlier.classes if earlier and not earlier.is_multilabel else None
@@ -93,7 +104,7 @@ def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicato
 def make_problem(given: Parameters, reading: Reading, eval_set: dict[str, Any] | None) -> Problem:
     """``eval_set`` has the keys of `read_rows`'s ``data``."""
     loss, schema, classes, factors = choose_loss(given), reading.schema, reading.classes, None
-    earlier = given.init if isinstance(given.init, Model) else None
+    earlier = model_to_continue(given)
     if given.class_weight is not None:
         factors = class_factors(given.class_weight, classes, reading.dataset)
     dataset = tidy(weigh(reading.dataset, factors, ""), loss.needs_queries)

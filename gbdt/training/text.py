@@ -11,7 +11,6 @@ from gbdt.data.table import DenseTable, Doubles, Floats
 from gbdt.features.text_fitting import N_FOLDS, FittedText, fit_text_scores
 from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
-from gbdt.training.fold_model import derivatives
 from gbdt.training.monitor import Stopwatch
 from gbdt.training.parameters import Parameters
 from gbdt.training.plan import resolve
@@ -50,10 +49,10 @@ def _targets(problem: Problem, seed: int, context: Context) -> tuple[Doubles, Do
     )
     pilot = Trainer(problem, None, resolve(given, problem, context), context)
     start = problem.starting_raw(dataset, pilot.baseline, context.threads.size)
-    grad, hess = derivatives(problem, dataset.weight, start, context)
+    grad, hess = problem.derivatives(dataset.weight, start, context)
     if len(grad) <= MOST_PILOTED_OUTPUTS:
         pilot.run((), Stopwatch())
-        left = derivatives(problem, dataset.weight, pilot.fold_models[0].booster.raw, context)
+        left = problem.derivatives(dataset.weight, pilot.fold_models[0].booster.raw, context)
         is_new = [
             _regress(*pair, dataset.rows)[0] < ALIKE for pair in zip(grad, left[0], strict=True)
         ]

@@ -1,6 +1,7 @@
 """The entry point of training."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from gbdt._warnings import warn
@@ -12,7 +13,7 @@ from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.training.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.training.pairs import with_pairs
-from gbdt.training.parameters import Parameters, read_parameters
+from gbdt.training.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.training.plan import Plan, resolve
 from gbdt.training.problem import Problem, Reading, make_problem, read_rows
 from gbdt.training.text import with_text_scores
@@ -61,7 +62,7 @@ def fit(
     communicator: Communicator,
 ) -> Model:
     """``data`` is what `read_rows` takes, or what it gave."""
-    stopwatch, trainer, judge, margins = Stopwatch(), None, None, None
+    stopwatch, stages = Stopwatch(), None
     try:
         with stopwatch.phase("prepare the table"):
             reading = data if isinstance(data, Reading) else read_rows(given, data, communicator)
@@ -78,35 +79,47 @@ def fit(
             if plan.column_pairs:
                 with stopwatch.phase("pair columns"):
                     problem = with_pairs(problem, plan, context)
-            trainer = Trainer(problem, folds, plan, context)
-            if folds and not plan.early_stopping:
-                # Rows are held out only to calibrate intervals, so the model can have them all.
-                trainer.run((), stopwatch)
-                margins, trainer = trainer.margins(), Trainer(problem, None, plan, context)
-            trainer.run(callbacks, stopwatch)
-            margins = margins or trainer.margins()
-            if plan.refit:
-                refitter = trainer.refitter()
-                refitter.run((), stopwatch)
-                judge, trainer = trainer, refitter
-            model = trainer.model(margins, judge)
+            stages = _Stages(Trainer(problem, folds, plan, context))
+            model = stages.run(callbacks, stopwatch)
     except KeyboardInterrupt as interrupt:
-        so_far = given.init if isinstance(given.init, Model) else None
-        if trainer:  # Calibrating takes every process, and some may be gone.
-            so_far = trainer.model(
-                margins or (trainer.margins() if context.is_alone else None), judge
-            )
+        so_far = stages.model_so_far() if stages else model_to_continue(given)
         interrupt.model = so_far  # type: ignore[attr-defined]
         interrupt.add_note("Any rounds done so far are in this exception's .model.")
         raise
-    if (
-        given.n_estimators == "auto"
-        and not problem.earlier
-        and AT_THE_CAP in model.validation["ending"]
-    ):
-        warn(f"The fit {model.validation['ending']}. Raise learning_rate to get further.")
+    ending = model.validation["ending"]
+    if given.n_estimators == "auto" and not problem.earlier and AT_THE_CAP in ending:
+        warn(f"The fit {ending}. Raise learning_rate to get further.")
     model.timings = dict(stopwatch.seconds)
     return model
+
+
+@dataclass
+class _Stages:
+    """A fit may train once to calibrate intervals, once in earnest, and once more to refit."""
+
+    trainer: Trainer  # Whose trees make the model.
+    judge: Trainer | None = None  # After a refit, the trainer that chose the rounds.
+    margins: list[list[float]] | None = None
+
+    def run(self, callbacks: Sequence[Callback], stopwatch: Stopwatch) -> Model:
+        plan = self.trainer.plan
+        if self.trainer.folds and not plan.early_stopping:
+            # Rows are held out only to calibrate intervals, so the model can have them all.
+            self.trainer.run((), stopwatch)
+            self.margins = self.trainer.margins()
+            self.trainer = Trainer(self.trainer.problem, None, plan, self.trainer.context)
+        self.trainer.run(callbacks, stopwatch)
+        self.margins = self.margins or self.trainer.margins()
+        if plan.refit:
+            refitter = self.trainer.refitter()
+            refitter.run((), stopwatch)
+            self.judge, self.trainer = self.trainer, refitter
+        return self.trainer.model(self.margins, self.judge)
+
+    def model_so_far(self) -> Model:
+        if self.trainer.context.is_alone:  # Calibrating takes every process, and some may be gone.
+            self.margins = self.margins or self.trainer.margins()
+        return self.trainer.model(self.margins, self.judge)
 
 
 def _choose_folds(problem: Problem, plan: Plan) -> Folds | None:
@@ -115,6 +128,5 @@ def _choose_folds(problem: Problem, plan: Plan) -> Folds | None:
     dataset, sizes = problem.dataset, (plan.n_folds, plan.validation_fraction)
     if problem.times is not None:
         return hold_out_latest(dataset, problem.times, *sizes)
-    return hold_out(
-        dataset, problem.units(), *sizes, plan.random_state, problem.classes is not None
-    )
+    has_classes = problem.classes is not None
+    return hold_out(dataset, problem.units(), *sizes, plan.random_state, has_classes)

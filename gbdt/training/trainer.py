@@ -3,31 +3,26 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gbdt.binning.binning import bin_table
-from gbdt.binning.jumps import Jumps
-from gbdt.binning.layout import Layout
 from gbdt.data.table import Doubles, Indices
-from gbdt.features.level_scores import choose_columns
 from gbdt.learner.leaves import Leaves
 from gbdt.model.intervals import learn_margins
 from gbdt.model.model import Model
 from gbdt.model.pruning import count_levels, prune_derived, prune_levels
 from gbdt.model.survival import SurvivalCurve
-from gbdt.model.trees import Trees
 from gbdt.runtime.context import Context
 from gbdt.runtime.progress import ProgressBar
 from gbdt.training.continuation import after_earlier, warn_of_seen_rows
-from gbdt.training.fold_model import FoldModel, derivatives
+from gbdt.training.fold_model import FoldModel, average_trees
 from gbdt.training.monitor import Callback, Progress, Stopwatch
 from gbdt.training.plan import Plan, report
 from gbdt.training.problem import Problem
 from gbdt.training.scoring import TrainingScores, make_scoreboard
-from gbdt.training.tree_limits import TreeLimits, tree_limits
+from gbdt.training.shared_bins import bin_problem
+from gbdt.training.tree_limits import tree_limits
 from gbdt.validation.folds import Folds
 from gbdt.validation.scoreboard import Scoreboard
 
@@ -35,7 +30,7 @@ from gbdt.validation.scoreboard import Scoreboard
 TINY_TREE_WORK = 20_000
 ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
 SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
-AT_THE_CAP = "reached the cap"
+INTERRUPTED, AT_THE_CAP = "interrupted", "reached the cap"  # How a fit may end.
 
 
 class Trainer:
@@ -43,7 +38,7 @@ class Trainer:
 
     def __init__(self, problem: Problem, folds: Folds | None, plan: Plan, context: Context) -> None:
         self.problem, self.folds, self.plan, self.context = problem, folds, plan, context
-        self.n_rounds, self.ending = 0, "interrupted"
+        self.n_rounds, self.ending = 0, INTERRUPTED
         # For each output, or one for all. Set to cut the model at these rounds.
         self.chosen_rounds: Indices | None = None
         self.fold_models: list[FoldModel] = []
@@ -94,7 +89,8 @@ class Trainer:
                 if any([callback(progress) for callback in callbacks]):  # noqa: C419  (call all)
                     self.ending = "stopped by a callback"
                     break
-        self.ending = self.ending if self.ending != "interrupted" else self._describe_end()
+            else:
+                self.ending = self._describe_end()
         board = self.scoreboard
         if earlier and plan.early_stopping and board and not board.has_surely_improved():
             self.chosen_rounds, self.ending = np.zeros(1, np.intp), "no new round clearly helped"
@@ -107,42 +103,12 @@ class Trainer:
             return f"{AT_THE_CAP} of {self.n_rounds:,} rounds while still improving"
         return f"ran all {self.n_rounds:,} rounds"
 
-    def _bin(self) -> tuple[Layout, TreeLimits, dict[int, int]]:
-        """Bin the table for all folds. Also return the level counts of the columns to score."""
-        problem, context, dataset = self.problem, self.context, self.problem.dataset
-        n_levels = {j: len(levels) for j, levels in problem.schema.encoded_levels.items()}
-        limits = tree_limits(self.plan, problem).shared_by(len(self.weights))
-        has_scores, jumps = n_levels and self.plan.target_statistics, None
-        scored: list[int] = []
-        unsearched: list[int] = []
-        if has_scores or self.plan.split_search == "refined":
-            raw = problem.starting_raw(dataset, self.baseline, context.threads.size)
-            grad, hess = derivatives(problem, dataset.weight, raw, context)
-            if has_scores:
-                scored, unsearched = choose_columns(dataset, n_levels, grad, hess)
-                # Sets of a cross's many small cells would fit noise.
-                unsearched = sorted({*unsearched, *(problem.schema.pairs.keys() & scored)})
-            if self.plan.split_search == "refined":
-                jumps = Jumps(grad, dataset.weight, dataset.rows)
-            del raw, grad, hess  # Binning needs the room.
-        layout = bin_table(
-            dataset.table,
-            dataset.rows,
-            limits,
-            context,
-            n_levels=n_levels,
-            left_out=unsearched,
-            jumps=jumps,
-        )
-        if jumps:
-            limits = replace(limits, sure_rows=np.flatnonzero(jumps.is_near))
-        return layout, limits, {j: n_levels[j] for j in scored}
-
     def _make_fold_models(self) -> None:
         """Each fold model gets a thread, or else all threads in turn."""
         problem, context, dataset = self.problem, self.context, self.problem.dataset
-        layout, limits, scored = self._bin()
         n_models = len(self.weights)
+        limits = tree_limits(self.plan, problem).shared_by(n_models)
+        bins = bin_problem(problem, self.baseline, limits, context)
         n_busy_on_one_tree = min(context.threads.size, dataset.rows.total // ROWS_PER_THREAD)
         in_parallel = n_models > 1 and context.is_alone and n_busy_on_one_tree <= n_models
         is_tiny = dataset.n_rows * (4 + dataset.table.n_columns) < TINY_TREE_WORK
@@ -150,15 +116,9 @@ class Trainer:
 
         def make(fold: int, _thread: int) -> FoldModel:
             seed = self.plan.random_state + SEED_STEP * fold
-            return FoldModel(
-                problem,
-                self.weights[fold],
-                self.baseline,
-                layout,
-                scored,
-                replace(limits, plan=Plan(**vars(self.plan) | {"random_state": seed})),
-                context.single() if in_parallel else context,
-            )
+            own_bins = bins._replace(limits=bins.limits.seeded(seed))
+            own_context = context.single() if in_parallel else context
+            return FoldModel(problem, self.weights[fold], self.baseline, own_bins, own_context)
 
         self.fold_models = self.threads.map(make, n_models)
 
@@ -213,11 +173,12 @@ class Trainer:
         factor = math.sqrt(growth) if self.plan.ensemble == "boosting" else 1
         rounds = np.ceil(self.kept_rounds * factor)
         n_rounds = min(int(rounds.max()), self.plan.n_estimators)
-        changes = {"n_estimators": n_rounds, "early_stopping": False, "eval_metric": None}
-        changes["train_metrics"] = False
-        if self.plan.ensemble == "forest":
-            changes["learning_rate"] = 1 / n_rounds
-        trainer = Trainer(problem, None, Plan(**vars(self.plan) | changes), self.context)
+        plan = self.plan.changed(
+            n_estimators=n_rounds, early_stopping=False, eval_metric=None, train_metrics=False
+        )
+        if plan.ensemble == "forest":
+            plan = plan.changed(learning_rate=1 / n_rounds)
+        trainer = Trainer(problem, None, plan, self.context)
         trainer.chosen_rounds = rounds.astype(np.intp)
         return trainer
 
@@ -250,30 +211,20 @@ class Trainer:
 
         ``judge`` is the trainer that chose the rounds, if this one refits.
         """
-        problem, n_rounds, n_models = self.problem, self.n_kept_rounds, len(self.fold_models)
-        kept, n_trees = self.kept_rounds, problem.objective.n_outputs
-        trees = Trees.chain([Trees.join([]), *(model.trees(kept) for model in self.fold_models)])
-        trees.scale(1 / max(n_models, 1) * self._stretch(n_rounds))
-        if n_models > 1 and problem.objective.link == "softmax":
-            trees.round_vectors()  # Folds differ from each other by far more than this loses.
-        if self.plan.multi_strategy == "multi_output_tree":
-            kept, n_trees = kept.max(keepdims=True), 1
-        by_model = np.arange(len(trees)).reshape(n_models, n_rounds, n_trees)
-        is_kept = np.broadcast_to(
-            np.arange(n_rounds)[:, None, None] < kept, (n_rounds, n_models, n_trees)
-        )
-        history = (judge or self).history
+        problem, n_rounds, judge = self.problem, self.n_kept_rounds, judge or self
+        stretch, is_softmax = self._stretch(n_rounds), problem.objective.link == "softmax"
+        trees, sizes = average_trees(self.fold_models, self.kept_rounds, stretch, is_softmax)
         rounds: dict[str, Any] = {
-            "trees": trees.take(by_model.swapaxes(0, 1)[is_kept]),
-            "trees_per_round": is_kept.sum(axis=(1, 2)).tolist(),
+            "trees": trees,
+            "trees_per_round": sizes,
             "n_averaged_rounds": n_rounds if self.plan.ensemble == "forest" else 0,
-            "history": {name: list(scores) for name, scores in history.items()},
+            "history": {name: list(scores) for name, scores in judge.history.items()},
         }
         rounds = after_earlier(problem.earlier, **rounds) if problem.earlier else rounds
         schema, rounds["trees"] = prune_levels(problem.schema, rounds["trees"], self.level_counts)
         schema, rounds["trees"] = prune_derived(schema, rounds["trees"])
         # Only a fit that has ended is sure to have every process here.
-        is_whole = self.context.is_alone or self.ending != "interrupted"
+        is_whole = self.context.is_alone or self.ending != INTERRUPTED
         return Model(
             **rounds,
             schema=schema,
@@ -281,9 +232,9 @@ class Trainer:
             link=problem.objective.link,
             classes=problem.model_classes,
             needs_offset=problem.dataset.offset is not None,
-            parameters=report((judge or self).plan, (judge or self).problem),
-            validation=(judge or self).describe_validation(),
+            parameters=report(judge.plan, judge.problem),
+            validation=judge.describe_validation(),
             margins=margins,
-            survival=(judge or self).survival() if is_whole else None,
+            survival=judge.survival() if is_whole else None,
             n_jobs=self.plan.n_jobs,
         )

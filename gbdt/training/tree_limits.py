@@ -32,6 +32,9 @@ class TreeLimits:
     def shared_by(self, n_growers: int) -> "TreeLimits":
         return replace(self, histogram_bytes=self.histogram_bytes // n_growers)
 
+    def seeded(self, seed: int) -> "TreeLimits":
+        return replace(self, plan=self.plan.changed(random_state=seed))
+
     def with_derived(self, sources: list[int]) -> "TreeLimits":
         """For further columns, each bound by the constraints of its source."""
         return replace(
@@ -43,7 +46,7 @@ class TreeLimits:
 
 def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
     is_multiclass = problem.classes is not None and len(problem.classes) > 2
-    schema = problem.schema
+    schema, n_rows = problem.schema, problem.dataset.rows.total
     # Pair columns have no monotone source, and exist only where all columns may interact.
     n_pairs = len(schema.pairs)
     directions = np.pad(read_directions(plan.monotonic_cst, schema, is_multiclass), (0, n_pairs))
@@ -54,12 +57,9 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
         plan=plan,
         weight_scale=problem.dataset.weight_scale,
         max_step=problem.objective.loss.max_step,
-        min_rows=min(plan.min_samples_leaf, problem.dataset.rows.total),
+        min_rows=min(plan.min_samples_leaf, n_rows),
         min_level_rows=min(LEAST_LEVEL_ROWS, plan.min_samples_leaf),
-        free_leaves=max(
-            FEWEST_FREE_LEAVES,
-            min(problem.dataset.rows.total // ROWS_PER_FREE_LEAF, MOST_FREE_LEAVES),
-        ),
+        free_leaves=max(FEWEST_FREE_LEAVES, min(n_rows // ROWS_PER_FREE_LEAF, MOST_FREE_LEAVES)),
         histogram_bytes=HISTOGRAM_BYTES,
         directions=directions[schema.sources],
         groups=np.ascontiguousarray(groups[:, schema.sources]),

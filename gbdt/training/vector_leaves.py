@@ -23,24 +23,21 @@ class VectorBooster(Booster):
         return True
 
     def grow_round(self) -> list[Tree]:
-        objective, seed = self._derive(self.raw), self._seed(self.n_rounds)
-        weight, grower = self._draw(seed), self.growers[0]
-        hess = None if objective.loss.unit_hessian else self.hess
-        sketch = self._sketch(self._direction(objective, seed), hess)
-        self._search(0, *sketch, weight, seed, self.unexplained.mean())
-        by_output = [
-            objective.leaf_values(self.dataset, self.raw, output, grower.leaves)
-            for output in range(objective.n_outputs)
+        this, grower, hess = self._start_round(), self.growers[0], self._varying_hess
+        sketch = self._sketch(self._direction(this.objective, this.seed), hess)
+        grower.significance = self.plan.min_split_significance * self.unexplained.mean()
+        self._search(grower, *sketch, this.weight, this.seed)
+        line_searches = [
+            this.objective.leaf_values(self.dataset, self.raw, output, grower.leaves)
+            for output in range(len(self.raw))
         ]
-        numbered = self._number_leaves(0)
-        if weight is not self.dataset.weight:
+        numbered = self._number_leaves(grower)
+        if this.weight is not self.dataset.weight:
             self.routers[0].place(numbered, grower.leaves)
-        if by_output[0] is None:
-            steps = grower.newton_steps(
-                self.grad, hess, self.weight if self.by_gradient else weight
-            )
+        if line_searches[0] is None:
+            steps = grower.newton_steps(self.grad, hess, self._step_weight(this))
         else:
-            steps = np.array(by_output, np.float64)
+            steps = np.array(line_searches, np.float64)
         steps *= self.plan.learning_rate
         grower.leaves.add(steps, self.raw)
         self.n_rounds += 1
