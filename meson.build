@@ -61,6 +61,8 @@ else
     c_flags += cc.get_id() == 'clang-cl' ? '/clang:' + flag : flag
   endforeach
 endif
+# A kernel uses only some of the inline functions that it cimports.
+c_flags += cc.get_supported_arguments('-Wno-unused-function')
 add_project_arguments(c_flags, language: 'c')
 
 # GCC would fuse the loops of two splits into one that it cannot vectorise.

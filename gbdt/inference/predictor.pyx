@@ -29,7 +29,7 @@ from gbdt.data.table import SparseTable
 
 cdef extern from * nogil:
     """
-    #ifdef __GNUC__
+    #if defined(__GNUC__) || defined(__clang__)
     #define lowest_bit __builtin_ctzll
     /* Without the barrier, GCC drops a loop that only prefetches. */
     #define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)

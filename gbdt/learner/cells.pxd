@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 cdef extern from * nogil:
     """
     typedef struct { double grad, hess, positive_grad, count; } Cell;
-    #ifdef __GNUC__
+    #if defined(__GNUC__) || defined(__clang__)
     typedef double CellLanes __attribute__((vector_size(32), aligned(8), may_alias));
     #define add_to(to, c) \\
         (*(CellLanes*)(to) += (CellLanes){(c).grad, (c).hess, (c).positive_grad, (c).count})

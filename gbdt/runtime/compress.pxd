@@ -5,10 +5,15 @@ from libc.stdint cimport uint8_t, uint32_t
 
 cdef extern from * nogil:
     """
-    #if defined(__GNUC__) && !defined(__clang__) && defined(__AVX2__)
+    #if defined(__AVX2__) && (defined(__GNUC__) || defined(__clang__))
+    #ifdef __clang__
+    #define shuffle_lanes __builtin_shufflevector
+    #else
+    #define shuffle_lanes __builtin_shuffle
+    #endif
     typedef uint32_t RowLanes __attribute__((vector_size(32), aligned(4), may_alias));
     #define store_shuffled(to, from, order) \\
-        (*(RowLanes*)(to) = __builtin_shuffle(*(RowLanes*)(from), *(RowLanes*)(order)))
+        (*(RowLanes*)(to) = shuffle_lanes(*(RowLanes*)(from), *(RowLanes*)(order)))
     #else
     #define store_shuffled(to, from, order) for (int k = 0; k < 8; k++) (to)[k] = (from)[(order)[k]]
     #endif

@@ -29,7 +29,7 @@ cdef extern from * nogil:
     #else
     #include <sched.h>
     #endif
-    #if defined(__GNUC__) && defined(__x86_64__)
+    #ifdef __x86_64__
     #define spin_hint __builtin_ia32_pause
     #else
     #define spin_hint()
