@@ -160,3 +160,15 @@ def test_errors_name_the_remedy():
     ]:
         with pytest.raises(ValueError, match=message):
             model.permutation_importance(rows, y, **arguments)
+
+
+@pytest.mark.parametrize("metric", [None, "auc"])
+def test_a_multi_label_target_is_scored_label_by_label(metric):
+    table = np.random.default_rng(0).normal(size=(300, 3))
+    flags = (table[:, :2] > 0).astype(int)
+    model = gbdt.train(table, flags, loss="log_loss", n_estimators=3, max_depth=1)
+    found = model.permutation_importance(table, flags, eval_metric=metric)
+    oracle = metrics.roc_auc_score if metric else metrics.log_loss
+    expected = np.mean(list(map(oracle, flags.T, model.predict_proba(table).T)))
+    assert found.score == pytest.approx(expected)
+    assert_array_equal(found.importances_mean > 0, [True, True, False])

@@ -94,7 +94,7 @@ def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicato
     earlier = model_to_continue(given)
     X, rows, per_row = _unpack(data, loss, "")
     schema, table = _read_table(X, given, earlier, communicator)
-    classes = earlier.classes if earlier and not earlier.is_multilabel else None
+    classes = target_classes(earlier) if earlier else None
     classes, dataset = _read(loss, table, schema.documents(X), rows, per_row, classes, "")
     if classes is not None and not earlier:
         _check_not_a_quantity(classes, dataset.rows.total)
@@ -142,7 +142,13 @@ def read_held_out(model: Model, loss: Loss, data: dict[str, Any]) -> Dataset:
     offset = per_row.pop("offset")
     table, start = model._start(X, offset)
     per_row["offset"] = None if offset is None else start - model.baseline
-    return tidy(_read(loss, table, {}, rows, per_row, model.classes, "")[1], loss.needs_queries)
+    _, dataset = _read(loss, table, {}, rows, per_row, target_classes(model), "")
+    return tidy(dataset, loss.needs_queries)
+
+
+def target_classes(model: Model) -> NDArray[Any] | None:
+    """The labels that the model's ``y`` holds. A multi-label target holds flags instead."""
+    return None if model.is_multilabel else model.classes
 
 
 def read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:

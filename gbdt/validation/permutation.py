@@ -22,7 +22,7 @@ from gbdt.runtime.context import Context
 from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.training.parameters import read_parameters
-from gbdt.training.problem import choose_loss, read_held_out
+from gbdt.training.problem import choose_loss, read_held_out, target_classes
 
 # Rows times trees times repeats. Up to this, about 0.1 s, a thread takes a whole column. Beyond it
 # threads share the rows, so that Ctrl-C is noticed and only one column's copies are held.
@@ -120,8 +120,9 @@ def _make_score(
 ) -> tuple[str, int, Callable[[Doubles], float]]:
     """The metric's name, -1 if greater is better or else 1, and its function of raw rows."""
     make = loss.make_forest_objective if model.link == "shares" else loss.make_objective
-    objective = copy.copy(make(dataset, 0 if model.classes is None else len(model.classes)))
-    if objective.n_outputs != model.n_outputs and model.classes is None:
+    classes = target_classes(model)
+    objective = copy.copy(make(dataset, 0 if classes is None else len(classes)))
+    if objective.n_outputs != model.n_outputs and classes is None:
         raise ValueError(
             f"y has {len(dataset.y)} column(s), but the model has {model.n_outputs} output(s). "
             "Pass the targets as at fit."
@@ -130,7 +131,7 @@ def _make_score(
     rows = Leaves(dataset.n_rows, dataset.weight, Context())
     objective = objective.adapt(dataset, raw.T.copy(), rows)
     choice = loss.default_metric if choice is None else choice
-    metric = make_metric(choice, dataset, objective, model.classes, Context())
+    metric = make_metric(choice, dataset, objective, classes, Context())
     score = metric.score or (lambda by_output: dataset.mean(objective.value(dataset, by_output)))
     sign = -1 if metric.greater_is_better else 1
     return metric.name, sign, lambda raw: score(np.ascontiguousarray(raw.T))
