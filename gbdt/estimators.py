@@ -18,7 +18,6 @@ from sklearn.metrics import d2_pinball_score, r2_score
 
 from gbdt.data.dataset import read_dataset, tidy
 from gbdt.data.roles import split_roles
-from gbdt.data.sources import open_table
 from gbdt.data.table import DenseTable, Doubles
 from gbdt.data.targets import (
     read_label_flags,
@@ -283,11 +282,11 @@ class GBDTRegressor(RegressorMixin, _Estimator):
         if self.survival:
             risk = BY_NAME[self.survival.loss].risk_sign * self.predict_raw(X, offset=offset)
             lifetimes = Lifetimes(read_lifetimes(y, "y", len(risk), Rows(len(risk))).T)
-            weights = _weights_or_ones(sample_weight, len(risk), "sample_weight")
+            weights = _weights_or_ones(sample_weight, len(risk))
             return lifetimes.concordance(risk, weights / weights.max())
         predicted, levels = self.predict(X, offset=offset), self.parameters.get("quantile")
         y = read_numbers(y, "y", len(predicted))
-        sample_weight = _weights_or_ones(sample_weight, len(y), "sample_weight")
+        sample_weight = _weights_or_ones(sample_weight, len(y))
         if not isinstance(levels, list) or len(levels) == 1:
             return float(r2_score(y, predicted, sample_weight=sample_weight))
         scores = [
@@ -350,7 +349,7 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
             if self.is_multilabel
             else same_labels(y, predicted, self.classes_)
         )
-        weights = _weights_or_ones(sample_weight, len(is_right), "sample_weight")
+        weights = _weights_or_ones(sample_weight, len(is_right))
         return float(np.average(is_right, weights=weights))
 
     def __sklearn_tags__(self) -> Any:
@@ -398,11 +397,11 @@ class GBDTRanker(_Estimator):
         X, y, sample_weight, group, offset = _split(
             X, y=y, sample_weight=sample_weight, group=group, offset=offset
         )
-        scores = DenseTable([self.predict(X, offset=offset)], open_table(X).n_rows)
-        rows, grades = Rows(scores.n_rows), read_numbers(y, "y", scores.n_rows)
-        dataset = tidy(
-            read_dataset(scores, rows, grades, sample_weight, group=group), has_queries=True
-        )
+        scores = self.predict(X, offset=offset)
+        table, rows = DenseTable([scores], len(scores)), Rows(len(scores))
+        grades = read_numbers(y, "y", len(scores))
+        dataset = read_dataset(table, rows, grades, sample_weight, group=group)
+        dataset = tidy(dataset, has_queries=True)
         return ndcg(dataset, dataset.table.column(0)[None].astype(float), 10, ThreadPool(1))
 
 
@@ -425,5 +424,5 @@ def _is_column_vector(y: Any) -> bool:
     return tuple(getattr(y, "shape", ()))[1:] == (1,)
 
 
-def _weights_or_ones(weights: Any, n_rows: int, name: str) -> Doubles:
-    return np.ones(n_rows) if weights is None else read_weights(weights, n_rows, name)
+def _weights_or_ones(weights: Any, n_rows: int) -> Doubles:
+    return np.ones(n_rows) if weights is None else read_weights(weights, n_rows)

@@ -50,6 +50,17 @@ class Dataset:
             return self.rows.mean(values)
         return self.rows.mean(values * self.weight) / self.rows.mean(self.weight)
 
+    def row_weights(self) -> Doubles:
+        """`weight`, even if all are equal. Never write to it."""
+        return np.ones(self.n_rows) if self.weight is None else self.weight
+
+    def start_from(self, baseline: Doubles) -> Doubles:
+        """The raw predictions before any tree, rows first."""
+        raw = np.repeat(baseline[None], self.n_rows, axis=0)
+        if self.offset is not None:
+            raw += self.offset.T
+        return raw
+
     def typical_weight(self) -> float:
         """The least weight, unless that is far below the mean."""
         if self.weight is None:
@@ -85,27 +96,20 @@ class Dataset:
     def chain(self, other: "Dataset") -> "Dataset":
         """These rows and then the other's, whose groups all differ. Documents stay behind."""
         weight, group = None, None
-        scales = [1.0, other.weight_scale / self.weight_scale]
-        if self.weight is not None or other.weight is not None or scales[1] != 1:
-            weight = np.concatenate(
-                [
-                    np.full(part.n_rows, scale) if part.weight is None else scale * part.weight
-                    for part, scale in zip((self, other), scales, strict=True)
-                ]
-            )
+        scale = other.weight_scale / self.weight_scale
+        if self.weight is not None or other.weight is not None or scale != 1:
+            weight = np.append(self.row_weights(), scale * other.row_weights())
         if self.group is not None:
             others = other.rows.numbers() if other.group is None else other.group
             group = np.append(self.group, others + 1 + self.rows.max(self.group.max(initial=0)))
         offset = None
         if self.offset is not None and other.offset is not None:
             n_outputs = max(len(self.offset), len(other.offset))
-            offset = np.hstack(
-                [o.repeat(n_outputs // len(o), 0) for o in (self.offset, other.offset)]
-            )
+            offsets = (self.offset, other.offset)
+            offset = np.hstack([each.repeat(n_outputs // len(each), 0) for each in offsets])
         table, y = chain_tables(self.table, other.table), np.hstack([self.y, other.y])
-        return Dataset(
-            table, y, weight, self.weight_scale, offset, group, self.rows.chain(other.rows)
-        )
+        rows = self.rows.chain(other.rows)
+        return Dataset(table, y, weight, self.weight_scale, offset, group, rows)
 
 
 def check_size(table: Table, rows: Rows, where: str) -> None:

@@ -189,6 +189,11 @@ class StreamedTable:
 Table: TypeAlias = HeldTable | StreamedTable
 
 
+def renumber(values: NDArray[Any]) -> NDArray[np.intp]:
+    """Each value's place among the distinct ones, in ascending order."""
+    return np.unique(values, return_inverse=True)[1]
+
+
 def as_matrix(table: Table) -> Doubles:
     """Copy an encoded table into contiguous float64 rows."""
     matrix = np.zeros((table.n_rows, table.n_columns))

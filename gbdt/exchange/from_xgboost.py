@@ -1,12 +1,12 @@
 """What an XGBoost model means, beyond its trees."""
 
 import json
-import warnings
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from gbdt._warnings import warn
 from gbdt.data.sources import open_table
 from gbdt.data.sparse import is_sparse
 from gbdt.data.table import Doubles
@@ -182,10 +182,9 @@ def _levels_in(X: Any, column: int, listed: dict[int, set[int]]) -> list[Any]:
     n_given = int(np.nanmax(open_table(X).read(column).floats(), initial=0)) + 1
     if n_given < n_listed:
         # XGBoost tells a code that no split lists from a missing value, but keeps no count.
-        warnings.warn(
+        warn(
             f"X lacks codes that the model's trees use in column {column}. Codes above "
             f"{n_listed - 1} will be read as missing. If training had any, pass an X that "
-            "holds the largest.",
-            stacklevel=2,
+            "holds the largest."
         )
     return list(range(max(n_given, n_listed)))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt.data.table import Doubles, Floats, Indices
+from gbdt.data.table import Doubles, Floats, Indices, renumber
 from gbdt.features.pairs import Cross, Pair, Product, Ratio, Sum
 
 # In standard errors of what chance would explain. If one formula is worth a trial, weaker
@@ -111,8 +111,8 @@ class Search:
         for a, b in combinations(leading if labels else [], 2):
             if a in labels or b in labels:
                 cross = self._cross(a, b, labels=labels)
-                first, second = map(_renumber, cross.binned([self.columns[a], self.columns[b]]))
-                cells = _renumber(first * (second.max() + 1) + second)
+                first, second = map(renumber, cross.binned([self.columns[a], self.columns[b]]))
+                cells = renumber(first * (second.max() + 1) + second)
                 # If one column nearly fixes the other, the pair adds nothing.
                 if cells.max() > 1.2 * max(first.max(), second.max()):
                     found[cross] = cells
@@ -214,7 +214,7 @@ class Search:
 
     @cached_property
     def _cells(self) -> dict[int, Indices]:
-        return {j: _renumber(self.columns[j]) for j in self._ids}
+        return {j: renumber(self.columns[j]) for j in self._ids}
 
     @cached_property
     def _ids(self) -> list[int]:
@@ -258,10 +258,6 @@ def _best(found: Sequence[tuple[float, Pair]], most: int, bar: float) -> list[Pa
 
 def _leading(positions: list[int], importances: Doubles, most: int) -> list[int]:
     return sorted(sorted(positions, key=lambda j: -importances[j])[:most])
-
-
-def _renumber(values: Floats | Indices) -> Indices:
-    return np.unique(values, return_inverse=True)[1]
 
 
 def _are_whole(values: Floats) -> bool:

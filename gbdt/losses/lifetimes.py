@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gbdt.data.table import Doubles, Indices
+from gbdt.data.table import Doubles, Indices, renumber
 from gbdt.losses.risk_sets import count_pairs, expect_events, logarithms
 from gbdt.runtime.rows import Rows
 
@@ -29,7 +29,7 @@ class Lifetimes:
 
     def concordance(self, risk: Doubles, weight: Doubles | None) -> float:
         """Harrell's C. A pair weighs the product of its rows' weights."""
-        rank = np.unique(self._by_time(risk), return_inverse=True)[1]
+        rank = renumber(self._by_time(risk))
         concordant, comparable = count_pairs(*self._risk_sets(weight), rank)
         if not comparable:
             raise ValueError(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.dataset import Dataset
-from gbdt.data.table import Doubles
+from gbdt.data.table import Doubles, renumber
 from gbdt.learner.leaves import Leaves
 from gbdt.losses import BY_NAME, Loss
 from gbdt.losses.objectives import Objective
@@ -77,7 +77,7 @@ def _weights_by_score(dataset: Dataset, scores: Doubles, name: str) -> list[list
         raise ValueError(f"eval_metric={name!r} needs validation rows of at least two classes.")
     by_class = []
     for label in present[1:] if scores.shape[1] == 2 else present:
-        rank, is_hit = np.unique(scores[:, label], return_inverse=True)[1], y[:, 0] == label
+        rank, is_hit = renumber(scores[:, label]), y[:, 0] == label
         sides = [side if weight is None else side * weight for side in (is_hit, ~is_hit)]
         by_class.append([np.bincount(rank, side) for side in sides])
     return by_class

@@ -10,12 +10,12 @@ from gbdt.data.columns import Column
 from gbdt.data.levels import object_array, sort_levels
 from gbdt.data.table import Doubles, Floats, Indices, Table
 from gbdt.data.vectors import Coded
+from gbdt.model.summary import shorten
 from gbdt.runtime.extras import require
 
 if TYPE_CHECKING:
     from gbdt.model.model import Model
 
-_LONGEST_TEXT = 40
 _JOINER = "\N{WORD JOINER}"  # Invisible.
 _SECONDS_IN_YEAR = 365.2425 * 86400
 
@@ -104,11 +104,6 @@ def output_names(model: "Model") -> list[str]:
     if model.classes is None:
         return [f"output {k}" for k in range(model.n_outputs)]
     return list(map(str, model.classes[-model.n_outputs :]))
-
-
-def shorten(name: Any) -> str:
-    text = str(name)
-    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
 def _show_level(name: str) -> Verbatim:

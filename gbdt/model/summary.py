@@ -104,13 +104,11 @@ def _fit_facts(model: "Model") -> dict[str, str]:
     """How the fit was validated, and how it ended."""
     names = {"scheme": "validation", "ending": "ending"}
     said = {names[key]: words for key, words in model.validation.items() if key in names}
-    return {
-        name: words if words.isprintable() else ascii(words) for name, words in said.items()
-    } | {
-        _printable(name): f"{scores[model.n_rounds - 1]:.6g}"
-        for name, scores in model.history.items()
-        if 0 < model.n_rounds <= len(scores)
-    }
+    facts = {name: words if words.isprintable() else ascii(words) for name, words in said.items()}
+    for name, scores in model.history.items():
+        if 0 < model.n_rounds <= len(scores):
+            facts[_printable(name)] = f"{scores[model.n_rounds - 1]:.6g}"
+    return facts
 
 
 def _readings(schema: Schema, position: int) -> list[str]:
@@ -135,10 +133,14 @@ def _some(values: list[object]) -> str:
     return f"{listed} and {n_left:,} more" if n_left > 0 else listed
 
 
+def shorten(name: object) -> str:
+    text = str(name)
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+
+
 def _printable(value: object) -> str:
     """One short line, with nothing that a terminal would act on."""
-    text = str(value)
-    text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+    text = shorten(value)
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.data.levels import object_array
 from gbdt.data.schema import Schema
 from gbdt.features import Cross
 from gbdt.model.trees import Trees
@@ -67,24 +68,20 @@ def _questions(trees: Trees, schema: Schema) -> Columns:
     named = [
         named_levels(schema, j, trees.levels[first : first + n]) for j, first, n in lists.tolist()
     ]
-    levels[at] = _objects(named)[asked.ravel()]
+    levels[at] = object_array(named)[asked.ravel()]
     for j in set(used.tolist()) & schema.levels.keys() - schema.encoded_levels.keys():
         # An ordered category is cut by position, so its question is about its first few levels.
         order, at = schema.levels[j], np.flatnonzero(nodes["column"] == j)
         counts = np.arange(len(order)).searchsorted(threshold[at], side="right")
         counts, asked = np.unique(counts, return_inverse=True)
-        levels[at] = _objects([tuple(order[:n]) for n in counts])[asked]
+        levels[at] = object_array([tuple(order[:n]) for n in counts])[asked]
         threshold[at] = np.nan
     return {
-        "column": _objects(inputs)[which],
-        "feature": _objects(labels)[which],
+        "column": object_array(inputs)[which],
+        "feature": object_array(labels)[which],
         "threshold": threshold,
         "levels": levels,
     }
-
-
-def _objects(items: list[Any]) -> NDArray[Any]:
-    return np.fromiter(items, object, len(items))  # Unlike np.array, this keeps a tuple whole.
 
 
 def _inputs(schema: Schema, column: int) -> Any:
@@ -123,7 +120,7 @@ def _values(model: "Model", tree: NDArray[np.intp]) -> Columns:
     names = np.arange(model.n_outputs) if model.classes is None else model.classes
     outputs = names[-model.n_outputs :].tolist()
     columns = {
-        "output": _objects([*outputs, None])[trees.outputs[tree]],  # ALL_OUTPUTS is -1.
+        "output": object_array([*outputs, None])[trees.outputs[tree]],  # ALL_OUTPUTS is -1.
         "value": np.where((nodes["column"] < 0) & ~has_vector, nodes["value"], np.nan),
     }
     if has_vector.any():

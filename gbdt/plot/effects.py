@@ -11,8 +11,9 @@ from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Floats, Indices, as_matrix
 from gbdt.data.targets import read_numbers
 from gbdt.model.explain import explain, make_explainer
-from gbdt.model.explanation import name_levels, output_names, shorten
+from gbdt.model.explanation import name_levels, output_names
 from gbdt.model.model import Model
+from gbdt.model.summary import shorten
 from gbdt.plot.common import (
     VERBATIM,
     axes,

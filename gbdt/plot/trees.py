@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gbdt.data.levels import Time
-from gbdt.model.explanation import output_names, shorten
+from gbdt.model.explanation import output_names
 from gbdt.model.model import Model
+from gbdt.model.summary import shorten
 from gbdt.model.tree_table import named_levels
 from gbdt.model.trees import ALL_OUTPUTS, Trees
 from gbdt.plot.common import VERBATIM, axes, check_count, check_position, model_of

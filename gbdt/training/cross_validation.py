@@ -121,9 +121,7 @@ def _predict_raw(
     model: Model, source: Source, reading: Reading, test: Indices
 ) -> tuple[Doubles, str]:
     """Raw predictions, rows first, and their link. They cover the classes that the model lacks."""
-    raw = np.repeat(model.baseline[None], len(test), axis=0)
-    if reading.dataset.offset is not None:
-        raw += reading.dataset.offset.T[test]
+    raw = reading.dataset.take(test, with_table=False).start_from(model.baseline)
     add_trees(model.trees, model.schema.encode(source.take(test), warns=False), raw, model.n_jobs)
     if model.classes is None or reading.classes is None:
         return raw, model.link
@@ -148,8 +146,7 @@ def _score(
     objective = make_objective(given, dataset, reading.classes)
     if len(baseline) == len(raw):  # Otherwise the model lacks a class.
         # A loss that follows the fit is frozen at its start, so that scores compare across models.
-        start = np.zeros_like(raw) + baseline[:, None]
-        start += 0 if dataset.offset is None else dataset.offset
+        start = np.ascontiguousarray(dataset.start_from(baseline).T)
         objective = objective.adapt(dataset, start, Leaves(dataset.n_rows, dataset.weight, context))
     return Scorer(given.eval_metric, dataset, objective, reading.classes, context).score(raw)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gbdt.data.dataset import Dataset
-from gbdt.data.table import DenseTable, Doubles, Indices
+from gbdt.data.table import DenseTable, Doubles, Indices, renumber
 from gbdt.features.pair_search import LEAST_SIGNIFICANCE, Residuals, Search, find_cells, with_cells
 from gbdt.features.pairs import Cross, Pair
 from gbdt.runtime.communicator import Communicator
@@ -55,7 +55,7 @@ class Pilot:
         trainer.run((), Stopwatch())
         board, dataset = trainer.scoreboard, problem.dataset
         assert board is not None
-        weight = np.ones(dataset.n_rows) if dataset.weight is None else dataset.weight
+        weight = dataset.row_weights()
         raw = problem.starting_raw(dataset, trainer.baseline, 1)
         grad, hess = problem.derivatives(dataset.weight, raw, context)
         start = Residuals(grad * weight, np.maximum(hess, 0) * weight)
@@ -116,7 +116,7 @@ def _sample(problem: Problem, kept: Indices) -> Problem:
     )
     if units.of_row is not None:
         of_row = units.of_row[collect(problem.dataset.rows.numbers()[kept])]
-        units = replace(units, of_row=np.unique(of_row, return_inverse=True)[1], are_copies=False)
+        units = replace(units, of_row=renumber(of_row), are_copies=False)
     times = None if problem.times is None else collect(problem.times[kept])
     return replace(problem, dataset=dataset, validation=None, times=times, units=lambda: units)
 

@@ -60,9 +60,7 @@ class Problem:
         self, dataset: Dataset, baseline: Doubles, n_jobs: int, n_rounds: int | None = None
     ) -> Doubles:
         """The raw predictions after the earlier model's rounds, or its first ``n_rounds``."""
-        raw = np.repeat(baseline[None], dataset.n_rows, axis=0)
-        if dataset.offset is not None:
-            raw += dataset.offset.T
+        raw = dataset.start_from(baseline)
         if self.earlier:
             n_trees = self.earlier.round_ends[:n_rounds].max(initial=0)
             add_trees(self.earlier.trees.between(0, n_trees), dataset.table, raw, n_jobs)

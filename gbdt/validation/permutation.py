@@ -69,9 +69,7 @@ def permutation_importance(
     read_parameters({"eval_metric": metric})
     loss = _find_loss(model, metric, data["group"] is not None)
     dataset = read_held_out(model, loss, data)
-    start = np.tile(model.baseline, (dataset.n_rows, 1))
-    if dataset.offset is not None:
-        start += dataset.offset.T
+    start = dataset.start_from(model.baseline)
     table, raw = _by_columns(dataset.table), start.copy()
     add_trees(model.trees, table, raw, model.n_jobs)
     rng = np.random.default_rng(random_state)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gbdt.data.dataset import Dataset
 from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles, Indices
+from gbdt.data.table import Doubles, Indices, renumber
 from gbdt.runtime.draws import uniform
 from gbdt.validation.copies import find_originals, find_people
 from gbdt.validation.probe import take_probe
@@ -99,12 +99,11 @@ def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
 
 def find_units(dataset: Dataset, schema: Schema, times: Doubles | None) -> Units:
     if dataset.group is not None:
-        return Units("whole groups", _renumber(dataset.rows.collect(dataset.group)))
+        return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
     if times is not None:
         times = dataset.rows.collect(times)
-        return Units(
-            "periods", _renumber(np.sort(times).searchsorted(times) * N_RUNS // len(times)), True
-        )
+        periods = np.sort(times).searchsorted(times) * N_RUNS // len(times)
+        return Units("periods", renumber(periods), are_runs=True)
     if dataset.rows.total < FEWEST_ROWS:
         return Units("random rows")
     probe = take_probe(dataset, schema.n_columns)
@@ -112,19 +111,12 @@ def find_units(dataset: Dataset, schema: Schema, times: Doubles | None) -> Units
     kinds = ["category" if j in coded else schema.column(j).kind for j in probe.columns.tolist()]
     runs, originals = find_runs(dataset, probe, kinds), find_originals(dataset, probe)
     if originals is None and (people := find_people(dataset, probe)) is not None:
-        return Units("random people, each with all their rows", _renumber(people))
+        return Units("random people, each with all their rows", renumber(people))
     if originals is None or len(np.unique(originals)) < FEWEST_ROWS:
-        return (
-            Units("random rows")
-            if runs is None
-            else Units("runs of neighbouring rows", runs, are_runs=True)
-        )
+        if runs is None:
+            return Units("random rows")
+        return Units("runs of neighbouring rows", runs, are_runs=True)
     if runs is None:
-        return Units("random rows with their copies", _renumber(originals), are_copies=True)
-    return Units(
-        "runs of neighbouring rows, with their copies", _renumber(runs[originals]), are_runs=True
-    )
-
-
-def _renumber(ids: Indices) -> Indices:
-    return np.unique(ids, return_inverse=True)[1]
+        return Units("random rows with their copies", renumber(originals), are_copies=True)
+    runs = renumber(runs[originals])
+    return Units("runs of neighbouring rows, with their copies", runs, are_runs=True)
