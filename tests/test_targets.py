@@ -11,10 +11,9 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
+from gbdt.data.labels_json import labels_from_json, labels_to_json
 from gbdt.data.targets import (
     encode_labels,
-    labels_from_json,
-    labels_to_json,
     read_labels,
     read_numbers,
     read_weights,

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.model.file import write_atomically
 from gbdt.model.model import Model
+from gbdt.model.streams import write_atomically
 from gbdt.model.trees import NODE, Tree, Trees
 from gbdt.runtime.extras import require
 

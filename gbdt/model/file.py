@@ -5,7 +5,6 @@ This module checks a file's types and lengths; `Model` checks what the numbers m
 
 import json
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,15 +12,15 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gbdt.data.labels_json import labels_from_json, labels_to_json
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles
-from gbdt.data.targets import labels_from_json, labels_to_json
 from gbdt.exchange.files import peer_format
 from gbdt.model.checks import check_sizes
 from gbdt.model.migrations import from_version_1
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
-from gbdt.model.streams import File, name_of, read_content, write_stream
+from gbdt.model.streams import File, name_of, read_content, write_atomically, write_stream
 from gbdt.model.survival import curve_from_json, curve_to_json
 from gbdt.model.trees import NODE, Trees
 
@@ -153,27 +152,6 @@ def _from_numpy(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}")
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    if path.exists() and not path.is_file():  # Renaming would destroy a pipe or a device.
-        path.write_bytes(content)
-        return
-    path = path.resolve()  # A symbolic link stays one.
-    draft = path.with_name(f".gbdt-{os.urandom(8).hex()}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError as error:
-        error.filename = str(path)  # The caller has never heard of the draft.
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _floats_to_json(values: ArrayLike) -> list[float | str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.data.targets import label_from_json, label_to_json
+from gbdt.data.labels_json import label_from_json, label_to_json
 from gbdt.losses import BY_NAME
 
 

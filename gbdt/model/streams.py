@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -19,6 +20,27 @@ def read_content(file: File) -> bytes:
             "saved to it, call seek(0) first."
         )
     return content
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():  # Renaming would destroy a pipe or a device.
+        path.write_bytes(content)
+        return
+    path = path.resolve()  # A symbolic link stays one.
+    draft = path.with_name(f".gbdt-{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        error.filename = str(path)  # The caller has never heard of the draft.
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_stream(file: IO[bytes], content: bytes) -> None:
