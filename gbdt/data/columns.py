@@ -23,9 +23,7 @@ class Reading(NamedTuple):
 
     # Numbers, datetimes and durations:
     format: str | None = None  # How their text is parsed. None if the fit saw no text.
-    is_lenient: bool = (
-        False  # They had words among them or may be codes, so other text is no error.
-    )
+    is_lenient: bool = False  # Other text is no error: they had words among them, or may be codes.
     is_guess: bool = False  # Another format fitted as well, with other results.
     # Categories:
     holds: tuple[str, ...] = ()  # The kinds of value at fit, whichever levels the model has kept.

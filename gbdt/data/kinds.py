@@ -34,6 +34,7 @@ from gbdt.features import Calendar, Codes, Derived
 VALUES_PER_WORD = 10  # A column of numbers or dates may have one stray word among so many values.
 MOST_STRAY_WORDS = 1000
 FEWEST_IDS = 50
+FEWEST_MIXED_VALUES = 20  # Fewer may fit several formats by chance.
 MOST_ORDERED_LEVELS = 16  # Beyond, thresholds alone take too many splits to single levels out.
 # Free text has this many words a row on average, and more distinct values than labels would have.
 PHRASE_WORDS, FEWEST_PHRASES, DISTINCT_PHRASE_SHARE = 2.5, 20, 0.3
@@ -323,7 +324,7 @@ class Survey:
 
     def _warn_if_formats_mix(self) -> None:
         sample = self._texts[:: len(self._texts) // 100 + 1]
-        for kind in ("number", "datetime") if len(sample) >= FEWEST_PHRASES else ():
+        for kind in ("number", "datetime") if len(sample) >= FEWEST_MIXED_VALUES else ():
             parsers = list(map(parser, FORMATS[kind]))
             is_read = [[not math.isnan(parse(text)) for parse in parsers] for text in sample]
             if np.any(is_read, axis=1).mean() >= 0.9 > np.mean(is_read, axis=0).max():

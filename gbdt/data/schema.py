@@ -186,16 +186,7 @@ class Schema(Header):
             and X.shape[1:] == self.plain_row_shape
             and X.flags.aligned
         ):
-            if not self.pairs:
-                return DenseTable(X.T, len(X))
-            if len(X) > 1 or not len(X):
-                return DenseTable(
-                    [*X.T, *(p.compute([X[:, j] for j in p.sources]) for p in self.pairs.values())],
-                    len(X),
-                )
-            values = X[0].tolist()
-            values += [p.compute_row([values[j] for j in p.sources]) for p in self.pairs.values()]
-            return DenseTable(np.array(values)[:, None], 1)
+            return self._encode_floats(X) if self.pairs else DenseTable(X.T, len(X))
         is_whole_row = type(X) is dict and len(X) >= self.n_columns - len(self.ignored)
         if is_whole_row and (row := self._encode_row(X)) is not None:
             return DenseTable(np.array(row, np.float64)[:, None], 1)
@@ -338,6 +329,16 @@ class Schema(Header):
             (None if j in self.ignored else self.label(j), self.column(j))
             for j in range(self.n_columns)
         ]
+
+    def _encode_floats(self, X: Floats) -> DenseTable:
+        """A matrix that needs no conversion, and its pair columns."""
+        pairs = self.pairs.values()
+        if len(X) != 1:
+            added = [pair.compute([X[:, j] for j in pair.sources]) for pair in pairs]
+            return DenseTable([*X.T, *added], len(X))
+        values = X[0].tolist()
+        values += [pair.compute_row([values[j] for j in pair.sources]) for pair in pairs]
+        return DenseTable(np.array(values)[:, None], 1)
 
     def _encode_row(self, row: dict[Any, Any]) -> list[float] | None:
         """Encode a dict of single values, or return None to leave it to the general path."""

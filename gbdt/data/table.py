@@ -161,10 +161,8 @@ class StreamedTable:
 
         def batches() -> Iterator[Batch]:
             yield from self.batches()
-            yield (
-                self.n_rows + np.arange(other.n_rows),
-                DenseTable(as_matrix(other).T, other.n_rows),
-            )
+            numbers = self.n_rows + np.arange(other.n_rows)
+            yield numbers, DenseTable(as_matrix(other).T, other.n_rows)
 
         return StreamedTable(self.n_rows + other.n_rows, self.n_columns, column, batches)
 

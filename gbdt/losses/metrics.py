@@ -109,7 +109,7 @@ def concordance(dataset: Dataset, risk: Doubles) -> float:
 _OF_VALUES: dict[str, Score] = {"rmse": rmse, "mae": mae}
 _OF_CLASSES: dict[str, Score] = {"auc": auc, "average_precision": average_precision, "error": error}
 _OF_LIFETIMES: dict[str, Score] = {"concordance": concordance}
-_GREATER_IS_BETTER = (auc, average_precision)
+_GREATER_IS_BETTER = (auc, average_precision, concordance)
 METRICS = _OF_VALUES | _OF_CLASSES | _OF_LIFETIMES
 
 
@@ -126,14 +126,7 @@ def make_metric(
         return probabilities(objective.link, raw.T)
 
     if callable(choice):
-        _, y, weight = dataset.collect(dataset.y.T)
-        function = study(choice, y, weight, classes, objective)
-
-        def call(raw: Doubles) -> float:
-            # One verdict stands for all, even if the user's function is not repeatable.
-            return dataset.rows.gather(function(dataset.rows.collect(predict(raw)), y, weight))[0]
-
-        return Metric(function.name, call, dataset.rows.gather(function.greater_is_better)[0])
+        return _user_metric(choice, predict, dataset, objective, classes)
     if choice in ("loss", objective.loss.name):
         return Metric(choice, None)
     if choice.startswith("ndcg"):
@@ -153,13 +146,30 @@ def make_metric(
             f"Choose from {['loss', *fitting, *losses]}."
         )
     score = METRICS[choice]
+    rises = score in _GREATER_IS_BETTER
     if objective.loss.has_lifetimes:
-        return Metric(choice, lambda raw: score(dataset, objective.loss.risk_sign * raw[0]), True)
+        sign = objective.loss.risk_sign
+        return Metric(choice, lambda raw: score(dataset, sign * raw[0]), rises)
     if objective.is_multilabel:
-        return Metric(
-            choice, lambda raw: by_label(score, dataset, raw), score in _GREATER_IS_BETTER
-        )
-    return Metric(choice, lambda raw: score(dataset, predict(raw)), score in _GREATER_IS_BETTER)
+        return Metric(choice, lambda raw: by_label(score, dataset, raw), rises)
+    return Metric(choice, lambda raw: score(dataset, predict(raw)), rises)
+
+
+def _user_metric(
+    given: Callable[..., float],
+    predict: Callable[[Doubles], Doubles],
+    dataset: Dataset,
+    objective: Objective,
+    classes: NDArray[Any] | None,
+) -> Metric:
+    _, y, weight = dataset.collect(dataset.y.T)
+    function, rows = study(given, y, weight, classes, objective), dataset.rows
+
+    def call(raw: Doubles) -> float:
+        # One verdict stands for all, even if the user's function is not repeatable.
+        return rows.gather(function(rows.collect(predict(raw)), y, weight))[0]
+
+    return Metric(function.name, call, rows.gather(function.greater_is_better)[0])
 
 
 def _other_losses(objective: Objective, classes: NDArray[Any] | None) -> list[str]:

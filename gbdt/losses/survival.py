@@ -143,10 +143,8 @@ class AFT(SurvivalLoss):
         constant = float(rows.mean(residual)[0])
         for _ in range(20):
             scale = self._scale(residual - constant, y[1], lambda values: rows.mean(values)[0])
-            before, constant = (
-                constant,
-                replace(self, scale=scale)._descend(y, offset, rows, constant),
-            )
+            before = constant
+            constant = replace(self, scale=scale)._descend(y, offset, rows, before)
             if abs(constant - before) < 1e-3 * scale:
                 break
         return constant

@@ -118,10 +118,8 @@ def _describe(model: Model, drawn: Trees, box: _Box) -> tuple[str, Any]:
 def _question(model: Model, node: Any) -> str:
     column, threshold = int(node["column"]), float(node["threshold"])
     schema, source = model.schema, int(model.schema.sources[column])
-    name, kind = (
-        shorten(schema.encoded_label(column)),
-        schema.kinds[source] if column < schema.n_columns else "",
-    )
+    name = shorten(schema.encoded_label(column))
+    kind = schema.kinds[source] if column < schema.n_columns else ""
     # Trees see an ordered category as positions among its levels.
     order = schema.levels[source] if schema.column(source).reading.is_ordered else None
     if count := node["n_levels"]:

@@ -45,7 +45,7 @@ def read_directions(monotonic_cst: Any, schema: Schema, is_multiclass: bool) -> 
     return directions
 
 
-def read_groups(interaction_cst: Any, schema: Schema) -> NDArray[np.uint8]:
+def read_interactions(interaction_cst: Any, schema: Schema) -> NDArray[np.uint8]:
     """Return a row for each group of columns that may share a branch. None means no limit."""
     groups = []
     for group in interaction_cst or ():
@@ -70,9 +70,9 @@ def check_inherited(earlier: Model, monotonic_cst: Any, interaction_cst: Any) ->
             f"monotonic_cst constrains {schema.label(broken[0])!r}, but the init model was not "
             f"fitted under that constraint. {remedy}"
         )
-    groups = read_groups(interaction_cst, schema)
+    groups = read_interactions(interaction_cst, schema)
     # One empty group leaves all columns in the group of those that are not named.
-    used = read_groups(earlier.parameters.get("interaction_cst") or [[]], schema)
+    used = read_interactions(earlier.parameters.get("interaction_cst") or [[]], schema)
     if len(groups) and not all((group <= groups).all(axis=1).any() for group in used):
         raise ValueError(
             f"interaction_cst separates columns that the init model was free to combine. {remedy}"

@@ -24,7 +24,7 @@ from gbdt.runtime.context import Context
 from gbdt.training.monitor import Callback, check_callbacks
 from gbdt.training.parameters import Parameters, read_parameters
 from gbdt.training.plan import draw_seed
-from gbdt.training.problem import Reading, choose_loss, make_objective, read_rows, read_times
+from gbdt.training.problem import Inputs, choose_loss, make_objective, read_rows, read_times
 from gbdt.training.scoring import Scorer
 from gbdt.training.train import fit
 from gbdt.validation.splits import Split, deal_splits, read_splits, time_splits
@@ -80,62 +80,60 @@ def cross_validate(
     check_callbacks(callbacks)
     eval_set = None if eval_set is None else unpack_eval_set(eval_set)
     data = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "group": group}
-    reading = read_rows(given, data, Communicator())
-    splits, source = _split(cv, X, reading, given), open_table(reading.X)
+    inputs = read_rows(given, data, Communicator())
+    splits, source = _split(cv, X, inputs, given), open_table(inputs.X)
     if not source.stored:
         source = replace(source, read=cache(source.read))
     models, scores, predictions = [], [], []
     for number, (training, test) in enumerate(splits):
         try:
-            part = replace(reading, dataset=reading.dataset.take(training))
+            part = replace(inputs, dataset=inputs.dataset.take(training))
             models.append(fit(given, part, eval_set, callbacks or (), Communicator()))
             del part  # The next fold needs the room.
-            raw, link = _predict_raw(models[-1], source, reading, test)
-            scores.append(_score(raw, models[-1].baseline, given, reading, test))
+            raw, link = _predict_raw(models[-1], source, inputs, test)
+            scores.append(_score(raw, models[-1].baseline, given, inputs, test))
         except ValueError as error:
             error.add_note(f"In fold {number} of cv.")
             raise
-        predictions.append(
-            LINKS[link](raw) if reading.classes is None else probabilities(link, raw)
-        )
+        predictions.append(LINKS[link](raw) if inputs.classes is None else probabilities(link, raw))
     return CrossValidation(
-        _pool(predictions, splits, reading.dataset.n_rows),
+        _pool(predictions, splits, inputs.dataset.n_rows),
         {name: np.array([fold[name] for fold in scores]) for name in scores[0]},
         models,
         splits,
-        reading.classes,
+        inputs.classes,
     )
 
 
-def _split(cv: Any, X: Any, reading: Reading, given: Parameters) -> list[Split]:
-    dataset, has_classes = reading.dataset, reading.classes is not None
+def _split(cv: Any, X: Any, inputs: Inputs, given: Parameters) -> list[Split]:
+    dataset, has_classes = inputs.dataset, inputs.classes is not None
     if not (isinstance(cv, Integral) and int(cv) >= 2):
         return read_splits(cv, X, dataset, has_classes)
     if given.time_column is not None:
-        return time_splits(dataset, read_times(given.time_column, reading.schema, dataset), int(cv))
-    units = find_units(dataset, reading.schema, None)
+        return time_splits(dataset, read_times(given.time_column, inputs.schema, dataset), int(cv))
+    units = find_units(dataset, inputs.schema, None)
     return deal_splits(dataset, units, int(cv), draw_seed(given.random_state), has_classes)
 
 
 def _predict_raw(
-    model: Model, source: Source, reading: Reading, test: Indices
+    model: Model, source: Source, inputs: Inputs, test: Indices
 ) -> tuple[Doubles, str]:
     """Raw predictions, rows first, and their link. They cover the classes that the model lacks."""
-    raw = reading.dataset.take(test, with_table=False).start_from(model.baseline)
+    raw = inputs.dataset.take(test, with_table=False).start_from(model.baseline)
     add_trees(model.trees, model.schema.encode(source.take(test), warns=False), raw, model.n_jobs)
-    if model.classes is None or reading.classes is None:
+    if model.classes is None or inputs.classes is None:
         return raw, model.link
-    if len(model.classes) == len(reading.classes):
+    if len(model.classes) == len(inputs.classes):
         return raw, model.link
-    shares = np.full((len(test), len(reading.classes)), TINY)
-    shares[:, np.isin(reading.classes, model.classes)] = probabilities(model.link, raw).clip(TINY)
+    shares = np.full((len(test), len(inputs.classes)), TINY)
+    shares[:, np.isin(inputs.classes, model.classes)] = probabilities(model.link, raw).clip(TINY)
     return (shares, "shares") if model.link == "shares" else (np.log(shares), "softmax")
 
 
 def _score(
-    raw: Doubles, baseline: Doubles, given: Parameters, reading: Reading, test: Indices
+    raw: Doubles, baseline: Doubles, given: Parameters, inputs: Inputs, test: Indices
 ) -> dict[str, float]:
-    dataset = reading.dataset.take(test, with_table=False)
+    dataset = inputs.dataset.take(test, with_table=False)
     if dataset.weight is not None and not dataset.weight.any():
         raise ValueError("Every test row has the sample_weight 0. Drop such rows, or lower cv.")
     # As the table, predictions follow their rows through the tidying.
@@ -143,12 +141,12 @@ def _score(
     dataset = tidy(dataset, choose_loss(given).needs_queries)
     raw = np.array([dataset.table.column(k) for k in range(raw.shape[1])], np.float64)
     context = Context()
-    objective = make_objective(given, dataset, reading.classes)
+    objective = make_objective(given, dataset, inputs.classes)
     if len(baseline) == len(raw):  # Otherwise the model lacks a class.
         # A loss that follows the fit is frozen at its start, so that scores compare across models.
         start = np.ascontiguousarray(dataset.start_from(baseline).T)
         objective = objective.adapt(dataset, start, Leaves(dataset.n_rows, dataset.weight, context))
-    return Scorer(given.eval_metric, dataset, objective, reading.classes, context).score(raw)
+    return Scorer(given.eval_metric, dataset, objective, inputs.classes, context).score(raw)
 
 
 def _pool(predictions: list[Doubles], splits: list[Split], n_rows: int) -> Doubles:

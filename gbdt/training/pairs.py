@@ -24,13 +24,13 @@ from gbdt.training.trainer import Trainer
 from gbdt.validation.folds import Folds, hold_out, hold_out_latest
 
 FEWEST_ROWS, MOST_ROWS, MOST_VALUES = 500, 30_000, 600_000  # The last two bound the sample.
-MOST_COLUMNS = 300
+MOST_COLUMNS = 300  # A wider table is not searched.
 FEWEST_UNITS = 16
-MOST_CELLS = 2**18
-N_SCORE_FOLDS = 8
+MOST_CELLS = 2**18  # Of a cross, in the whole table.
+N_SCORE_FOLDS = 8  # A linear score is fitted once without each.
 N_PILOT_FOLDS, PILOT_RATE, PILOT_ROUNDS, PILOT_PATIENCE = 2, 0.3, 80, 4
 LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and by more than luck.
-LEAST_IMPORTANCE = 0.005
+LEAST_IMPORTANCE = 0.005  # The share of the pilot's gain that a new column needs to stay.
 
 
 class Proposal(NamedTuple):

@@ -77,7 +77,7 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Inputs:
     """The user's rows as numbers: all of them, in their order, and with their own weights."""
 
     X: Any  # The input columns.
@@ -86,7 +86,7 @@ class Reading:
     dataset: Dataset
 
 
-def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicator) -> Reading:
+def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicator) -> Inputs:
     """``data`` has ``X`` and the per-row arguments; and ``rows``, if they are not all here."""
     loss = choose_loss(given)
     earlier = model_to_continue(given)
@@ -96,16 +96,16 @@ def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicato
     classes, dataset = _read(loss, table, schema.documents(X), rows, per_row, classes, "")
     if classes is not None and not earlier:
         _check_not_a_quantity(classes, dataset.rows.total)
-    return Reading(X, schema, classes, dataset)
+    return Inputs(X, schema, classes, dataset)
 
 
-def make_problem(given: Parameters, reading: Reading, eval_set: dict[str, Any] | None) -> Problem:
+def make_problem(given: Parameters, inputs: Inputs, eval_set: dict[str, Any] | None) -> Problem:
     """``eval_set`` has the keys of `read_rows`'s ``data``."""
-    loss, schema, classes, factors = choose_loss(given), reading.schema, reading.classes, None
+    loss, schema, classes, factors = choose_loss(given), inputs.schema, inputs.classes, None
     earlier = model_to_continue(given)
     if given.class_weight is not None:
-        factors = class_factors(given.class_weight, classes, reading.dataset)
-    dataset = tidy(weigh(reading.dataset, factors, ""), loss.needs_queries)
+        factors = class_factors(given.class_weight, classes, inputs.dataset)
+    dataset = tidy(weigh(inputs.dataset, factors, ""), loss.needs_queries)
     if classes is not None and not earlier:
         present, dataset = _keep_present_classes(len(classes), dataset)
         classes, factors = classes[present], None if factors is None else factors[present]

@@ -15,7 +15,8 @@ from gbdt.training.problem import Problem
 from gbdt.validation.folds import Folds
 from gbdt.validation.scoreboard import Scoreboard
 
-HEAVY, FEWEST_VOTERS = 10, 400  # A held-out row counts as up to 10 rows, or 1/400 of all.
+# A held-out row has the say of at most 10 rows, or of one in 400 of all if that is more.
+MOST_VOTES, FEWEST_VOTERS = 10, 400
 
 
 class Scorer:
@@ -61,7 +62,7 @@ def make_scoreboard(
         scored, start = folds.validation, start.take(folds.held, axis=1)
         if scored.weight is not None:
             # Weights that balance classes must not let a few held-out rows decide for all.
-            most_rows = max(HEAVY, scored.rows.total / FEWEST_VOTERS)
+            most_rows = max(MOST_VOTES, scored.rows.total / FEWEST_VOTERS)
             heaviest = scored.rows.mean(scored.weight) * most_rows
     return Scoreboard(
         "train" if scored is problem.dataset else "validation",

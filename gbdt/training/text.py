@@ -28,8 +28,8 @@ def with_text_scores(problem: Problem, seed: int, context: Context) -> Problem:
     for source, texts in dataset.documents.items():
         documents = object_array([*texts.levels, None])[texts.codes]
         # The sample must not follow the folds' draws.
-        arguments = (grad, hess, fold, rows, context.threads, seed % 2**63 + 2)
-        if fitted := fit_text_scores(source, documents, *arguments):
+        own_seed, threads = seed % 2**63 + 2, context.threads
+        if fitted := fit_text_scores(source, documents, grad, hess, fold, rows, threads, own_seed):
             problem = _add(problem, fitted)
     return problem
 

@@ -15,7 +15,7 @@ from gbdt.training.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.training.pairs import with_pairs
 from gbdt.training.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.training.plan import Plan, resolve
-from gbdt.training.problem import Problem, Reading, make_problem, read_rows
+from gbdt.training.problem import Inputs, Problem, make_problem, read_rows
 from gbdt.training.text import with_text_scores
 from gbdt.training.trainer import AT_THE_CAP, Trainer
 from gbdt.validation.folds import Folds, hold_out, hold_out_latest
@@ -56,7 +56,7 @@ train.__doc__ = f"{train.__doc__}{Parameters.__doc__}"
 
 def fit(
     given: Parameters,
-    data: dict[str, Any] | Reading,
+    data: dict[str, Any] | Inputs,
     eval_set: dict[str, Any] | None,
     callbacks: Sequence[Callback],
     communicator: Communicator,
@@ -65,9 +65,9 @@ def fit(
     stopwatch, stages = Stopwatch(), None
     try:
         with stopwatch.phase("prepare the table"):
-            reading = data if isinstance(data, Reading) else read_rows(given, data, communicator)
-            problem = make_problem(given, reading, eval_set)
-            del reading  # The problem may hold a tidied copy.
+            inputs = data if isinstance(data, Inputs) else read_rows(given, data, communicator)
+            problem = make_problem(given, inputs, eval_set)
+            del inputs  # The problem may hold a tidied copy.
         with ThreadPool(thread_count(given.n_jobs)) as threads:
             context = Context(threads, communicator)
             with stopwatch.phase("choose folds"):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.table import Indices
-from gbdt.training.constraints import read_directions, read_groups
+from gbdt.training.constraints import read_directions, read_interactions
 from gbdt.training.plan import Plan
 from gbdt.training.problem import Problem
 
@@ -51,7 +51,7 @@ def tree_limits(plan: Plan, problem: Problem) -> TreeLimits:
     n_pairs = len(schema.pairs)
     directions = np.pad(read_directions(plan.monotonic_cst, schema, is_multiclass), (0, n_pairs))
     groups = np.pad(
-        read_groups(plan.interaction_cst, schema), [(0, 0), (0, n_pairs)], constant_values=1
+        read_interactions(plan.interaction_cst, schema), [(0, 0), (0, n_pairs)], constant_values=1
     )
     return TreeLimits(
         plan=plan,

@@ -38,7 +38,7 @@ def find_originals(dataset: Dataset, probe: Probe) -> Indices | None:
         if np.mean(np.diff(np.sort(keys)) == 0) < FEWEST_COPIES:
             return None
     targets = _hash_targets(dataset)
-    _, first, family, sizes = np.unique(keys + targets, True, True, True)
+    first, family, sizes = _families(keys + targets)
     is_rare = bool(dataset.documents) or n_rows * chance[order].prod() < MOST_CHANCE_TWINS
     if is_rare and _agreement(keys, targets) > LEAST_AGREEMENT:
         is_copy = sizes[family] <= max(2, LARGEST_FAMILY * n_rows)
@@ -70,11 +70,16 @@ def find_people(dataset: Dataset, probe: Probe) -> Indices | None:
                 _agreement(ids, _hash_columns(dataset, telling[[k]])) for k in range(len(telling))
             ]
             if sum(agreement > LEAST_AGREEMENT for agreement in traits) > FEWEST_TRAITS:
-                _, first, person, sizes = np.unique(ids, True, True, True)
+                first, person, sizes = _families(ids)
                 return np.where(
                     sizes[person] <= LARGEST_FAMILY * n_rows, first[person], np.arange(n_rows)
                 )
     return None
+
+
+def _families(keys: NDArray[np.uint64]) -> tuple[Indices, Indices, Indices]:
+    """Of rows with equal keys: each family's first row, each row's family, and their sizes."""
+    return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 
 def _chance_of_equal(probe: Probe) -> Doubles:

@@ -12,7 +12,7 @@ LATER_SLACK = 0.01  # A shift between periods can favour an unfinished model by 
 class Folds:
     """Fold ``k`` validates on the rows where ``of_row`` is ``k``, and trains on all others.
 
-    If ``look_ahead``, a fold trains only on rows with a lower number: those that came before.
+    If ``past_only``, a fold trains only on rows with a lower number: those that came before.
     """
 
     def __init__(
@@ -21,13 +21,13 @@ class Folds:
         of_row: Indices,
         n_folds: int,
         name: str,
-        look_ahead: bool = False,
+        past_only: bool = False,
         slack: float = 0.0,
     ) -> None:
         held = np.flatnonzero((of_row >= 0) & (of_row < n_folds))
         self.dataset, self.n_folds, self.held = dataset, n_folds, held
         self.of_row = of_row.clip(-1, n_folds).astype(np.min_scalar_type(-n_folds - 1))
-        self.validation, self.look_ahead = dataset.take(held, with_table=False), look_ahead
+        self.validation, self.past_only = dataset.take(held, with_table=False), past_only
         share = self.validation.rows.total / dataset.rows.total
         self.description = (
             f"{n_folds} folds of {name}" if n_folds > 1 else f"{share:.0%} held out, as {name}"
@@ -38,7 +38,8 @@ class Folds:
 
     def training_weight(self, fold: int) -> Doubles:
         weight = 1.0 if self.dataset.weight is None else self.dataset.weight
-        return np.where(self.of_row < fold if self.look_ahead else self.of_row != fold, weight, 0.0)
+        is_trained_on = self.of_row < fold if self.past_only else self.of_row != fold
+        return np.where(is_trained_on, weight, 0.0)
 
     def out_of_fold(self, raws: list[Doubles]) -> Doubles:
         """The `validation` rows' predictions, each by the model that did not train on it."""
@@ -77,4 +78,4 @@ def hold_out_latest(dataset: Dataset, times: Doubles, n_folds: int, share: float
         ascending[np.clip(ranks.round().astype(np.intp), second, len(ascending) - 1)]
     )
     of_row = starts.searchsorted(times, "right") - 1
-    return Folds(dataset, of_row, len(starts), "later rows", look_ahead=True, slack=LATER_SLACK)
+    return Folds(dataset, of_row, len(starts), "later rows", past_only=True, slack=LATER_SLACK)

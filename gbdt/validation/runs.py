@@ -67,13 +67,10 @@ def _likeness(values: Doubles, level: Indices) -> Doubles:
     other[shuffled] = np.roll(shuffled, 1)
     is_pair = (level[1:] == level[:-1]) & (level[other] == level)[:-1]
     to_next, to_other = np.abs(np.diff(values)), np.abs(values - values[:, other])[:, :-1]
-    wins, losses = (
-        ((side) & is_pair).sum(axis=1) for side in (to_next < to_other, to_next > to_other)
-    )
-    likeness = (wins - losses) / max(is_pair.sum(), 1)
-    is_real = (likeness > LEAST_LIKENESS) & (
-        wins - losses > STANDARD_ERRORS * np.sqrt(wins + losses)
-    )
+    wins = ((to_next < to_other) & is_pair).sum(axis=1)
+    losses = ((to_next > to_other) & is_pair).sum(axis=1)
+    likeness, luck = (wins - losses) / max(is_pair.sum(), 1), np.sqrt(wins + losses)
+    is_real = (likeness > LEAST_LIKENESS) & (wins - losses > STANDARD_ERRORS * luck)
     return np.where(is_real, likeness, 0.0)
 
 
@@ -98,9 +95,8 @@ def _cut(dataset: Dataset, columns: Indices) -> NDArray[np.intp]:
     n_runs = min(max(n_rows // (RUN_MEMORIES * _memory(dataset)), FEWEST_RUNS), N_RUNS, n_rows // 2)
     starts = np.zeros(n_rows, np.intp)
     for run in range(1, n_runs):
-        near = np.arange(
-            n_rows * (2 * run - 1) // (2 * n_runs), n_rows * (2 * run + 1) // (2 * n_runs)
-        )
+        first, end = (n_rows * (2 * run + side) // (2 * n_runs) for side in (-1, 1))
+        near = np.arange(first, end)
         off_centre = np.abs(near - n_rows * run / n_runs) / len(near)
         starts[near[np.argmax(change[near] * (1 - off_centre) - 1e-3 * off_centre)]] = 1
     starts[0] = 0

@@ -11,10 +11,10 @@ from gbdt.data.table import Doubles
 from gbdt.losses.metrics import Metric, name_metrics
 from gbdt.losses.objectives import Objective
 
-TOLERANCE = 1e-7
+TOLERANCE = 1e-7  # A smaller share of the loss is no improvement.
 # A classifier with this share of its loss left must gain this much of one row's starting loss.
 NEARLY_PERFECT, LEAST_GAIN_IN_ROWS = 0.01, 0.05
-SLACK_ROUNDS = 5  # Times the best round.
+SLACK_ROUNDS = 5  # Slack lets a fit run to this many times the round of its lowest loss.
 STANDARD_ERRORS = 2  # By which a mean must differ to be more than luck.
 
 
@@ -22,7 +22,8 @@ class Scoreboard:
     """Each metric by round. The first picks the best round; the loss breaks ties.
 
     If the loss decides ``by_target``, each target has its own best round. No row has more say
-    than the weight ``heaviest``.
+    than the weight ``heaviest``. A later round is preferred while its loss is within the share
+    ``slack`` of the lowest.
     """
 
     def __init__(
