@@ -167,3 +167,17 @@ def test_a_text_counts_up_to_its_limit_at_fit_and_at_predict():
         X, y = {"x": [" " * n_before + word for word in words] * 3}, [1.0, 0.0] * 60
         model = gbdt.train(X, y, column_kinds={"x": "text"}, n_estimators=9, learning_rate=0.5)
         assert model.predict(X)[:2] == pytest.approx([1, 0] if is_read else [0.5, 0.5], abs=0.1)
+
+
+def test_lists_of_levels_that_overlap_too_much(tmp_path):
+    n = 5000
+    schema = {"columns": [{"position": 0, "kind": "category", "levels": list(range(2 * n))}]}
+    lists = {"sizes": [3], "outputs": [0], "column": [0, -1, -1], "weight": [2, 1, 1], "left": [1]}
+    lists |= {"threshold": [0], "missing_left": [0], "n_levels": [n], "gain": [1], "value": [0, 1]}
+    path = edited(tmp_path, "schema", schema)
+    document = json.loads(path.read_text()) | {"trees_per_round": [n]}
+    document["trees"] |= {name: items * n for name, items in lists.items()}
+    document["trees"] |= {"first_level": list(range(n)), "levels": list(range(2 * n))}
+    path.write_text(json.dumps(document))
+    with refused_cheaply("overlap by at most 16,777,216"):
+        gbdt.load(path)

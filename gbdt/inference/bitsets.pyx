@@ -105,7 +105,7 @@ cdef int assign_codes(CategoryBitsets self, const int32_t[::1] levels, const int
 
 cdef int fill_tables(CategoryBitsets self, const int32_t[::1] levels, const int64_t[::1] firsts,
                      const int64_t[::1] sizes) except -1:
-    cdef Py_ssize_t i, k, size = 0
+    cdef Py_ssize_t i, k, n_done, size = 0
     cdef Category* category
     cdef int8_t* byte
     for category in self.categories[:self.n_categories]:
@@ -116,7 +116,11 @@ cdef int fill_tables(CategoryBitsets self, const int32_t[::1] levels, const int6
         test = &self.tests[i]
         codes = &self.codes[self.categories[test.category].first_level]
         table = &self.tables[self.table_start(test)]
-        for k in range(firsts[i], firsts[i] + sizes[i]):
+        n_done = 0
+        if i and test.mask == NESTED_PER_TABLE:
+            if self.table_start(test - 1) == self.table_start(test):
+                n_done = sizes[i - 1]  # The smaller set gave these levels a higher count.
+        for k in range(firsts[i] + n_done, firsts[i] + sizes[i]):
             byte = &table[codes[levels[k]]]
             if test.mask == NESTED_PER_TABLE:
                 byte[0] = max(byte[0], <int8_t>(test.bound + 1))

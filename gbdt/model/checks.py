@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from gbdt.data.schema import Schema
 from gbdt.model.trees import ALL_OUTPUTS, Trees
 
+MOST_OVERLAP = 2**24  # Lists that overlap are each read in full, which would take quadratic time.
+
 
 def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
     """Raise ``ValueError`` unless every row is sure to reach a finite leaf in every tree."""
@@ -74,6 +76,8 @@ def _check_levels(trees: Trees, schema: Schema) -> None:
     _require(trees, in_range | (count == 0), "has levels outside the list of levels")
 
     lists = trees.level_lists()
+    if lists.sizes.sum(dtype=np.int64) > len(trees.levels) + MOST_OVERLAP:
+        raise ValueError(f"Lists of levels may overlap by at most {MOST_OVERLAP:,} levels in all.")
     bounds = np.column_stack([lists.firsts, lists.firsts + lists.sizes]).ravel()
     # Without its sign, a negative level is too high as well.
     highest = np.maximum.reduceat(np.append(trees.levels.astype(np.uint32), 0), bounds)[::2]
