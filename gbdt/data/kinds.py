@@ -33,7 +33,7 @@ from gbdt.features import Calendar, Codes, Derived
 
 VALUES_PER_WORD = 10  # A column of numbers or dates may have one stray word among so many values.
 MOST_STRAY_WORDS = 1000
-FEWEST_IDS = 50
+FEWEST_IDS, DISTINCT_ID_SHARE, MOST_ID_ROWS = 50, 0.95, 3
 FEWEST_MIXED_VALUES = 20  # Fewer may fit several formats by chance.
 MOST_ORDERED_LEVELS = 16  # Beyond, thresholds alone take too many splits to single levels out.
 # Free text has this many words a row on average, and more distinct values than labels would have.
@@ -173,7 +173,8 @@ class Survey:
     def _are_ids(self) -> bool:
         """Whether hardly any value repeats, so that none could tell anything of a new row."""
         counts = self._counts.values()
-        return len(counts) >= max(FEWEST_IDS, 0.95 * sum(counts)) and max(counts) <= 3
+        fewest = max(FEWEST_IDS, DISTINCT_ID_SHARE * sum(counts))
+        return len(counts) >= fewest and max(counts) <= MOST_ID_ROWS
 
     def _is_free_text(self) -> bool:
         # Half words are whole numbers, and so sum alike in any order.

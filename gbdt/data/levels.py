@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -64,11 +64,15 @@ class LevelCodes(dict[Level, float]):
 
     @cached_property
     def _by_single(self) -> dict[Level, float]:
+        return self._by_form(float, _single)
+
+    def _by_form(self, kind: type, form: Callable[[Any], Level]) -> dict[Level, float]:
+        """The codes of the levels of that type, by another form of each."""
         codes: dict[Level, float] = {}
         for level, code in self.items():
-            if isinstance(level, float):
-                single = _single(level)
-                codes[single] = math.nan if single in codes else code  # It could be either.
+            if isinstance(level, kind):
+                key = form(level)
+                codes[key] = math.nan if key in codes else code  # It could be either.
         return codes
 
 
@@ -81,13 +85,8 @@ class LooseCodes(LevelCodes):
         return super().__missing__(value)
 
     @cached_property
-    def _by_folded(self) -> dict[str, float]:
-        codes: dict[str, float] = {}
-        for level, code in self.items():
-            if isinstance(level, str):
-                folded = fold(level)
-                codes[folded] = math.nan if folded in codes else code  # It could be either.
-        return codes
+    def _by_folded(self) -> dict[Level, float]:
+        return self._by_form(str, fold)
 
 
 def fold(text: str) -> str:

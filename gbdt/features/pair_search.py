@@ -22,8 +22,11 @@ SHRINKAGE = 4  # A cell's effect is shrunk as if by this many more average rows.
 N_LEADING_NUMBERS, N_LEADING_LEVELS = 7, 10  # All pairs of this many important columns are tried.
 N_INTERACTING = 3  # And so are this many pairs of any numbers, if they clearly interact.
 MOST_IDS, MOST_FORMULAS, MOST_CROSSES = 16, 10, 6
-MOST_SUMMED, ROWS_PER_SUMMED = 32, 25
-FEWEST_IDS, MOST_PLAIN_VALUES = 16, 32
+MOST_SUMMED, ROWS_PER_SUMMED = 32, 25  # The columns of a linear score, and the rows for each.
+FEWEST_IDS = 16  # Distinct values.
+MOST_PLAIN_VALUES = 32  # Whole numbers with no more are crossed as they are, and not by bins.
+MOST_ID_SHARE = 0.75  # Distinct values for each row. Ids that seldom repeat tell nothing.
+LEAST_CELL_GROWTH = 1.2  # A cross needs this many times the cells of either source.
 N_BINS, N_CROSSED_BINS = 16, 8
 QUANTILED_ROWS = 1024
 GRID = 2**10  # Values and derivatives are rounded to this many steps. Their products stay exact.
@@ -114,7 +117,7 @@ class Search:
                 first, second = map(renumber, cross.binned([self.columns[a], self.columns[b]]))
                 cells = renumber(first * (second.max() + 1) + second)
                 # If one column nearly fixes the other, the pair adds nothing.
-                if cells.max() > 1.2 * max(first.max(), second.max()):
+                if cells.max() > LEAST_CELL_GROWTH * max(first.max(), second.max()):
                     found[cross] = cells
         chosen: list[Pair] = []
         while len(chosen) < MOST_CROSSES:  # Each must explain what those before it left.
@@ -221,7 +224,7 @@ class Search:
         return [
             j
             for j in self.numbers
-            if FEWEST_IDS <= self._n_values[j] <= 0.75 * len(self.columns[j])
+            if FEWEST_IDS <= self._n_values[j] <= MOST_ID_SHARE * len(self.columns[j])
             and _are_whole(self.columns[j])
         ]
 

@@ -16,11 +16,7 @@ class ProgressBar:
     """Appears at once if ``verbose``, or for "auto" once a watched fit has proved long."""
 
     def __init__(
-        self,
-        verbose: bool | str,
-        n_steps: int | None,
-        title: str | None = None,
-        unit: str = " rounds",
+        self, verbose: bool | str, n_steps: int, title: str | None = None, unit: str = " rounds"
     ) -> None:
         is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         delay = 0.0 if verbose else math.inf

@@ -28,7 +28,8 @@ MOST_COLUMNS = 300  # A wider table is not searched.
 FEWEST_UNITS = 16
 MOST_CELLS = 2**18  # Of a cross, in the whole table.
 N_SCORE_FOLDS = 8  # A linear score is fitted once without each.
-N_PILOT_FOLDS, PILOT_RATE, PILOT_ROUNDS, PILOT_PATIENCE = 2, 0.3, 80, 4
+N_PILOT_FOLDS, PILOT_BINS = 2, 64
+PILOT_RATE, PILOT_ROUNDS, PILOT_PATIENCE = 0.3, 80, 4
 LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and by more than luck.
 LEAST_IMPORTANCE = 0.005  # The share of the pilot's gain that a new column needs to stay.
 
@@ -77,7 +78,8 @@ class Pilot:
     def beats(self, other: "Pilot", clearly: bool) -> bool:
         gains = other.losses - self.losses
         luck = STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-        return bool(gains.mean() > clearly * max(luck, LEAST_GAIN * np.abs(other.losses).mean()))
+        bar = max(luck, LEAST_GAIN * np.abs(other.losses).mean()) if clearly else 0
+        return bool(gains.mean() > bar)
 
 
 def with_pairs(problem: Problem, plan: Plan, context: Context) -> Problem:
@@ -184,7 +186,7 @@ def _pilot_plan(sample: Problem, plan: Plan, context: Context) -> Plan:
         n_iter_no_change=PILOT_PATIENCE,
         monotonic_cst=plan.monotonic_cst,
         target_statistics=plan.target_statistics,
-        max_bins=64,
+        max_bins=PILOT_BINS,
         split_search="histogram",
         random_state=plan.random_state,
         verbose=False,

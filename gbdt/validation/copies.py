@@ -21,6 +21,7 @@ LARGEST_FAMILY = 0.05  # Likewise. A larger set of equal rows could not fit into
 MOST_CHANCE_TWINS = 0.1  # For each row, if columns were independent.
 LEAST_AGREEMENT = 0.8  # Of equal rows' targets, beyond chance.
 FEWEST_FAMILIES = 20  # To show that sizes have a common factor.
+# A column of ids: the chance that two rows share one, and the share of rows that repeat one.
 MOST_ID_CHANCE, FEWEST_RECURRING = 0.01, 0.4
 # Columns that vary, yet stay the same for one person.
 MOST_TRAIT_CHANCE, FEWEST_TRAITS, MOST_TRAITS = 0.6, 2, 16

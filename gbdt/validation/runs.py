@@ -17,8 +17,8 @@ FORGOTTEN = 0.1  # An autocorrelation.
 LEAST_LIKENESS, STANDARD_ERRORS = 0.03, 4.5  # To count as alike at all.
 FIXED_LIKENESS = 0.5  # Of a column that hardly changes within a person.
 MOST_KEY_VALUES = 32  # A sorted number with more is taken for time.
-MOST_PERSON_ROWS = 30
-BOUNDARY_COLUMNS = 4
+MOST_PERSON_ROWS = 30  # A sorted key with more rows to a value names no people.
+BOUNDARY_COLUMNS = 4  # The columns that show where a run ends.
 
 
 def find_runs(dataset: Dataset, probe: Probe, kinds: list[str]) -> Indices | None:
