@@ -67,7 +67,8 @@ class Summary:
         derived = [each.describe() for each in schema.derived_from(position).values()]
         if pairs := [j for j, pair in schema.pairs.items() if position in pair.sources]:
             more = f" and {len(pairs) - 1} more" * (len(pairs) > 1)
-            derived.append(f"in the pair column {_printable(schema.encoded_label(pairs[0]))}{more}")
+            label = _printable(schema.encoded_label(pairs[0]))
+            derived.append(f"in the pair column '{label}'{more}")
         reading = "; ".join(_readings(schema, position) + derived)
         return ColumnSummary(schema.label(position), schema.kinds[position], importance, reading)
 
