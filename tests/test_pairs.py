@@ -202,3 +202,11 @@ def test_every_loss_searches_awkward_columns(kind):
         raw = model.predict_raw(X)
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_raw(X), raw)
         assert np.abs(np.corrcoef(signal, raw.T)[0, 1:]).max() > 0.5
+
+
+def test_an_id_is_found_behind_a_stronger_formula():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(1000, 4)), rng.integers(60, size=1000)])
+    y = 5 * X[:, :4].sum(axis=1) + rng.normal(size=60)[X[:, 4].astype(int)]
+    model = gbdt.train(X, y, n_estimators=30, target_statistics=True, column_pairs=True)
+    assert (4,) in [pair.sources for pair in model.schema.pairs.values()]

@@ -153,6 +153,9 @@ def _choose(sample: Problem, fold: Indices, plan: Plan, context: Context) -> lis
         ):
             formulas += [Proposal(whole, others) for whole, *others in scores]
     consider(formulas)
+    if has_levels and chosen and not ids:  # What the formulas explain may have drowned an id.
+        consider([*map(Proposal, search.ids(best.residuals))])
+        ids = [each.pair.sources[0] for each in chosen if isinstance(each.pair, Cross)]
     if has_levels:  # Cells fill up with rows, so a pilot understates what a cross will gain.
         consider([*map(Proposal, search.crosses(best.residuals, importances, ids))], clearly=False)
     return chosen
