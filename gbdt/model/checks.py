@@ -80,7 +80,8 @@ def _check_levels(trees: Trees, schema: Schema) -> None:
         raise ValueError(f"Lists of levels may overlap by at most {MOST_OVERLAP:,} levels in all.")
     bounds = np.column_stack([lists.firsts, lists.firsts + lists.sizes]).ravel()
     # Without its sign, a negative level is too high as well.
-    highest = np.maximum.reduceat(np.append(trees.levels.astype(np.uint32), 0), bounds)[::2]
+    unsigned = np.append(trees.levels.astype(np.uint32), np.uint32(0))
+    highest = np.maximum.reduceat(unsigned, bounds)[::2]
     known = [len(schema.encoded_levels.get(column, ())) for column in lists.columns.tolist()]
     holds = np.ones(len(count), bool)
     holds[lists.splits] = (highest < known)[lists.used]
