@@ -221,7 +221,7 @@ class Parameters:
         "auto",
         FLAG | AUTO,
         "Once early stopping has chosen the rounds, train one model on the validation rows too. "
-        '"auto" is on with a ``time_column``, unless there is an ``eval_set``.',
+        '"auto" is on with a ``time_column`` or many rows of many classes, but no ``eval_set``.',
     )
     n_iter_no_change: int | Auto = parameter(
         "auto",
