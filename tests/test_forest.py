@@ -121,3 +121,19 @@ def test_a_forest_stopped_early_is_the_smaller_forest():
 def test_what_a_forest_cannot_do_is_refused(setting):
     with pytest.raises(ValueError, match="A forest averages"):
         gbdt.train(np.eye(3), [1, 2, 3], ensemble="forest", **setting)
+
+
+@pytest.mark.parametrize("n_levels", [200, 1500])  # Look-up tables, and a search of each list.
+@pytest.mark.parametrize("ensemble", ["forest", "boosting"])
+def test_rows_outside_a_deep_tree_of_many_levels_reach_their_leaves(ensemble, n_levels):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(n_levels, size=8000), rng.normal(size=8000)])
+    y = rng.normal(size=n_levels)[X[:, 0].astype(int)] + X[:, 1]
+    X[::50, 0] = np.nan
+    settings = {"max_leaf_nodes": None, "min_samples_leaf": 1, "subsample": 0.7, "n_estimators": 2}
+    settings |= {"ensemble": ensemble, "categorical_features": [0], "eval_metric": "rmse"}
+    seen, new = (X[:6000], y[:6000]), (X[6000:], y[6000:])
+    for eval_set, (rows, targets) in [(None, seen), (new, new)]:
+        model = gbdt.train(*seen, eval_set=eval_set, **settings)
+        (scores,) = model.history.values()
+        assert_allclose(scores[-1], np.sqrt(np.mean((model.predict(rows) - targets) ** 2)))

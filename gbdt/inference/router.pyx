@@ -33,6 +33,7 @@ from gbdt.model.trees import ALL_OUTPUTS
 
 cdef enum:
     MOST_MOVES = 254
+    TABLE_BYTES_PER_ROW = 16  # For a tree's look-up tables. Beyond this, levels are searched for.
 
 
 cdef struct Visit:
@@ -72,6 +73,7 @@ cdef class Router:
     cdef Layout layout
     cdef dict coded  # The layout's dense columns by position.
     cdef Masks* masks
+    cdef bint holds_values
     # The tree in hand.
     cdef Sides* sides  # By node. Without `codes`, it goes by values.
     cdef const Node* nodes
@@ -87,7 +89,8 @@ cdef class Router:
     cdef uint8_t root
 
     def __init__(self, table, ThreadPool threads, added=(), Layout layout=None):
-        if isinstance(table, StreamedTable):
+        self.holds_values = not isinstance(table, StreamedTable)
+        if not self.holds_values:
             uncoded = [
                 layout.columns[<int>j].position
                 for j in range(layout.n_columns) if not layout.columns[<int>j].codes
@@ -169,12 +172,17 @@ cdef class Router:
         self.tree_arena.clear()
         self.is_listed = <uint8_t**>self.tree_arena.take(n_nodes, sizeof(uint8_t*))
         self.sides = <Sides*>self.tree_arena.take(n_nodes, sizeof(Sides))
+        # Tables for every node of a deep tree would take time in proportion to nodes times levels.
+        cdef Py_ssize_t widest = max(256, TABLE_BYTES_PER_ROW * self.n_rows // n_nodes)
         for index in range(n_nodes):
-            if self.nodes[index].n_levels:
+            self.sides[index].codes, self.is_listed[index] = NULL, NULL
+            if self.nodes[index].n_levels and self.past_listed(&self.nodes[index]) <= widest:
                 self.mark_levels(index)
-            self.sides[index].codes = NULL
             place = self.coded.get(self.nodes[index].column, -1)
-            if place >= 0:
+            if place >= 0 and not (
+                self.holds_values and self.layout.columns[place].is_categorical
+                and self.layout.columns[place].n_bins > widest
+            ):
                 self.find_sides(index, &self.layout.columns[place])
         cdef double work = (2 if self.skipped else 6) * self.n_rows
         self.threads.release_and_run(route_task, <void*>self, count_chunks(self.n_rows), work)
@@ -196,7 +204,14 @@ cdef class Router:
         cdef const Node* node = &self.nodes[index]
         cdef double past_listed = self.past_listed(node)
         cdef int place = <int>(level if level < past_listed else past_listed)
-        return level_goes_left(self.is_listed[index][place], node.missing_left)
+        if self.is_listed[index]:
+            return level_goes_left(self.is_listed[index][place], node.missing_left)
+        cdef const int32_t* found = self.levels + node.first_level
+        cdef Py_ssize_t n = node.n_levels
+        while n > 1:
+            found += n // 2 * (found[n // 2] <= place)
+            n -= n // 2
+        return level_goes_left(found[0] == place, node.missing_left)
 
     cdef int find_sides(self, Py_ssize_t index, const Column* column) except -1 nogil:
         cdef const Node* node = &self.nodes[index]
