@@ -15,8 +15,8 @@ from generated import continuous
 from protocol import Case, Contender, Fitted, Sample, Settings, Split, time_fit
 
 N_WORKERS = 2
-# lightgbm.dask cannot stop early, so it gets about the rounds that LightGBM runs on one machine.
-STOPPED_ROUNDS = 550
+# lightgbm.dask cannot stop early, so it gets the rounds that LightGBM runs on one machine.
+STOPPED_ROUNDS = 433
 _placed: list[Any] = []  # The latest split, then its X and y on the workers.
 _traffic: dict[str, int] = {}  # Of gbdt's latest fit.
 
