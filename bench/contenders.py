@@ -30,22 +30,23 @@ def train_gbdt(split: Split, settings: Settings, train: Any = None, **parameters
     return Fitted(model.predict_proba if split.n_classes else model.predict, model.timings, model)
 
 
+def gbdt_parameters(settings: Settings) -> dict[str, Any]:
+    return {
+        "n_estimators": settings.trees,
+        "learning_rate": settings.rate,
+        "max_leaf_nodes": settings.leaves,
+        "max_depth": settings.depth,
+        "min_samples_leaf": settings.min_rows,
+        "min_child_weight": MIN_HESSIAN,
+        "l2_regularization": settings.l2,
+        "subsample": 1.0,
+        "max_features": 1.0,
+        "early_stopping": False,
+    }
+
+
 def fit_gbdt(split: Split, settings: Settings, **extra: Any) -> Fitted:
-    return train_gbdt(
-        split,
-        settings,
-        n_estimators=settings.trees,
-        learning_rate=settings.rate,
-        max_leaf_nodes=settings.leaves,
-        max_depth=settings.depth,
-        min_samples_leaf=settings.min_rows,
-        min_child_weight=MIN_HESSIAN,
-        l2_regularization=settings.l2,
-        subsample=1.0,
-        max_features=1.0,
-        early_stopping=False,
-        **extra,
-    )
+    return train_gbdt(split, settings, **gbdt_parameters(settings), **extra)
 
 
 def fit_lightgbm(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from contenders import MIN_HESSIAN
+from contenders import gbdt_parameters
 from generated import continuous
 from protocol import Case, Contender, Fitted, Sample, Settings, Split, settle
 
@@ -28,15 +28,9 @@ def fit_ours(split: Split, settings: Settings, **extra: Any) -> Fitted:
         split.y,
         cv=make_folds(split),
         loss="log_loss",
-        n_estimators=settings.trees,
-        learning_rate=settings.rate,
-        max_leaf_nodes=settings.leaves,
-        min_samples_leaf=settings.min_rows,
-        min_child_weight=MIN_HESSIAN,
-        l2_regularization=settings.l2,
         n_jobs=settings.threads,
         verbose=False,
-        **{**extra, **settings.overrides},
+        **{**gbdt_parameters(settings), **extra, **settings.overrides},
     )
     return Fitted(lambda _: result.predictions)
 
