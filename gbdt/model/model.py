@@ -179,6 +179,7 @@ class Model:
 
         A row's base value includes its offset, so that its values lead to its `predict_raw`.
         """
+        X = open_once(X, self.schema.names or ())  # A query may order its rows anew at each run.
         table, start = self._start(X, offset)
         values, expected = self._shap_values(table, background)
         return make_explanation(self, X, table, values, start - self.baseline + expected)
