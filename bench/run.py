@@ -12,9 +12,10 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent))  # PYTHONSAFEPATH leaves this folder out.
 
+import regret
 import report
 from measure import Result, run_case
-from protocol import Case, Contender
+from protocol import Case, Contender, Settings
 from suites import all_cases
 
 
@@ -37,6 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="NAME=VALUE",
         help="override a gbdt parameter; may be repeated",
     )
+    add("--seed", type=int, default=0, help="draws the rows and changes of the regret suite")
     add("--profile", action="store_true", help="run gbdt alone and show its time by phase")
     return parser
 
@@ -118,16 +120,36 @@ def run(cases: list[Case], args: argparse.Namespace) -> None:
     report.print_summary(results)
 
 
+def run_regret(args: argparse.Namespace) -> None:
+    """This suite times nothing, and has a report of its own."""
+    outcomes, settings = [], Settings(threads=args.threads, overrides=dict(args.set))
+    for outcome in regret.run(args.patterns, settings, args.seed):
+        regret.print_outcome(outcome)
+        outcomes.append(outcome)
+    if not outcomes:
+        sys.exit(f"No table of the regret suite matches {args.patterns}; --list shows them.")
+    if args.json:
+        args.json.write_text(json.dumps(list(map(asdict, outcomes)), indent=1) + "\n")
+    regret.print_summary(outcomes)
+
+
 def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
+    is_regret = [pattern.partition("/")[0] == "regret" for pattern in args.patterns]
+    if any(is_regret) and not all(is_regret):
+        parser.error("run the regret suite by itself")
     if args.list:
-        for case in find_cases(args.patterns or ["*"], args.raw):
+        if all(is_regret):
+            print(*(f"regret/{name}" for name in regret.tables()), sep="\n")
+        for case in [] if any(is_regret) else find_cases(args.patterns or ["*"], args.raw):
             print(f"{case.name:32}{', '.join(each.name for each in case.ours + case.peers)}")
         return
     if not args.patterns:
         parser.error("name a case or a suite; --list shows them")
     os.environ["OMP_NUM_THREADS"] = str(args.threads)  # Before any contender is imported.
+    if any(is_regret):
+        return run_regret(args)
     cases = find_cases(args.patterns, args.raw)
     if not cases:
         return
