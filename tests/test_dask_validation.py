@@ -14,17 +14,19 @@ dd, pd = pytest.importorskip("dask.dataframe"), pytest.importorskip("pandas")
 def cases():
     X, y = independent(300)
     yield "copies", np.tile(X, (2, 1)), np.tile(y, 2), {}
-    X, y = series(0, 7000)
-    yield "runs", X, y, {}
+    X, y = series(0, 11_000)
+    yield "random rows", X, y, {}
     yield "refitted", X[:600], y[:600], {"time_column": "x7"}
     X, y, person = people(120)
     order = np.random.default_rng(0).permutation(600)
     yield "groups", np.c_[X, person][order], y[order], {"group": "x7"}
-    yield "people", X[order], y[::5].repeat(5)[order], {}
+    yield "other groups", np.c_[X, person][order], y[order], {"group": "x7", "time_column": "x6"}
     yield "eval_set, then refitted", X, y, {"refit": True}
 
 
-@pytest.mark.parametrize(("scheme", "X", "y", "hints"), cases(), ids=[case[0] for case in cases()])
+@pytest.mark.parametrize(
+    ("scheme", "X", "y", "hints"), [*cases()], ids=[case[0] for case in cases()]
+)
 def test_the_model_is_that_of_one_machine(client, scheme, X, y, hints):  # noqa: F811
     def fit(train, wrap):
         eval_set = (wrap(frame[:200]), "y") if "eval_set" in scheme else None

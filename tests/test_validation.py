@@ -1,5 +1,7 @@
 """Rows that depend on each other fool neither early stopping, level statistics nor intervals."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,7 +63,7 @@ def held_out(X, y, **settings):
     "container", [np.asarray, sparse.csr_array, lambda X: np.c_[X, range(len(X))]]
 )
 @pytest.mark.parametrize("copy", [np.tile, np.repeat])
-@pytest.mark.parametrize("n_rows", [800, 4000], ids=["whole probe", "windows"])
+@pytest.mark.parametrize("n_rows", [800, 4000], ids=["whole probe", "sample"])
 def test_copies_are_held_out_together(n_rows, copy, container):
     (X, y), (Z, z) = independent(n_rows), independent(5000, seed=1)
     rows = copy(np.arange(n_rows), 2)
@@ -96,25 +98,98 @@ def test_an_oversampled_class_is_not_learned_by_its_ids():
     assert model.feature_importances()[-1] < 0.02
 
 
-@pytest.mark.parametrize("hint", ["runs", "group", "target"])
-def test_one_persons_rows_stay_together(hint):
+def test_one_persons_rows_stay_together_by_group():
     (X, y, person), (Z, z, _) = people(600), people(1500, seed=1)
-    if hint == "target":
-        y, z = y[::5].repeat(5), z[::5].repeat(5)
-    order = np.arange(3000) if hint == "runs" else np.random.default_rng(0).permutation(3000)
-    model = gbdt.train(X[order], y[order], group=person[order] if hint == "group" else None)
+    order = np.random.default_rng(0).permutation(3000)
+    model = gbdt.train(X[order], y[order], group=person[order])
     assert rmse(model, Z, z) < 1.04 * np.sqrt(np.pi**2 / 3 + 0.34)
     assert_allclose(np.sqrt(2 * claimed(model)), rmse(model, Z, z), rtol=0.08)
+    assert "warning" not in model.validation
+
+
+@pytest.mark.parametrize("n_people", [600, 2500], ids=["all rows", "a range of rows"])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_people_without_a_hint_get_one_warning_with_true_scores(n_people, is_shuffled):
+    (X, y, _), (Z, z, _) = people(n_people), people(1500, seed=1)
+    order = np.random.default_rng(0).permutation(len(y)) if is_shuffled else slice(None)
+    with pytest.warns(UserWarning, match="pass group=") as said:
+        model = gbdt.train(X[order], y[order], learning_rate=0.3)
+    (warning,) = said
+    known, new = map(
+        float, re.search(r"of (\S+) on .* but (\S+) on", str(warning.message)).groups()
+    )
+    assert known < 0.7 * new
+    assert_allclose(new, rmse(model, Z, z), rtol=0.15)  # The trial has half the rows.
+    assert str(warning.message) in repr(model.summary())
+
+
+def test_cross_validation_warns_once():
+    X, y, _ = people(600)
+    with pytest.warns(UserWarning, match="pass group=") as said:
+        gbdt.cross_validate(X, y, cv=3, learning_rate=0.3)
+    assert len(said) == 1
+
+
+def test_a_drift_names_its_time_column():
+    rng, when = np.random.default_rng(0), pd.date_range("2020", periods=3000, freq="h")
+    spells = lfilter([0.3], [1, -0.95], rng.normal(size=(3000, 7)), axis=0)
+    X = pd.DataFrame(spells[:, 1:]).assign(when=when).sample(frac=1, random_state=0)
+    with pytest.warns(UserWarning, match="time_column='when'"):
+        gbdt.train(X, spells[X.index, 0])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n_ids", [32, 33, 200])
+def test_a_table_sorted_by_an_id_is_learned_as_if_shuffled(n_ids):
+    rng = np.random.default_rng(0)
+    effect, store = rng.normal(size=n_ids), np.sort(rng.integers(n_ids, size=3000))
+    X = np.c_[store, rng.normal(size=3000)]
+    truth = effect[store] + X[:, 1] / 2
+    assert rmse(gbdt.train(X, truth + 0.3 * rng.normal(size=3000)), X, truth) < 0.17
+
+
+def test_a_fit_of_almost_no_rounds_says_so():
+    X, y = independent(600)
+    with pytest.warns(UserWarning, match="kept only 1 round"):
+        gbdt.train(X, y, eval_set=(X, -y))
+
+
+@pytest.mark.parametrize("lifespan", [1200, 100, 1], ids=["lasting", "passing", "single rows"])
+def test_group_and_time_column_are_both_honoured(lifespan):
+    rng, time = np.random.default_rng(0), np.arange(1200)
+    person = time // lifespan * 100 + rng.integers(min(lifespan, 30), size=1200)
+    hints = {"group": person, "time_column": 0, "n_estimators": 1}
+    result = gbdt.cross_validate(time[:, None], rng.normal(size=1200), cv=3, **hints)
+    for train, test in result.splits:
+        assert not set(person[train]) & set(person[test])
+        assert train.max() < test.min()
+        assert min(len(train), len(test)) > 80
+    model = gbdt.train(time[:, None], time, early_stopping=True, **hints)
+    assert "later rows of other groups" in model.validation["scheme"]
+
+
+def test_one_group_cannot_be_parted_in_time():
+    with pytest.raises(ValueError, match="too few groups"):
+        gbdt.train(*independent(99), group=np.zeros(99), time_column=0, n_folds=2)
+
+
+def test_the_summary_of_a_refit_shows_the_best_validation_loss():
+    X, y = independent(2000)
+    model = gbdt.train(X, y, time_column=5)
+    best, facts = min(model.history["validation_loss"]), model.summary().facts
+    assert_allclose(float(facts["validation_loss"]), best, rtol=1e-5)
+    assert f"RMSE is {np.sqrt(2 * best):.6g}" in facts["validation_loss is"]
 
 
 def test_intervals_cover_new_people():
-    (X, y, _), (Z, z, _) = people(600), people(1500, seed=1)
-    low, high = gbdt.train(X, y, **QUANTILES).predict_interval(Z).T
+    (X, y, person), (Z, z, _) = people(600), people(1500, seed=1)
+    low, high = gbdt.train(X, y, group=person, **QUANTILES).predict_interval(Z).T
     assert 0.87 < np.mean((low <= z) & (z <= high)) < 0.93
 
 
-@pytest.mark.parametrize("key", ["target", "class", "region", "shop"])
-def test_a_table_that_is_only_sorted_keeps_random_folds(key):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("key", ["target", "class", "region", "shop", 0])
+def test_a_table_that_is_only_sorted_gets_random_folds_in_silence(key):
     X, y = independent(2000)
     rng = np.random.default_rng(0)
     shop = rng.integers(200, size=2000)
@@ -126,12 +201,11 @@ def test_a_table_that_is_only_sorted_keeps_random_folds(key):
     assert model.validation["scheme"] == "6 folds of random rows"
 
 
-@pytest.mark.parametrize("time_column", [None, 7])
-def test_a_series_is_not_memorised(time_column):
-    order = np.arange(2400) if time_column is None else np.random.default_rng(0).permutation(2400)
+def test_a_series_is_not_memorised():
+    order = np.random.default_rng(0).permutation(2400)
     errors = []  # One later period says little, since its drift is a single draw.
     for X, y in map(series, range(6)):
-        model = gbdt.train(X[order], y[order], time_column=time_column)
+        model = gbdt.train(X[order], y[order], time_column=7)
         plain = gbdt.train(X[:2400], y[:2400], n_estimators=100)
         later = [rmse(each, X[2400:], y[2400:]) for each in (model, plain)]
         errors.append([*later, np.sqrt(2 * claimed(model))])
@@ -272,7 +346,8 @@ def test_places_that_differ_only_in_their_last_bits_are_dealt_in_order(n_rows):
     assert ascending_order(places).tolist() == sorted(range(n_rows), key=places.__getitem__)
 
 
-def test_row_numbers_in_a_table_sorted_by_class_make_no_runs():
+@pytest.mark.filterwarnings("error")
+def test_copies_are_found_beside_row_numbers():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=(2000, 4)), np.arange(2000)])
     y = X[:, 0] + X[:, 1] + rng.logistic(size=2000) > 2

@@ -21,6 +21,7 @@ from gbdt.training.monitor import Callback, Progress, check_callbacks
 from gbdt.training.parameters import read_parameters
 from gbdt.training.plan import draw_seed
 from gbdt.training.problem import choose_loss
+from gbdt.training.train import warn_of_fits
 
 POLL_SECONDS = 0.01
 SECONDS_BETWEEN_LOOKS = 0.5  # At a running fit. Each look takes time from the first worker.
@@ -84,6 +85,7 @@ def _with_warnings(model: Model) -> Model:
                 f"The column {model.schema.key(position)!r} is ambiguous, and is read in the "
                 f"format {reading.format!r}. State its format in column_kinds."
             )
+    warn_of_fits([model])
     return model
 
 

@@ -103,13 +103,27 @@ def _model_facts(model: "Model") -> dict[str, str]:
 
 def _fit_facts(model: "Model") -> dict[str, str]:
     """How the fit was validated, and how it ended."""
-    names = {"scheme": "validation", "ending": "ending"}
+    names = {"scheme": "validation", "ending": "ending", "warning": "warning"}
     said = {names[key]: words for key, words in model.validation.items() if key in names}
     facts = {name: words if words.isprintable() else ascii(words) for name, words in said.items()}
-    for name, scores in model.history.items():
-        if 0 < model.n_rounds <= len(scores):
-            facts[_printable(name)] = f"{scores[model.n_rounds - 1]:.6g}"
+    best = _best_round(model)
+    scores = {name: each[best - 1] for name, each in model.history.items() if 0 < best <= len(each)}
+    facts |= {_printable(name): f"{score:.6g}" for name, score in scores.items()}
+    if model.parameters.get("loss") == "squared_error":
+        for name in sorted(scores.keys() & {"train_loss", "validation_loss"}):
+            rmse = abs(2 * scores[name]) ** 0.5
+            facts[f"{name} is"] = f"half the mean squared error, so the RMSE is {rmse:.6g}"
     return facts
+
+
+def _best_round(model: "Model") -> int:
+    """The round whose scores describe the model. A refit has more rounds than were validated."""
+    if not model.parameters.get("refit"):
+        return model.n_rounds
+    if (saved := model.validation.get("best round", "")).isdecimal():
+        return int(saved)
+    losses = np.nan_to_num(model.history.get("validation_loss", []), nan=np.inf)
+    return int(losses.argmin()) + 1 if len(losses) else 0
 
 
 def _readings(schema: Schema, position: int) -> list[str]:

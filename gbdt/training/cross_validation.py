@@ -26,7 +26,7 @@ from gbdt.training.parameters import Parameters, read_parameters
 from gbdt.training.plan import draw_seed
 from gbdt.training.problem import Inputs, choose_loss, make_objective, read_rows, read_times
 from gbdt.training.scoring import Scorer
-from gbdt.training.train import fit
+from gbdt.training.train import fit, warn_of_fits
 from gbdt.validation.splits import Split, deal_splits, read_splits, time_splits
 from gbdt.validation.units import find_units
 
@@ -72,7 +72,7 @@ def cross_validate(
     """Fit a model on each fold's training rows, and predict and score its test rows.
 
     ``cv`` is a number of folds, a scikit-learn splitter, or pairs of training and test positions.
-    A number spreads each class evenly, keeps together rows that depend on each other or share a
+    A number spreads each class evenly, keeps together rows that are copies or share a
     ``group``, and with a ``time_column`` tests on later rows. The other arguments are `train`'s.
     Early stopping holds out some of a fold's training rows, and never sees its test rows.
     """
@@ -96,6 +96,7 @@ def cross_validate(
             error.add_note(f"In fold {number} of cv.")
             raise
         predictions.append(LINKS[link](raw) if inputs.classes is None else probabilities(link, raw))
+    warn_of_fits(models)
     return CrossValidation(
         _pool(predictions, splits, inputs.dataset.n_rows),
         {name: np.array([fold[name] for fold in scores]) for name in scores[0]},

@@ -27,6 +27,7 @@ MEDIUM_VALUES = 750_000  # Exact search on all rows would take more than a few s
 LARGE_ROWS = 150_000
 LARGE_VALUES, FEWEST_LARGE_ROWS = 2_500_000, 40_000  # A wide table is large with fewer rows.
 MANY_CLASSES = 8
+FEWEST_PAIRED_ROWS, MOST_PAIRED_COLUMNS = 500, 300  # Unless `column_pairs` is asked for.
 
 LEARNING_RATES: dict[Size, float] = {"small": 0.08, "medium": 0.1, "large": 0.15}
 TEXTBOOK_ROUNDS, TEXTBOOK_LEAVES = 100, 31
@@ -137,7 +138,7 @@ def _small_table(given: Parameters, problem: Problem, unit: float) -> Choices:
     n_rows, is_rough = problem.dataset.rows.total, problem.objective.loss.is_rough
     leaf_rows = min(20, n_rows // 20 + 1) if is_rough else round(n_rows**0.25 / 3 + 0.5)
     column_share = _clip(math.sqrt(n_rows) / 500, 0.3, 0.8)
-    if problem.validation is None and problem.units().are_runs:
+    if problem.validation is None and problem.times is not None:
         column_share = 0.8  # Left out, a true cause is replaced by whatever drifts along with it.
     has_few_outputs = problem.objective.n_outputs <= MOST_SCORED_OUTPUTS
     # Whoever asks for stumps wants a model in which no columns interact.
@@ -151,8 +152,24 @@ def _small_table(given: Parameters, problem: Problem, unit: float) -> Choices:
         "subsample": 0.8 if n_rows <= FEW_ROWS else 1.0,
         "max_features": min(1.0, max(column_share, 3 / problem.schema.n_columns)),
         "target_statistics": has_few_outputs,
-        "column_pairs": has_few_outputs and not has_stumps,
+        "column_pairs": has_few_outputs
+        and not (has_stumps or why_no_pairs(given, problem))
+        and n_rows >= FEWEST_PAIRED_ROWS
+        and problem.schema.n_encoded <= MOST_PAIRED_COLUMNS,
     }
+
+
+def why_no_pairs(given: Parameters, problem: Problem) -> str:
+    """What rules out the search for pair columns, if anything does."""
+    reasons = {
+        "a continued model keeps the columns that it has": problem.earlier,
+        "a pair column would combine columns that interaction_cst parts": given.interaction_cst,
+        "ranking has no pair columns": problem.objective.loss.needs_queries,
+        f"it takes {FEWEST_ROWS_TO_HOLD_OUT} rows to test a pair column": (
+            problem.dataset.rows.total < FEWEST_ROWS_TO_HOLD_OUT
+        ),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), "")
 
 
 def _count_leaves(n_rows: int) -> int:

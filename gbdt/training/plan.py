@@ -10,7 +10,7 @@ import numpy as np
 from gbdt.learner.leaves import Leaves
 from gbdt.runtime.context import Context
 from gbdt.training.class_weights import with_text_keys
-from gbdt.training.defaults import choose
+from gbdt.training.defaults import choose, why_no_pairs
 from gbdt.training.parameters import Parameters, describe
 from gbdt.training.problem import Problem
 
@@ -43,6 +43,7 @@ def report(plan: Plan, problem: Problem) -> dict[str, Any]:
         "max_bins": plan.split_search != "exact",
         "learning_rate": plan.ensemble == "boosting",
         "n_iter_no_change": plan.early_stopping,
+        "sampling": plan.sampling == "uniform" or plan.subsample < 1,
         "validation_fraction": holds_out,
     }
     values = {name: v if has_effect.get(name, True) else "auto" for name, v in vars(plan).items()}
@@ -63,6 +64,13 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
         raise ValueError(
             f"{plan.n_folds} folds cannot each hold out a different {plan.validation_fraction} of "
             "the rows. Lower n_folds or validation_fraction."
+        )
+    if plan.column_pairs and (reason := why_no_pairs(given, problem)):
+        raise ValueError(f"column_pairs=True has no effect here: {reason}. Leave it out.")
+    if given.sampling == "gradient" and (plan.subsample == 1 or plan.ensemble == "forest"):
+        raise ValueError(
+            "sampling='gradient' has no effect on a forest, or with subsample=1. "
+            "Leave it out, or boost with a lower subsample."
         )
     is_quantile = problem.objective.loss.predicts_quantile and len(problem.dataset.y) == 1
     if plan.calibrate and not is_quantile:

@@ -234,7 +234,8 @@ def _check_continuation(earlier: Model, dataset: Dataset, objective: Objective) 
     if (earlier.link, earlier.n_outputs) != (objective.link, objective.n_outputs):
         raise ValueError(
             f"init has {earlier.n_outputs} output(s) under the link {earlier.link!r}, but this "
-            f"fit has {objective.n_outputs} under {objective.link!r}. Use the same kind of loss."
+            f"fit has {objective.n_outputs} under {objective.link!r}. A fit does not inherit its "
+            f"loss, so pass the same kind: loss={earlier.parameters.get('loss', '...')!r}."
         )
     if earlier.survival and earlier.survival.loss != objective.loss.name:
         raise ValueError(

@@ -45,7 +45,12 @@ def _targets(problem: Problem, seed: int, context: Context) -> tuple[Doubles, Do
     dataset = replace(dataset, table=table)
     problem = replace(problem, schema=schema, dataset=dataset, validation=None, earlier=None)
     given = Parameters(
-        n_estimators=30, learning_rate=0.3, max_leaf_nodes=8, random_state=seed, verbose=False
+        n_estimators=30,
+        learning_rate=0.3,
+        max_leaf_nodes=8,
+        split_search="histogram",  # Left to "auto", it would differ for a streamed table.
+        random_state=seed,
+        verbose=False,
     )
     pilot = Trainer(problem, None, resolve(given, problem, context), context)
     start = problem.starting_raw(dataset, pilot.baseline, context.threads.size)

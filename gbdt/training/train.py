@@ -11,14 +11,17 @@ from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.context import Context
 from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
+from gbdt.training.dependence import find_dependence
 from gbdt.training.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.training.pairs import with_pairs
 from gbdt.training.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.training.plan import Plan, resolve
 from gbdt.training.problem import Inputs, Problem, make_problem, read_rows
 from gbdt.training.text import with_text_scores
-from gbdt.training.trainer import AT_THE_CAP, Trainer
+from gbdt.training.trainer import AT_THE_CAP, BY_A_CALLBACK, Trainer
 from gbdt.validation.folds import Folds, hold_out, hold_out_latest
+
+LEAST_DISTANCE = 0.25  # Rounds times the learning rate. Less takes a fifth of a step to the target.
 
 
 def train(
@@ -48,7 +51,9 @@ def train(
     check_callbacks(callbacks)
     data = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "group": group}
     eval_set = None if eval_set is None else unpack_eval_set(eval_set)
-    return fit(given, data, eval_set, callbacks or (), Communicator())
+    model = fit(given, data, eval_set, callbacks or (), Communicator())
+    warn_of_fits([model])
+    return model
 
 
 train.__doc__ = f"{train.__doc__}{Parameters.__doc__}"
@@ -81,16 +86,42 @@ def fit(
                     problem = with_pairs(problem, plan, context)
             stages = _Stages(Trainer(problem, folds, plan, context))
             model = stages.run(callbacks, stopwatch)
+            with stopwatch.phase("check the validation"):
+                if warning := _doubt(given, stages.judge or stages.trainer, folds, model):
+                    model.validation["warning"] = warning
     except KeyboardInterrupt as interrupt:
         so_far = stages.model_so_far() if stages else model_to_continue(given)
         interrupt.model = so_far  # type: ignore[attr-defined]
         interrupt.add_note("Any rounds done so far are in this exception's .model.")
         raise
-    ending = model.validation["ending"]
-    if given.n_estimators == "auto" and not problem.earlier and AT_THE_CAP in ending:
-        warn(f"The fit {ending}. Raise learning_rate to get further.")
     model.timings = dict(stopwatch.seconds)
     return model
+
+
+def warn_of_fits(models: Sequence[Model]) -> None:
+    """Give one warning, however many fits there were and wherever they ran."""
+    if doubted := [model for model in models if "warning" in model.validation]:
+        warn(doubted[0].validation["warning"])
+
+
+def _doubt(given: Parameters, judge: Trainer, folds: Folds | None, model: Model) -> str:
+    """What a user should know before trusting the model, if anything."""
+    problem, plan = judge.problem, judge.plan
+    if problem.earlier or judge.ending == BY_A_CALLBACK:
+        return ""
+    distance = judge.n_kept_rounds * plan.learning_rate
+    if judge.has_stalled() and plan.ensemble == "boosting" and distance < LEAST_DISTANCE:
+        return (
+            f"The fit kept only {model.n_rounds} round(s), so the model is nearly a constant: no "
+            f"more helped on the validation rows ({model.validation['scheme']}). Either the "
+            "columns tell little about y, or those rows are unlike the others."
+        )
+    is_unhinted = folds and problem.times is None and problem.dataset.group is None
+    if is_unhinted and (found := find_dependence(problem, plan, judge.context, model)):
+        return found
+    if given.n_estimators == "auto" and AT_THE_CAP in judge.ending:
+        return f"The fit {judge.ending}. Raise learning_rate to get further."
+    return ""
 
 
 @dataclass

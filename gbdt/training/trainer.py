@@ -30,7 +30,7 @@ from gbdt.validation.scoreboard import Scoreboard
 TINY_TREE_WORK = 20_000
 ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
 SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
-INTERRUPTED, AT_THE_CAP = "interrupted", "reached the cap"  # How a fit may end.
+INTERRUPTED, AT_THE_CAP, BY_A_CALLBACK = "interrupted", "reached the cap", "stopped by a callback"
 
 
 class Trainer:
@@ -78,7 +78,7 @@ class Trainer:
             self._make_fold_models()
         models = self.fold_models
         with closing(ProgressBar(plan.verbose, plan.n_estimators)) as bar:
-            while self.n_rounds < plan.n_estimators and not self._has_stalled():
+            while self.n_rounds < plan.n_estimators and not self.has_stalled():
                 with stopwatch.phase("grow trees"):
                     self.threads.map(lambda k, _: models[k].grow_round(), len(models))
                     self.n_rounds += 1
@@ -87,7 +87,7 @@ class Trainer:
                 bar.show(self.n_rounds, scores)
                 progress = Progress(self.n_rounds, scores, self.model)
                 if any([callback(progress) for callback in callbacks]):  # noqa: C419  (call all)
-                    self.ending = "stopped by a callback"
+                    self.ending = BY_A_CALLBACK
                     break
             else:
                 self.ending = self._describe_end()
@@ -96,7 +96,7 @@ class Trainer:
             self.chosen_rounds, self.ending = np.zeros(1, np.intp), "no new round clearly helped"
 
     def _describe_end(self) -> str:
-        if self._has_stalled():
+        if self.has_stalled():
             return f"{self.plan.n_iter_no_change} rounds brought no improvement"
         lowest = max(self.scoreboard.lowest_rounds) if self.scoreboard else 0
         if self.plan.early_stopping and self.n_rounds - lowest < self.plan.n_iter_no_change:
@@ -138,7 +138,7 @@ class Trainer:
         """What a fold model's trees must be multiplied by, if it ends after these rounds."""
         return self.plan.n_estimators / max(n_rounds, 1) if self.plan.ensemble == "forest" else 1
 
-    def _has_stalled(self) -> bool:
+    def has_stalled(self) -> bool:
         return bool(self.n_rounds - self.n_kept_rounds >= self.plan.n_iter_no_change)
 
     @property
@@ -162,7 +162,11 @@ class Trainer:
     def describe_validation(self) -> dict[str, str]:
         scheme = "eval_set" if self.problem.validation else "none"
         scheme = self.folds.description if self.folds else scheme
-        return {"scheme": scheme + ", then refitted" * self.plan.refit, "ending": self.ending}
+        facts = {"scheme": scheme + ", then refitted" * self.plan.refit, "ending": self.ending}
+        if self.plan.refit and self.scoreboard:  # The model's own rounds are then more.
+            n_earlier = self.problem.earlier.n_rounds if self.problem.earlier else 0
+            facts["best round"] = str(n_earlier + max(self.scoreboard.lowest_rounds))
+        return facts
 
     def refitter(self) -> "Trainer":
         """A trainer of the chosen rounds on all rows. More rows bear more rounds."""

@@ -12,30 +12,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.dataset import Dataset
-from gbdt.data.table import Doubles, Floats, Indices
-from gbdt.validation.probe import Probe, finite
+from gbdt.data.table import Doubles, Floats, Indices, SparseTable, Table, as_matrix
 
+PROBED_ROWS, MOST_COLUMNS = 6000, 128
 FIRST_COLUMNS = 3  # Most tables show in these that they have no copies.
 FEWEST_COPIES = 0.01  # As a share of the rows. Fewer cannot sway a score.
 LARGEST_FAMILY = 0.05  # Likewise. A larger set of equal rows could not fit into one fold.
 MOST_CHANCE_TWINS = 0.1  # For each row, if columns were independent.
 LEAST_AGREEMENT = 0.8  # Of equal rows' targets, beyond chance.
 FEWEST_FAMILIES = 20  # To show that sizes have a common factor.
-# A column of ids: the chance that two rows share one, and the share of rows that repeat one.
-MOST_ID_CHANCE, FEWEST_RECURRING = 0.01, 0.4
-# Columns that vary, yet stay the same for one person.
-MOST_TRAIT_CHANCE, FEWEST_TRAITS, MOST_TRAITS = 0.6, 2, 16
 
 
-def find_originals(dataset: Dataset, probe: Probe) -> Indices | None:
+def find_originals(dataset: Dataset, n_inputs: int) -> Indices | None:
     """Return the first copy of each of all rows, or None if there are hardly any."""
+    columns, probe = _take_probe(dataset, n_inputs)
     n_rows, chance = dataset.rows.total, _chance_of_equal(probe)
     # A row number may have been added after the copying.
-    order = [j for j in np.argsort(chance, kind="stable") if not _counts_rows(probe.X[j])]
+    order = [j for j in np.argsort(chance, kind="stable") if not _counts_rows(probe[j])]
     if len(order) < 2 and not dataset.documents:  # A single column can only be learned by heart.
         return None
     for chosen in (order[:FIRST_COLUMNS], order):
-        keys = _hash_columns(dataset, np.sort(probe.columns[chosen]), with_text=True)
+        keys = _hash_columns(dataset, np.sort(columns[chosen]))
         if np.mean(np.diff(np.sort(keys)) == 0) < FEWEST_COPIES:
             return None
     targets = _hash_targets(dataset)
@@ -52,30 +49,27 @@ def find_originals(dataset: Dataset, probe: Probe) -> Indices | None:
     return None
 
 
-def find_people(dataset: Dataset, probe: Probe) -> Indices | None:
-    """Return a person for each of all rows, if some column singles out people who recur.
+def _take_probe(dataset: Dataset, n_inputs: int) -> tuple[Indices, Doubles]:
+    """The positions of the input columns with the fewest zeros, and some rows' values in them."""
+    rows, columns = dataset.rows, np.arange(min(n_inputs, MOST_COLUMNS))
+    chosen = rows.spread(min(rows.total, PROBED_ROWS))
+    if n_inputs > MOST_COLUMNS:
+        counts = rows.sum(_count_nonzero(dataset.table.take(chosen)))[:n_inputs]
+        columns = np.union1d(columns, np.flatnonzero(counts))  # Millions may be empty.
+        columns = np.sort(columns[np.argsort(-counts[columns], kind="stable")[:MOST_COLUMNS]])
+    values = rows.take(chosen).collect(as_matrix(dataset.table.select(columns).take(chosen)))
+    return columns, np.ascontiguousarray(finite(values).T)
 
-    Such rows agree in their target and in other columns too, so they are copies in all but detail.
-    """
-    chance, n_rows = _chance_of_equal(probe), dataset.rows.total
-    order = np.argsort(chance, kind="stable")
-    telling = np.sort(probe.columns[order[chance[order] < MOST_TRAIT_CHANCE][:MOST_TRAITS]])
-    for j in order[:FIRST_COLUMNS] if len(telling) > FEWEST_TRAITS else ():
-        if chance[j] > MOST_ID_CHANCE:
-            break
-        ids = _hash_columns(dataset, probe.columns[[j]])
-        if np.mean(np.diff(np.sort(ids)) == 0) < FEWEST_RECURRING:
-            continue
-        if _agreement(ids, _hash_targets(dataset)) > LEAST_AGREEMENT:
-            traits = [
-                _agreement(ids, _hash_columns(dataset, telling[[k]])) for k in range(len(telling))
-            ]
-            if sum(agreement > LEAST_AGREEMENT for agreement in traits) > FEWEST_TRAITS:
-                first, person, sizes = _families(ids)
-                return np.where(
-                    sizes[person] <= LARGEST_FAMILY * n_rows, first[person], np.arange(n_rows)
-                )
-    return None
+
+def finite(values: Floats) -> Doubles:
+    """Missing values become equal to each other, and higher than any other."""
+    return np.fmin(values, 1e300, dtype=np.float64).clip(-1e300)
+
+
+def _count_nonzero(table: Table) -> Indices:
+    if isinstance(table, SparseTable):
+        return np.bincount(table.columns[table.values != 0], minlength=table.n_columns)
+    return np.array([np.count_nonzero(table.column(j)) for j in range(table.n_columns)])
 
 
 def _families(keys: NDArray[np.uint64]) -> tuple[Indices, Indices, Indices]:
@@ -83,10 +77,10 @@ def _families(keys: NDArray[np.uint64]) -> tuple[Indices, Indices, Indices]:
     return np.unique(keys, return_index=True, return_inverse=True, return_counts=True)[1:]
 
 
-def _chance_of_equal(probe: Probe) -> Doubles:
+def _chance_of_equal(probe: Doubles) -> Doubles:
     """For each column, that two rows have one value."""
-    partner = np.random.default_rng(0).permutation(len(probe.y))
-    chance: Doubles = np.maximum((probe.X[:, partner] == probe.X).mean(axis=1), 1 / len(partner))
+    partner = np.random.default_rng(0).permutation(probe.shape[1])
+    chance: Doubles = np.maximum((probe[:, partner] == probe).mean(axis=1), 1 / len(partner))
     return chance
 
 
@@ -106,13 +100,11 @@ def _hash_targets(dataset: Dataset) -> NDArray[np.uint64]:
     return dataset.rows.collect(_hash(list(dataset.y), dataset.n_rows))
 
 
-def _hash_columns(
-    dataset: Dataset, columns: Indices, *, with_text: bool = False
-) -> NDArray[np.uint64]:
+def _hash_columns(dataset: Dataset, columns: Indices) -> NDArray[np.uint64]:
     table = dataset.table.select(columns)
     texts = [
         texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects])
-        for texts in (dataset.documents.values() if with_text else ())
+        for texts in dataset.documents.values()
     ]
     values = chain(map(table.column, range(len(columns))), texts)
     return dataset.rows.collect(_hash(values, dataset.n_rows))

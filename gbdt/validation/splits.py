@@ -31,11 +31,10 @@ def time_splits(dataset: Dataset, times: Doubles, n_folds: int) -> list[Split]:
     folds = hold_out_latest(dataset, times, n_folds, 1 / (n_folds + 1))
     if folds.n_folds < n_folds:
         raise ValueError(
-            f"Rows of one time stay together, which leaves {folds.n_folds} period(s) to test on "
-            f"and not cv={n_folds}. Lower cv, or pass a splitter."
+            f"Rows of one time or group stay together, which leaves {folds.n_folds} period(s) to "
+            f"test on and not cv={n_folds}. Lower cv, or pass a splitter."
         )
-    of_row = folds.of_row
-    return [(np.flatnonzero(of_row < k), np.flatnonzero(of_row == k)) for k in range(n_folds)]
+    return list(zip(map(np.flatnonzero, folds.trains), folds.tests, strict=True))
 
 
 def read_splits(cv: Any, X: Any, dataset: Dataset, has_classes: bool) -> list[Split]:

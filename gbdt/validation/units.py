@@ -9,11 +9,10 @@ from gbdt.data.dataset import Dataset
 from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles, Indices, renumber
 from gbdt.runtime.draws import uniform
-from gbdt.validation.copies import find_originals, find_people
-from gbdt.validation.probe import take_probe
-from gbdt.validation.runs import N_RUNS, find_runs
+from gbdt.validation.copies import find_originals
 
 FEWEST_ROWS = 20  # Fewer show no pattern.
+N_PERIODS = 60
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Units:
 
     name: str
     of_row: Indices | None = None
-    are_runs: bool = False
+    are_periods: bool = False
     are_copies: bool = False
 
     def count(self, dataset: Dataset) -> int:
@@ -43,13 +42,13 @@ class Units:
     ) -> Indices:
         """Give each of all rows a fold. Each fold gets that share of the units, and of each class.
 
-        Runs go to the folds in turn. With ``spares_lone``, a unit that is alone in its class gets
-        -1, which is no fold.
+        Periods go to the folds in turn. With ``spares_lone``, a unit that is alone in its class
+        gets -1, which is no fold.
         """
         strata = np.zeros(self.count(dataset), np.intp)
-        if has_classes and not self.are_runs:
+        if has_classes and not self.are_periods:
             strata = self._rarest_classes(dataset.rows.collect(dataset.y[0]).astype(np.intp))
-        if self.are_runs:
+        if self.are_periods:
             order = np.arange(len(strata))
         else:
             order = ascending_order(strata + uniform(seed % 2**63, len(strata)))
@@ -102,21 +101,10 @@ def find_units(dataset: Dataset, schema: Schema, times: Doubles | None) -> Units
         return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
     if times is not None:
         times = dataset.rows.collect(times)
-        periods = np.sort(times).searchsorted(times) * N_RUNS // len(times)
-        return Units("periods", renumber(periods), are_runs=True)
-    if dataset.rows.total < FEWEST_ROWS:
-        return Units("random rows")
-    probe = take_probe(dataset, schema.n_columns)
-    coded = set(schema.sources[list(schema.encoded_levels)].tolist())
-    kinds = ["category" if j in coded else schema.column(j).kind for j in probe.columns.tolist()]
-    runs, originals = find_runs(dataset, probe, kinds), find_originals(dataset, probe)
-    if originals is None and (people := find_people(dataset, probe)) is not None:
-        return Units("random people, each with all their rows", renumber(people))
-    if originals is None or len(np.unique(originals)) < FEWEST_ROWS:
-        if runs is None:
-            return Units("random rows")
-        return Units("runs of neighbouring rows", runs, are_runs=True)
-    if runs is None:
-        return Units("random rows with their copies", renumber(originals), are_copies=True)
-    runs = renumber(runs[originals])
-    return Units("runs of neighbouring rows, with their copies", runs, are_runs=True)
+        periods = np.sort(times).searchsorted(times) * N_PERIODS // len(times)
+        return Units("periods", renumber(periods), are_periods=True)
+    if dataset.rows.total >= FEWEST_ROWS:
+        originals = find_originals(dataset, schema.n_columns)
+        if originals is not None and len(np.unique(originals)) >= FEWEST_ROWS:
+            return Units("random rows with their copies", renumber(originals), are_copies=True)
+    return Units("random rows")
