@@ -255,7 +255,6 @@ def rewrite(change):
         (cut_short, "cut short or damaged"),
         (garble, "cut short or damaged"),
         (rewrite(lambda rows: rows.drop(columns="late")), "late"),
-        (rewrite(lambda rows: rows.assign(extra=1)), "extra"),
         (rewrite(lambda rows: rows.assign(late="soon")), "late"),
     ],
 )
@@ -285,5 +284,5 @@ def test_a_file_that_changes_is_refused(n_rows, tmp_path):
     source = sources.open_table(ds.dataset(path, format="csv"))
     make_frame(n_rows).to_csv(path)
     for read in (lambda: source.read(1), lambda: list(source.batches())):
-        with pytest.raises(ValueError, match="ceased to have 3,000 rows"):
+        with pytest.raises(ValueError, match="changed while it was being read"):
             read()

@@ -4,8 +4,11 @@ These three are read natively, since a wrapper for each column would cost more t
 conversion itself on a wide table. narwhals brings every other frame here by way of Arrow.
 """
 
+import re
 import sys
 from collections.abc import Callable, Container
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +27,7 @@ from gbdt.data.vectors import (
 from gbdt.data.zones import zone_of
 
 _SAMPLE_ROWS = 2048
+_UNNAMED_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")
 
 
 def open_frame(
@@ -38,9 +42,11 @@ def open_frame(
         column = getattr(X, "_get_column_array", lambda position: X.iloc[:, position].array)
         return X.columns.tolist(), lambda position: _read_pandas(column(position))
     if is_a(X, "polars", "DataFrame"):
-        return X.columns, lambda position: _read_polars(X.to_series(position))
+        # polars drops the metadata that marks an index, so only the name can tell.
+        names = [name for name in X.columns if name in keep or not _UNNAMED_INDEX.fullmatch(name)]
+        return names, lambda position: _read_polars(X.get_column(names[position]))
     if is_a(X, "pyarrow", "Table", "RecordBatch"):
-        names, index = X.schema.names, (X.schema.pandas_metadata or {}).get("index_columns", ())
+        names, index = X.schema.names, index_columns(X.schema)
         kept = [j for j, name in enumerate(names) if name not in index or name in keep]
         return [names[j] for j in kept], lambda position: _read_arrow(X.column(kept[position]))
 
@@ -48,12 +54,21 @@ def open_frame(
 
     frame = narwhals.from_native(X, pass_through=True)
     if isinstance(frame, narwhals.LazyFrame):
-        raise TypeError("This lazy frame holds no rows yet. Collect it first.")
+        raise TypeError(
+            "This lazy frame holds no rows yet. Collect one query with X and the targets together, "
+            "since two runs may order their rows differently. Or pass a target's column name."
+        )
     if not isinstance(frame, narwhals.DataFrame):
         return None
     return open_frame(
         frame.to_native() if isinstance(X, narwhals.DataFrame) else frame.to_arrow(), keep
     )
+
+
+def index_columns(schema: Any) -> set[str]:
+    """The columns of an Arrow schema that hold a pandas index."""
+    marked = (schema.pandas_metadata or {}).get("index_columns", ())
+    return {name for name in schema.names if name in marked or _UNNAMED_INDEX.fullmatch(name)}
 
 
 def row_labels(values: Any) -> Any:
@@ -195,15 +210,30 @@ def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
         if previous is None or not chunk.dictionary.equals(previous):
             start += 0 if previous is None else len(previous)
             previous = chunk.dictionary
-            dictionaries += previous.to_pylist()
+            dictionaries.append(previous.to_pylist())
         indices = chunk.indices.cast("int64")
         local = np.asarray(indices.fill_null(-1 - start) if indices.null_count else indices)
         codes.append(local + start if start else local)
     if not codes:
         return read_objects([])
     joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
-    coded = read_codes(object_array(dictionaries), joined, is_category)
-    return coded.ordered(object_array(dictionaries)) if array.type.ordered else coded
+    levels = object_array([level for dictionary in dictionaries for level in dictionary])
+    coded = read_codes(levels, joined, is_category)
+    order = _only_order(dictionaries) if array.type.ordered else None
+    return coded.ordered(object_array(order)) if order else coded
+
+
+def _only_order(dictionaries: list[list[Any]]) -> list[Any] | None:
+    """The order of levels that agrees with every dictionary, if there is exactly one."""
+    steps = {step for levels in dictionaries for step in pairwise(dict.fromkeys(levels))}
+    sorter = TopologicalSorter[Any]({level: () for levels in dictionaries for level in levels})
+    for low, high in steps:
+        sorter.add(high, low)
+    try:
+        order = list(sorter.static_order())
+    except CycleError:
+        return None
+    return order if steps.issuperset(pairwise(order)) else None
 
 
 def _read_wide(rounded: Any, exact: Callable[[], list[Any]]) -> Vector:

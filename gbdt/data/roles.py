@@ -5,7 +5,8 @@ from typing import Any
 from gbdt._warnings import warn
 from gbdt.data.frames import row_labels
 from gbdt.data.names import check_distinct, suggest
-from gbdt.data.sources import Source, open_table
+from gbdt.data.sources import Source, is_column, open_table
+from gbdt.data.stored import check_positions
 
 
 def split_roles(
@@ -22,14 +23,15 @@ def split_roles(
         for argument, values in per_row.items()
         if isinstance(values, str) or (argument in ("y", "offset") and _is_list_of_text(values))
     }
-    if not named:
-        return X, per_row
-    source = open_table(X, keep={name for names in named.values() for name in names})
+    if named:
+        source = open_table(X, keep={name for names in named.values() for name in names})
     for argument, names in list(named.items()):
         may_be_labels = has_classes and argument == "y" and len(names) == source.n_rows
         is_list = not isinstance(per_row[argument], str)
         if is_list and (may_be_labels or set(names).isdisjoint(source.names or ())):
             del named[argument]
+    if apart := [name for name in per_row if name not in named and is_column(per_row[name])]:
+        check_positions(X.origin if isinstance(X, Source) else X, where, apart[0])
     if not named:
         return X, per_row
     found = {argument: _find(source, names, where, argument) for argument, names in named.items()}

@@ -24,6 +24,7 @@ class Source:
     """``matrix`` or ``sparse`` is set when the input is one block of numbers.
 
     ``stored`` is set when it is too large to hold. Each ``read`` then goes to the disk.
+    ``origin`` is the path, dataset or query that it was opened from, whatever its size.
     """
 
     n_rows: int
@@ -35,6 +36,7 @@ class Source:
     is_dict: bool = False
     has_text_names: bool = True
     stored: Stored | None = None
+    origin: Any = None
 
     def select(self, positions: list[int]) -> "Source":
         """Some columns of a source with names."""
@@ -153,7 +155,7 @@ def _open_array(X: NDArray[Any], name: str) -> Source:
 
 def _open_stored(X: Any, keep: Container[str]) -> Source:
     frame, stored = open_stored(X)
-    source = open_table(frame, keep=keep)
+    source = replace(open_table(frame, keep=keep), origin=X)
     if stored is None:
         return source
     # Starting to read takes time for every column there is, so short ones are read together.

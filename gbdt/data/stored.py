@@ -1,29 +1,28 @@
 """Tables on disk, and queries: rows that can be read again and again, in the same order."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Protocol
 
+from gbdt._warnings import warn
+from gbdt.data.folders import list_files, open_path, with_common_types
 from gbdt.data.frames import is_a
 from gbdt.runtime.extras import require
 
 MOST_HELD_VALUES = 2**25  # A table with no more is read whole, like any frame.
-_READERS = {
-    **dict.fromkeys([".csv", ".txt"], "pandas.read_csv(path) or polars.scan_csv(path)"),
-    **dict.fromkeys([".xls", ".xlsx"], "pandas.read_excel(path)"),
-    **dict.fromkeys([".arrow", ".feather"], "pandas.read_feather(path) or polars.scan_ipc(path)"),
-    **dict.fromkeys([".jsonl", ".ndjson"], "pandas.read_json(path, lines=True)"),
-    **dict.fromkeys([".libsvm", ".svm"], "sklearn.datasets.load_svmlight_file(path)[0]"),
-    ".tsv": "pandas.read_table(path)",
-    ".json": "pandas.read_json(path)",
-    ".npy": "numpy.load(path)",
-}
+# The steps of a polars plan that promise no order of rows. A sort promises none among ties.
+_REORDERING = re.compile(
+    r"^ *(AGGREGATE|UNIQUE|SORT BY|UNPIVOT|(?!ASOF)\w+ JOIN|UNION(?=.*maintain_order: false))"
+    r"(?!.*maintain_order: true)"
+    r"|\.(shuffle|sample\w*|unique|value_counts|mode|top_k\w*|bottom_k\w*)\(",
+    re.MULTILINE,
+)
 
 
 class Stored(Protocol):
@@ -51,16 +50,47 @@ def open_stored(X: Any) -> tuple[Any, Stored | None]:
     stored: Stored
     if is_a(X, "polars", "LazyFrame"):
         with _explaining("the lazy frame", sys.modules["polars"].exceptions.PolarsError):
-            most_rows = MOST_HELD_VALUES // max(len(X.collect_schema()), 1)
-            if len(frame := X.head(most_rows + 1).collect()) <= most_rows:
-                return frame, None
-            del frame
+            most_rows = MOST_HELD_VALUES // max(len(names := X.collect_schema().names()), 1)
+            # A query that reorders must run in full to give its head, so it would run twice.
+            if not _reordering_step(X):
+                if len(frame := X.head(most_rows + 1).collect()) <= most_rows:
+                    return frame, None
+                del frame
             stored = _QueryResult(X)
     else:
         stored = _ArrowDataset(X)
-        if stored.n_rows * stored.head.num_columns <= MOST_HELD_VALUES:
-            return stored.read(stored.head.column_names), None
+        names = stored.head.column_names
+    if stored.n_rows * len(names) <= MOST_HELD_VALUES:
+        return stored.read(names), None
     return stored.head, stored
+
+
+def check_positions(X: Any, where: str, argument: str) -> None:
+    """``argument`` comes from elsewhere, and is about to be paired with ``X`` by position."""
+    if is_a(X, "polars", "LazyFrame"):
+        if step := _reordering_step(X):
+            raise ValueError(
+                f"{where}{argument} is paired with X by position, but {where}X is a lazy query "
+                f"whose step {step!r} may order the rows anew at each run. Keep "
+                f"{argument} in the query and pass its column's name, or collect the query once "
+                "and take both from the result."
+            )
+    elif isinstance(X, str | os.PathLike):
+        files = list_files(os.fspath(X))[2]
+        for ours, theirs in zip(files, sorted(files), strict=True):
+            if ours != theirs:
+                warn(
+                    f"{where}{argument} is paired with X by position. gbdt reads {ours!r} before "
+                    f"{theirs!r}, as Dask does, but pandas, polars and pyarrow do not. If one of "
+                    f"those read {argument}, pass its column's name instead."
+                )
+                return
+
+
+def _reordering_step(query: Any) -> str | None:
+    with _explaining("the lazy frame", sys.modules["polars"].exceptions.PolarsError):
+        step = _REORDERING.search(query.explain(optimized=False))
+    return step[1] or step[2] if step else None
 
 
 class _QueryResult:
@@ -70,7 +100,10 @@ class _QueryResult:
         self.pl, folder = sys.modules["polars"], tempfile.mkdtemp(prefix="gbdt-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         path = os.path.join(folder, "rows.parquet")
-        query.sink_parquet(path, compression="lz4", statistics=False)
+        try:
+            query.sink_parquet(path, compression="lz4", statistics=False)
+        except self.pl.exceptions.InvalidOperationError:  # polars 1.20 cannot stream a window.
+            query.collect().write_parquet(path, compression="lz4", statistics=False)
         self.rows = self.pl.scan_parquet(path, glob=False)
         self.head: Any = self.rows.head(0).collect()
         self.n_rows: int = self.rows.select(self.pl.len()).collect().item()
@@ -91,23 +124,20 @@ class _ArrowDataset:
     """An Arrow dataset, or the path of a Parquet file or folder."""
 
     def __init__(self, X: Any) -> None:
-        if isinstance(X, str | os.PathLike):
-            _refuse_other_formats(os.fspath(X))
         ds = require("pyarrow.dataset", "Reading Parquet")
         self.pa, is_path = sys.modules["pyarrow"], isinstance(X, str | os.PathLike)
         self.name = repr(os.fspath(X)) if is_path else "the Arrow dataset"
         # Arrow would otherwise read far ahead of the batch in hand.
         self.options: dict[str, Any] = {"batch_readahead": 0, "fragment_readahead": 0}
+        self.versions: dict[str, Any] = {}
         with self._reading():
-            if is_path:
-                folders = ds.HivePartitioning.discover(infer_dictionary=True)
-                X = ds.dataset(X, partitioning=None if os.path.isfile(X) else folders)
+            self.dataset = X = open_path(os.fspath(X)) if is_path else X
             if isinstance(X, ds.FileSystemDataset):
-                X = self._with_common_types(X)
+                self.versions = {path: self._version(path) for path in X.files}
+                self.dataset = X = with_common_types(X, is_whole=is_path)
                 if isinstance(X.format, ds.ParquetFileFormat):
                     scan = ds.ParquetFragmentScanOptions(pre_buffer=False)
                     self.options["fragment_scan_options"] = scan
-            self.dataset = X
             self.head: Any = X.schema.empty_table()
             self.n_rows: int = X.count_rows()
 
@@ -129,34 +159,31 @@ class _ArrowDataset:
                     waiting, n_given = [], n_read
         self._check_rows(n_read == self.n_rows)
 
-    def _with_common_types(self, dataset: Any) -> Any:
-        """Arrow would force each file into the first one's columns, and say nothing of it."""
-        if not (paths := dataset.files):
-            raise ValueError(f"There are no files in {self.name}. Check the path.")
-        schemas = [dataset.format.inspect(path, dataset.filesystem) for path in paths]
-        first = common = schemas[0]
-        for path, schema in zip(paths, schemas, strict=True):
-            if odd := sorted(set(schema.names) ^ set(first.names)):
-                raise ValueError(
-                    f"All files must have the same columns, but only one of {paths[0]!r} and "
-                    f"{path!r} has {odd[0]!r}. Rewrite that file, or leave it out."
-                )
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Each column is a read of its own, so all reads must see the same files."""
+        with _explaining(self.name, self.pa.ArrowException):
             try:
-                if schema != first:
-                    common = self.pa.unify_schemas([common, schema], promote_options="permissive")
-            except self.pa.ArrowException as error:
-                raise ValueError(
-                    f"A column must hold the same kind of values in all files, but {path!r} "
-                    f"differs from those before it. {error}. Rewrite that file, or leave it out."
-                ) from None
-        if common == first:
-            return dataset
-        fields = [common.field(f.name) if f in list(first) else f for f in dataset.schema]
-        schema = self.pa.schema(fields, dataset.schema.metadata)
-        return type(dataset)([*dataset.get_fragments()], schema, dataset.format, dataset.filesystem)
+                yield
+            except Exception:
+                self._check_versions()  # A file that was replaced can look damaged.
+                raise
+            self._check_versions()
 
-    def _reading(self) -> Any:
-        return _explaining(self.name, self.pa.ArrowException)
+    def _version(self, path: str) -> tuple[int, ...]:
+        if self.dataset.filesystem.type_name == "local":  # A copy may keep the size and the time.
+            status = os.stat(path)
+            return status.st_size, status.st_mtime_ns, status.st_ino
+        entry = self.dataset.filesystem.get_file_info(path)
+        return entry.size, entry.mtime_ns
+
+    def _check_versions(self) -> None:
+        for path, version in self.versions.items():
+            if self._version(path) != version:
+                raise ValueError(
+                    f"The file {path!r} changed while it was being read, so its columns may no "
+                    "longer match. Let whatever writes to it finish first, or read a copy."
+                )
 
     def _check_rows(self, are_as_counted: bool) -> None:
         if not are_as_counted:
@@ -164,15 +191,6 @@ class _ArrowDataset:
                 f"While it was being read, {self.name} ceased to have {self.n_rows:,} rows. "
                 "Let whatever writes to it finish first."
             )
-
-
-def _refuse_other_formats(path: str) -> None:
-    suffix = Path(path.lower().removesuffix(".gz").removesuffix(".zip")).suffix
-    if suffix in _READERS and os.path.isfile(path):
-        raise ValueError(
-            f"A path must lead to Parquet, but {path!r} is a {suffix} file. "
-            f"Pass {_READERS[suffix]} in its place."
-        )
 
 
 @contextmanager

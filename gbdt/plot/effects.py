@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.levels import object_array
+from gbdt.data.roles import split_roles
 from gbdt.data.schema import Schema
+from gbdt.data.sources import open_once
 from gbdt.data.table import Doubles, Floats, Indices, as_matrix
 from gbdt.data.targets import read_numbers
 from gbdt.model.explain import explain, make_explainer
@@ -62,8 +64,9 @@ def partial_dependence(
         raise ValueError(
             f"The column {column!r} is of the kind {kind!r}, which has no values to plot."
         )
+    X, per_row = split_roles(open_once(X, model.schema.names or ()), {"offset": offset})
     schema = model.schema.extended(X)  # The model itself keeps only the levels that it needs.
-    rows, offset = _sample(schema, X, offset, max_rows)
+    rows, offset = _sample(schema, X, per_row["offset"], max_rows)
     name, levels = shorten(schema.label(position)), schema.levels.get(position)
     present = rows[np.isfinite(rows[:, position]), position]
     if not len(present):
@@ -112,6 +115,7 @@ def shap(
         choices = dict(enumerate(output_names(model)))
         raise ValueError(f"This model has several outputs. Choose one with output=: {choices}.")
     check_position(output, "output", model.n_outputs)
+    X = open_once(X, model.schema.names or ())  # A query may order its rows anew at each run.
     schema, table = model.schema, model.schema.encode(X)
     chosen = _choose_rows(table.n_rows, max_rows)
     values = explain(model, make_explainer(model), table.take(chosen), pairs=False)
