@@ -205,6 +205,12 @@ def test_a_table_with_a_log_is_refused(log, kind, opened, frame, tmp_path):
     fit(ds.dataset(files))
 
 
+def test_the_dataset_of_a_log_may_have_columns_that_older_files_lack(frame, tmp_path):
+    files = ds.dataset(write(tmp_path, frame.assign(z=1.0), frame))
+    X = ds.FileSystemDataset([*files.get_fragments()], files.schema, files.format, files.filesystem)
+    assert_array_equal(fit(X).encode(X)[:, 1], np.repeat([1, np.nan], N_ROWS))
+
+
 def test_a_folder_that_is_merely_called_metadata_is_no_log(frame, tmp_path):
     write(tmp_path / "metadata", frame)
     fit(write(tmp_path / "data", frame))

@@ -84,6 +84,8 @@ def test_each_source_gives_the_model_and_predictions_of_its_rows(
     monkeypatch.setattr(stored, "MOST_HELD_VALUES", most_held)
     monkeypatch.setattr(sources, "BATCH_VALUES", batch_values)
     frame = make_frame()
+    if opener == "lazy frame":  # polars 1.20 cannot join the categories of several files.
+        frame = frame.astype({"size": str})
     source = OPENERS[opener](write(frame, tmp_path))
     rows = source.collect() if opener == "lazy frame" else frame
     model = gbdt.train(source, "label", **QUICK)

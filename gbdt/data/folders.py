@@ -68,7 +68,9 @@ def with_common_types(dataset: Any, *, is_whole: bool) -> Any:
         raise ValueError("There are no files in the Arrow dataset. Check its path.")
     pa = sys.modules["pyarrow"]
     schemas = [dataset.format.inspect(path, dataset.filesystem) for path in paths]
-    first, wanted = schemas[0], set(dataset.schema.names)
+    # A dataset that was put together by hand, as a Delta reader does, has no partitioning. Its
+    # schema is no guess from the first file, and may have columns that older files lack.
+    first, wanted = schemas[0], set(dataset.schema.names if dataset.partitioning else ())
     # A type that differs from the first file's is the user's choice.
     types = dict(zip(first.names, first.types, strict=True))
     common = {field.name: field for field in dataset.schema if field.type == types.get(field.name)}
