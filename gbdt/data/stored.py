@@ -100,10 +100,10 @@ class _QueryResult:
         self.pl, folder = sys.modules["polars"], tempfile.mkdtemp(prefix="gbdt-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         path = os.path.join(folder, "rows.parquet")
-        try:
-            query.sink_parquet(path, compression="lz4", statistics=False)
-        except self.pl.exceptions.InvalidOperationError:  # polars 1.20 cannot stream a window.
-            query.collect().write_parquet(path, compression="lz4", statistics=False)
+        # Before 1.25, a sink refuses windows, and interleaves the row groups of several files.
+        streams = tuple(map(int, self.pl.__version__.split(".")[:2])) >= (1, 25)
+        write = query.sink_parquet if streams else query.collect().write_parquet
+        write(path, compression="lz4", statistics=False)
         self.rows = self.pl.scan_parquet(path, glob=False)
         self.head: Any = self.rows.head(0).collect()
         self.n_rows: int = self.rows.select(self.pl.len()).collect().item()
