@@ -183,6 +183,70 @@ def test_saved_files(form, tmp_path):
         gbdt.convert(path, table)
 
 
+class OwnLoss:
+    def calc_ders_range(self, raws, targets, weights):
+        chances = 1 / (1 + np.exp(-np.array(raws)))
+        return list(zip(np.array(targets) - chances, chances * (chances - 1), strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:Failed to (optimize|import)")
+@pytest.mark.parametrize("form", ["cbm", "json"])
+@pytest.mark.parametrize(
+    ("labels", "losses"),
+    [
+        ("yes_no", ["Logloss"]),
+        ("two", ["CrossEntropy"]),
+        ("yes_no", ["MultiClass"]),
+        ("yes_no", [OwnLoss()]),
+        ("yes_no", ["Logloss", "Logloss"]),
+        ("two", ["Logloss", "Focal:focal_alpha=0.5;focal_gamma=2"]),
+        ("words", ["MultiClass", "MultiClass"]),
+    ],
+)
+def test_saved_classifiers_and_their_sums(labels, losses, form, tmp_path):
+    settings = [{"loss_function": loss, "eval_metric": "Accuracy"} for loss in losses]
+    parts = [cat("Classifier", **each).fit(X, TARGETS[labels]) for each in settings]
+    other = cb.to_classifier(cb.sum_models(parts)) if parts[1:] else parts[0]
+    other.save_model(path := tmp_path / "model", format=form)
+    for model in (gbdt.convert(path), gbdt.convert(other)):
+        assert_array_equal(model.predict(X), other.predict(X).ravel())
+        assert_allclose(model.predict_proba(X), other.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Failed to (optimize|import)")
+def test_saved_regressors_stay_regressors(tmp_path):
+    counts = cat(loss_function="Poisson").fit(X, TARGETS["positive"])
+    own = cat(loss_function=OwnLoss(), eval_metric="RMSE").fit(X, TARGETS["two"])
+    for other in (counts, cb.to_regressor(cb.sum_models([counts, counts])), own):
+        other.save_model(path := tmp_path / "model")
+        assert_allclose(gbdt.convert(path).predict(X), other.predict(X), rtol=1e-6)
+
+
+def test_a_file_keeps_what_is_refused(tmp_path):
+    moved = cat("Classifier").fit(X, TARGETS["two"])
+    moved.set_probability_threshold(0.3)
+    rivals = cat("Classifier", objective="MultiClassOneVsAll").fit(X, TARGETS["three"])
+    for words, other in {"of 0.3": moved, "OneVsAll": cb.sum_models([rivals, rivals])}.items():
+        other.save_model(path := tmp_path / "model")
+        with pytest.raises(ValueError, match=words):
+            gbdt.convert(path)
+
+
+@pytest.mark.parametrize("has_names", [False, True])
+@pytest.mark.parametrize("used", [["the size", "shop"], ["the size"], ["kind"]])
+def test_dropped_features_keep_their_places(used, has_names):
+    frame = SHOPS.assign(first=1.0)[["first", *SHOPS]]
+    table = frame if has_names else frame.to_numpy()
+    unused = [j for j, name in enumerate(frame) if name not in used]
+    other = cat(cat_features=[1, 3, 4, 5], ignored_features=unused, one_hot_max_size=9)
+    expected = other.fit(table, SALES).predict(table)
+    other.drop_unused_features()
+    assert_allclose(gbdt.convert(other, table).predict(table), expected, atol=1e-12)
+    if used == ["the size"]:
+        rows = table if has_names else table[:, :3]
+        assert_allclose(gbdt.convert(other).predict(rows), expected, atol=1e-12)
+
+
 def test_a_lightgbm_file_with_windows_line_ends(tmp_path):
     other, table, path = saved("LightGBM txt", tmp_path)
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))

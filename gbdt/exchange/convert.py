@@ -72,7 +72,8 @@ def convert(other: Any, X: Any = None) -> Model:
     levels = {
         j: object_array(list(map(canonical, found.values()))) for j, found in foreign.levels.items()
     }
-    return build(Schema(n_columns, _names(foreign, X), levels, takes_sparse=foreign.takes_sparse))
+    kinds = dict.fromkeys(foreign.ignored, "ignore")
+    return build(Schema(n_columns, _names(foreign, X), levels, kinds, foreign.takes_sparse))
 
 
 def _read(other: Any, X: Any) -> Foreign:

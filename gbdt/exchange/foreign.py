@@ -28,6 +28,7 @@ class Foreign(ABC):
     levels: dict[int, dict[int, Any]]  # For each category column, the level of each code.
     # The library's own raw predictions for rows of numbers and codes, to check the result with.
     predict_raw: Callable[[Doubles], Any]
+    ignored: Sequence[int] = ()  # Columns of which the model knows nothing but the position.
     takes_nan: bool = True
     takes_sparse: bool = True  # Whether the library reads an absent entry as 0, as gbdt does.
     is_forest: bool = False  # Whether the rounds are averaged, by way of their leaves' values.

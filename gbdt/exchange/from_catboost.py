@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.levels import Level, object_array, sort_levels
+from gbdt.data.sources import open_table
 from gbdt.data.table import Doubles
 from gbdt.exchange.foreign import Foreign, float32_at_most, open_training_table, refusal
 from gbdt.model.trees import ALL_OUTPUTS, NODE, Tree, Trees
@@ -51,22 +52,21 @@ def read_catboost(other: Any, X: Any) -> Foreign:
     import catboost
 
     _check_inputs(other)
-    n_columns, categories = len(other.feature_names_), other.get_cat_feature_indices()
-    names = (
-        None if other.feature_names_ == list(map(str, range(n_columns))) else other.feature_names_
-    )
+    document, categories = _export(other), other.get_cat_feature_indices()
+    _check_splits(document["features_info"])
+    n_columns, names, dropped = _columns(other, document["features_info"], X)
     levels = {}
     if X is not None:
         table = open_training_table(X, n_columns, names)
         levels = {j: sort_levels(table.read(j).coded().levels) for j in categories}
-    spellings = {j: list(map(_spelling, found)) for j, found in levels.items()}
-    document = _export(other, spellings)
-    _check_splits(document["features_info"])
-    if categories and X is None:
+    elif categories:
         raise refusal(
             "categories, of whose levels CatBoost keeps only hashes",
             "pass the training table too, as in gbdt.convert(model, X).",
         )
+    spellings = {j: list(map(_spelling, found)) for j, found in levels.items()}
+    if spellings:
+        document = _export(other, _every_level(spellings, n_columns))
     link, classes = _link_and_classes(other, document)
 
     def predict_raw(rows: Doubles) -> Any:
@@ -80,6 +80,7 @@ def read_catboost(other: Any, X: Any) -> Foreign:
         classes=classes,
         names=names,
         levels={j: dict(enumerate(found)) for j, found in levels.items()},
+        ignored=dropped,
         predict_raw=predict_raw,
         document=document,
         hashes=_hashes(document["features_info"], spellings),
@@ -111,10 +112,29 @@ def _check_splits(features: dict[str, Any]) -> None:
         )
 
 
+def _columns(
+    other: Any, features: dict[str, Any], X: Any
+) -> tuple[int, list[str] | None, list[int]]:
+    """The count and names of the columns, and those that ``drop_unused_features`` took out."""
+    described = [*features.get("float_features", ()), *features.get("categorical_features", ())]
+    positions = sorted(each["flat_feature_index"] for each in described)
+    known = dict(zip(positions, other.feature_names_, strict=True))
+    n_columns, given = max(known, default=0) + 1, {}
+    if X is not None and len(known) < n_columns:  # Only X tells how many were dropped at the end.
+        table = open_table(X)
+        n_columns, given = max(n_columns, table.n_columns), dict(enumerate(table.names or ()))
+    names = [(known if j in known else given).get(j, f"dropped {j}") for j in range(n_columns)]
+    has_names = any(name != str(j) for j, name in known.items())
+    return n_columns, names if has_names else None, [j for j in range(n_columns) if j not in known]
+
+
 def _link_and_classes(other: Any, document: dict[str, Any]) -> tuple[str, Any]:
     import catboost
 
-    loss = document["model_info"].get("params", {}).get("loss_function", {}).get("type")
+    info = document["model_info"]
+    # A sum of models has no "params". It keeps their loss as text, if they share one.
+    summed = json.loads(info.get("loss_function", "{}"))
+    loss = info.get("params", {}).get("loss_function", summed).get("type", "")
     if loss in ("MultiClassOneVsAll", "RMSEWithUncertainty"):
         remedy = "MultiClass" if loss == "MultiClassOneVsAll" else "RMSE or MultiQuantile"
         raise refusal(
@@ -122,17 +142,21 @@ def _link_and_classes(other: Any, document: dict[str, Any]) -> tuple[str, Any]:
         )
     n_outputs = len(other.get_leaf_values()) // int(other.get_tree_leaf_counts().sum())
     link, classes = _LINKS.get(loss, "identity"), np.asarray(other.classes_)
-    if link == "identity" and isinstance(other, catboost.CatBoostClassifier):  # A user's loss.
+    if link == "exp" and summed:  # CatBoost leaves such a sum's predictions raw.
+        link = "identity"
+    is_unknown = not loss or "UserDefined" in loss
+    if is_unknown and (len(classes) or isinstance(other, catboost.CatBoostClassifier)):
         link = "logistic" if n_outputs == 1 else "softmax"
     if link != ("logistic" if n_outputs == 1 else "softmax"):
         return link, None
-    if n_outputs == 1 and (threshold := other.get_probability_threshold()) != 0.5:
+    threshold = float(info.get("binclass_probability_threshold", 0.5))
+    if n_outputs == 1 and threshold != 0.5:
         raise refusal(
             f"a probability threshold of {threshold:g}",
             "gbdt predicts the most probable class. Call model.set_probability_threshold(0.5) "
             "first, and apply your threshold to predict_proba.",
         )
-    class_params = document["model_info"].get("class_params", {})
+    class_params = info.get("class_params", {})
     if max(len(classes), class_params.get("classes_count", 0)) > max(2, n_outputs):
         raise refusal(
             "classes that its training rows lacked",
@@ -156,16 +180,17 @@ def _spelled(rows: Doubles, spellings: dict[int, list[str]]) -> NDArray[Any]:
     return cells
 
 
-def _export(other: Any, spellings: dict[int, list[str]]) -> dict[str, Any]:
-    """The model as JSON. Given a pool with every level, CatBoost adds the hash of each."""
+def _every_level(spellings: dict[int, list[str]], n_columns: int) -> Any:
     import catboost
 
-    pool = None
-    if spellings:
-        codes = np.zeros((1 + max(map(len, spellings.values())), len(other.feature_names_)))
-        for j, texts in spellings.items():
-            codes[: len(texts), j] = np.arange(len(texts))
-        pool = catboost.Pool(_spelled(codes, spellings), cat_features=list(spellings))
+    codes = np.zeros((1 + max(map(len, spellings.values())), n_columns))
+    for j, texts in spellings.items():
+        codes[: len(texts), j] = np.arange(len(texts))
+    return catboost.Pool(_spelled(codes, spellings), cat_features=list(spellings))
+
+
+def _export(other: Any, pool: Any = None) -> dict[str, Any]:
+    """The model as JSON. Given a pool, CatBoost adds the hash of each of its levels."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "model.json")
         other.save_model(str(path), format="json", pool=pool)
@@ -230,14 +255,18 @@ def _split_nodes(
     """A node for each split, still without children, and the levels that those nodes list."""
     nodes, borders = np.zeros(len(splits), NODE), np.zeros(len(splits), np.float32)
     levels: list[int] = []
+    numbers, categories = (
+        {each["feature_index"]: each for each in features.get(kind, ())}
+        for kind in ("float_features", "categorical_features")
+    )
     for k, split in enumerate(splits):
         node = nodes[k]
         if split["split_type"] == "FloatFeature":
-            feature = features["float_features"][split["float_feature_index"]]
+            feature = numbers[split["float_feature_index"]]
             nan_is_highest = feature["has_nans"] and feature["nan_value_treatment"] == "AsTrue"
             borders[k], node["missing_left"] = split["border"], not nan_is_highest
         else:
-            feature = features["categorical_features"][split["cat_feature_index"]]
+            feature = categories[split["cat_feature_index"]]
             listed = hashes[feature["flat_feature_index"], split["value"] % 2**32]
             node["first_level"], node["n_levels"] = len(levels), len(listed)
             node["missing_left"] = True
