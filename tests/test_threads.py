@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -61,6 +64,22 @@ def test_threadpool_limits_lowers_the_default_while_it_lasts():
         assert thread_count(None) == 3
     with threadpool_limits(1, user_api="blas"):
         assert thread_count(None) == 8
+
+
+@pytest.mark.usefixtures("eight_cpus")
+def test_limits_that_overlap_in_two_threads_leave_none_behind():
+    with ThreadPoolExecutor(1) as other:
+        with threadpool_limits(1, user_api="openmp"):
+            theirs = other.submit(threadpool_limits, 2, "openmp").result()
+            assert (thread_count(None), other.submit(thread_count, None).result()) == (1, 2)
+        other.submit(theirs.restore_original_limits).result()
+        assert (thread_count(None), other.submit(thread_count, None).result()) == (8, 8)
+
+
+@pytest.mark.parametrize("library", ["None", "types.ModuleType('threadpoolctl')"])
+def test_import_needs_no_threadpoolctl_that_registers_libraries(library):
+    program = f"import sys, types; sys.modules['threadpoolctl'] = {library}; import gbdt"
+    subprocess.run([sys.executable, "-P", "-c", program], check=True)
 
 
 @pytest.mark.usefixtures("eight_cpus")

@@ -2,14 +2,17 @@
 
 import math
 import os
+import threading
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 MOST_THREADS_PER_CPU = 8  # More could only wait for each other, each with its own scratch space.
+
+_asked = threading.local()  # As in OpenMP, a limit holds for the thread that set it.
 
 
 class ThreadLimit:
@@ -17,20 +20,19 @@ class ThreadLimit:
 
     user_api, internal_api = "openmp", "gbdt"
     filename_prefixes, check_symbols = ("thread_pool",), ("PyInit_thread_pool",)
-    limit: int | None = None
 
     def get_num_threads(self) -> int:
         return default_threads()
 
     def set_num_threads(self, n_threads: int) -> None:
-        ThreadLimit.limit = None  # Restoring the default must not pin it.
-        ThreadLimit.limit = max(n_threads, 1) if n_threads < default_threads() else None
+        _asked.limit = None  # Restoring the default must not pin it.
+        _asked.limit = max(n_threads, 1) if n_threads < default_threads() else None
 
     def get_version(self) -> None:
         return None
 
 
-if find_spec("threadpoolctl"):
+with suppress(ImportError, AttributeError):  # threadpoolctl is optional, and registers from 3.2 on.
     _library: Any = import_module("threadpoolctl")
     _library.register(type("GbdtController", (ThreadLimit, _library.LibController), {}))
 
@@ -57,7 +59,7 @@ def usable_cpus() -> int:
 
 def default_threads() -> int:
     """The usable CPUs, unless ``OMP_NUM_THREADS`` or ``threadpool_limits`` asks for fewer."""
-    limits = [usable_cpus(), *filter(None, [ThreadLimit.limit])]
+    limits = [usable_cpus(), *filter(None, [getattr(_asked, "limit", None)])]
     # joblib and Dask set this in their workers to keep libraries from oversubscribing.
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
