@@ -1,6 +1,7 @@
 """The thread pool runs every task once, wakes its threads, and leaves none behind."""
 
 import _thread
+import signal
 import threading
 import time
 
@@ -69,6 +70,15 @@ def test_the_caller_does_the_work_if_no_thread_can_start(monkeypatch):
         assert threads.map(lambda index, thread: (index, thread), 2) == [(0, 0), (1, 0)]
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and Python then sets no handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_while_threads_start_leaves_none(monkeypatch):
     def start_and_interrupt(thread, start=threading.Thread.start):
         if len(pool_threads()) == 2:
