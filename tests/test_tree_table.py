@@ -8,6 +8,8 @@ from test_pairs import fitted
 from test_pairs import table as pairs_table
 
 import gbdt
+from gbdt.data.schema import Schema
+from gbdt.model.trees import NODE, Tree, Trees
 
 rng = np.random.default_rng(0)
 SIZES = ["small", "medium", "large", "huge"]
@@ -116,3 +118,19 @@ def test_columns_without_names_and_a_model_without_splits():
     assert table["column"].tolist() == [1, None, None]
     constant = gbdt.train(X, np.ones(300))
     assert pd.DataFrame(constant.tree_table()).shape == (len(constant.trees), len(table))
+
+
+@pytest.mark.parametrize("missing_left", [0, 1])
+@pytest.mark.parametrize("threshold", [-np.inf, 0.5, 1.0, np.inf])
+@pytest.mark.parametrize("name", ["city", "size"])
+def test_a_threshold_on_a_category_reads_as_levels(name, threshold, missing_left):
+    nodes = np.zeros(3, NODE)
+    nodes["column"], nodes["left"][0] = [0, -1, -1], 1
+    nodes["threshold"][0], nodes["missing_left"][0] = threshold, missing_left
+    trees = Trees.join([Tree(nodes, np.empty(0, np.int32), 0)])
+    fixed = {"link": "identity", "trees_per_round": 1, "parameters": {}, "history": {}}
+    model = gbdt.Model(schema=Schema.learn(X[[name]])[0], trees=trees, baseline=[0.0], **fixed)
+    (tree,) = trees_in(model.tree_table())
+    assert np.isnan(tree[0]["threshold"])
+    leaves = [leaf_of({name: level}, tree)["node"] for level in X[name]]
+    assert_array_equal(leaves, model.apply(X)[:, 0])

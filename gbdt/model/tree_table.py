@@ -1,5 +1,6 @@
 """A model's trees as a table with one row per node. docs/explaining.md describes its columns."""
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,8 +22,7 @@ def tree_table(model: "Model") -> Columns:
     tree = np.repeat(np.arange(len(trees)), np.diff(trees.starts))
     is_split, root = nodes["column"] >= 0, trees.starts[tree]
     left, missing_right = nodes["left"], 1 - nodes["missing_left"]
-    # A split asks about the levels that it lists, which go opposite to missing values.
-    yes_right = (nodes["n_levels"] > 0) & (missing_right == 0)
+    yes_right = yes_is_right(trees, model.schema)
     parent, depth = _parents_and_depths(trees, root)
     return {
         "round": model.round_ends.searchsorted(tree, side="right"),
@@ -30,7 +30,7 @@ def tree_table(model: "Model") -> Columns:
         "node": np.arange(len(nodes)) - root,
         "depth": depth,
         "parent": parent,
-        **_questions(trees, model.schema),
+        **questions(trees, model.schema),
         "yes": np.where(is_split, left + yes_right, -1),
         "no": np.where(is_split, left + ~yes_right, -1),
         "missing": np.where(is_split, left + missing_right, -1),
@@ -51,7 +51,14 @@ def _parents_and_depths(trees: Trees, root: NDArray[np.int64]) -> tuple[NDArray[
     return parent, depth
 
 
-def _questions(trees: Trees, schema: Schema) -> Columns:
+def yes_is_right(trees: Trees, schema: Schema) -> NDArray[np.bool_]:
+    """By node. A split of categories asks about the levels that go opposite to missing values."""
+    is_category = np.isin(trees.nodes["column"], list(schema.encoded_levels))
+    return np.where(is_category, trees.nodes["missing_left"] == 1, False)
+
+
+def questions(trees: Trees, schema: Schema) -> Columns:
+    """By node, the table's ``column``, ``feature``, ``threshold`` and ``levels``."""
     nodes = trees.nodes
     used, which = np.unique(nodes["column"], return_inverse=True)
     inputs = [None if j < 0 else _inputs(schema, j) for j in used.tolist()]
@@ -69,13 +76,17 @@ def _questions(trees: Trees, schema: Schema) -> Columns:
         named_levels(schema, j, trees.levels[first : first + n]) for j, first, n in lists.tolist()
     ]
     levels[at] = object_array(named)[asked.ravel()]
-    for j in set(used.tolist()) & schema.levels.keys() - schema.encoded_levels.keys():
-        # An ordered category is cut by position, so its question is about its first few levels.
-        order, at = schema.levels[j], np.flatnonzero(nodes["column"] == j)
-        counts = np.arange(len(order)).searchsorted(threshold[at], side="right")
-        counts, asked = np.unique(counts, return_inverse=True)
-        levels[at] = object_array([tuple(order[:n]) for n in counts])[asked]
-        threshold[at] = np.nan
+    # A threshold cuts a category by position: an ordered one, or one with no level to list.
+    known, yes_right = schema.levels | schema.encoded_levels, yes_is_right(trees, schema)
+    at = np.flatnonzero(np.isin(nodes["column"], list(known)) & (nodes["n_levels"] == 0))
+
+    @cache
+    def cut(j: int, highest_left: float, is_right: bool) -> tuple[Any, ...]:
+        codes = np.flatnonzero((np.arange(len(known[j])) > highest_left) == is_right)
+        return named_levels(schema, j, codes) if j in schema.encoded_levels else (*known[j][codes],)
+
+    cuts = nodes["column"][at].tolist(), threshold[at].tolist(), yes_right[at].tolist()
+    levels[at], threshold[at] = object_array(list(map(cut, *cuts))), np.nan
     return {
         "column": object_array(inputs)[which],
         "feature": object_array(labels)[which],
@@ -91,7 +102,7 @@ def _inputs(schema: Schema, column: int) -> Any:
     return keys if len(keys) > 1 else keys[0]
 
 
-def named_levels(schema: Schema, column: int, codes: NDArray[np.int32]) -> tuple[Any, ...]:
+def named_levels(schema: Schema, column: int, codes: NDArray[np.integer]) -> tuple[Any, ...]:
     """The user's levels for an encoded column's codes, in the order of the codes' values."""
     found = schema.encoded_levels[column][np.sort(codes)].tolist()
     if isinstance(cross := schema.pairs.get(column), Cross):
