@@ -3,11 +3,16 @@
 The levels of a column that any split lists get *codes* from 1 up; all others, and missing values,
 get 0. A *table* has a byte for each code. Seven sets of levels on a column share a table, with a
 bit each. Nested sets, as target statistics make, share one by the hundred: its byte counts the sets
-that hold the level. So the size follows the levels in use, and one look-up serves many splits.
+that hold the level. So one look-up serves many splits.
+
+Tables take room for sets times codes. The sets that would take them past a budget, which follows
+the size of the trees, get none: a level is searched for among the places where it is listed.
 """
 
 cimport cython
 from libc.stdint cimport int64_t
+
+from bisect import bisect_right
 
 import numpy as np
 
@@ -15,6 +20,9 @@ cdef enum:
     # A table's bytes must not be negative.
     BITS_PER_TABLE = 7
     NESTED_PER_TABLE = 127
+
+# The budget: so many bytes for any model, and so many more for each node and each listed level.
+TABLE_ALLOWANCE, TABLE_BYTES_PER_ITEM = 2**24, 64
 
 
 @cython.final
@@ -42,10 +50,30 @@ cdef class CategoryBitsets:
             self.categories[i].slot = category_slots[i]
         for i in range(category_of.shape[0]):
             self.tests[i].category = category_of[i]
+            self.tests[i].first, self.tests[i].stop = firsts[i], firsts[i] + sizes[i]
         for i in range(edges.shape[0] - 1):
             assign_tables(self, self.tests + edges[i], edges[i + 1] - edges[i])
-        assign_codes(self, trees.levels, firsts, sizes, edges)
-        fill_tables(self, trees.levels, firsts, sizes)
+        assign_codes(self, trees.levels, edges)
+        budget = TABLE_ALLOWANCE + TABLE_BYTES_PER_ITEM * (len(slots) + len(trees.levels))
+        fill_tables(self, trees.levels, len(keys), count_affordable(self, budget))
+        if self.searches:
+            self.places = places = trees.levels.argsort(kind="stable")
+            n_levels = max([self.categories[i].n_levels for i in range(self.n_categories)])
+            self.edges = trees.levels[places].searchsorted(np.arange(n_levels + 1))
+
+    cdef bint search(self, const Membership* test, double x) noexcept nogil:
+        # Whether the set holds `x`, which is a level and not its code.
+        if not 0 <= x < self.categories[test.category].n_levels:
+            return False
+        cdef Py_ssize_t middle, low = self.edges[<Py_ssize_t>x], end = self.edges[<Py_ssize_t>x + 1]
+        cdef Py_ssize_t high = end
+        while low < high:
+            middle = (low + high) >> 1
+            if self.places[middle] < test.first:
+                low = middle + 1
+            else:
+                high = middle
+        return low < end and self.places[low] < test.stop
 
     cdef Py_ssize_t table_start(self, const Membership* test) noexcept nogil:
         cdef const Category* category = &self.categories[test.category]
@@ -78,15 +106,15 @@ cdef void assign_tables(CategoryBitsets self, Membership* tests, Py_ssize_t n) n
         category.n_bits = (category.n_bits + 1) % BITS_PER_TABLE
 
 
-cdef int assign_codes(CategoryBitsets self, const int32_t[::1] levels, const int64_t[::1] firsts,
-                      const int64_t[::1] sizes, const Py_ssize_t[::1] edges) except -1:
+cdef int assign_codes(CategoryBitsets self, const int32_t[::1] levels,
+                      const Py_ssize_t[::1] edges) except -1:
     # The set before each later edge is a whole list.
     cdef Py_ssize_t i, k, whole, size = 0
     cdef Category* category
     for i in range(1, edges.shape[0]):
         whole = edges[i] - 1
         category = &self.categories[self.tests[whole].category]
-        for k in range(firsts[whole], firsts[whole] + sizes[whole]):
+        for k in range(self.tests[whole].first, self.tests[whole].stop):
             category.n_levels = max(category.n_levels, <Py_ssize_t>levels[k] + 1)
     for category in self.categories[:self.n_categories]:
         category.first_level, category.n_codes = size, 1
@@ -96,31 +124,45 @@ cdef int assign_codes(CategoryBitsets self, const int32_t[::1] levels, const int
         whole = edges[i] - 1
         category = &self.categories[self.tests[whole].category]
         codes = &self.codes[category.first_level]
-        for k in range(firsts[whole], firsts[whole] + sizes[whole]):
+        for k in range(self.tests[whole].first, self.tests[whole].stop):
             if codes[levels[k]] == 0:
                 codes[levels[k]] = category.n_codes
                 category.n_codes += 1
     return 0
 
 
-cdef int fill_tables(CategoryBitsets self, const int32_t[::1] levels, const int64_t[::1] firsts,
-                     const int64_t[::1] sizes) except -1:
-    cdef Py_ssize_t i, k, n_done, size = 0
+cdef Py_ssize_t count_affordable(CategoryBitsets self, int64_t budget) except -1:
+    # The most tables that any one category may keep, so that all fit the budget.
+    cdef Py_ssize_t i
+    n_tables, n_codes = np.array([
+        (self.categories[i].n_tables, self.categories[i].n_codes) for i in range(self.n_categories)
+    ]).T
+    return bisect_right(
+        range(1, n_tables.max() + 1), budget, key=lambda most: n_tables.clip(max=most) @ n_codes
+    )
+
+
+cdef int fill_tables(CategoryBitsets self, const int32_t[::1] levels, Py_ssize_t n_tests,
+                     Py_ssize_t most_tables) except -1:
+    cdef Py_ssize_t i, k, start, size = 0
     cdef Category* category
     cdef int8_t* byte
     for category in self.categories[:self.n_categories]:
-        category.first_table = size
+        category.first_table, category.n_tables = size, min(category.n_tables, most_tables)
         size += category.n_tables * category.n_codes
-    self.tables = np.zeros(size, np.int8)
-    for i in range(sizes.shape[0]):
+    self.tables = np.zeros(size + 1, np.int8)  # Walks read the first byte, even of no table.
+    for i in range(n_tests):
         test = &self.tests[i]
+        if test.table >= most_tables:
+            test.table, self.searches = -1, True
+            continue
         codes = &self.codes[self.categories[test.category].first_level]
         table = &self.tables[self.table_start(test)]
-        n_done = 0
+        start = test.first
         if i and test.mask == NESTED_PER_TABLE:
-            if self.table_start(test - 1) == self.table_start(test):
-                n_done = sizes[i - 1]  # The smaller set gave these levels a higher count.
-        for k in range(firsts[i] + n_done, firsts[i] + sizes[i]):
+            if (test - 1).category == test.category and (test - 1).table == test.table:
+                start = (test - 1).stop  # The smaller set gave its levels a higher count.
+        for k in range(start, test.stop):
             byte = &table[codes[levels[k]]]
             if test.mask == NESTED_PER_TABLE:
                 byte[0] = max(byte[0], <int8_t>(test.bound + 1))

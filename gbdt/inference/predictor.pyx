@@ -16,10 +16,10 @@ from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, 
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from gbdt.inference.bitsets cimport CategoryBitsets
+from gbdt.inference.bitsets cimport CategoryBitsets, to_code
 from gbdt.inference.nodes cimport Node
 from gbdt.inference.permutes cimport MAX_PERMUTED_LEAVES, add_small_tree
-from gbdt.inference.sweep cimport BLOCK, MAX_SWEPT_NODES, Sweeper
+from gbdt.inference.sweep cimport BLOCK, Sweeper
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
 
@@ -56,7 +56,8 @@ cdef object float32 = np.dtype(np.float32), float64 = np.dtype(np.float64)
 
 cdef union Test:
     double threshold
-    int64_t membership  # The place of the split's table, then a byte each for its mask and bound.
+    # The place of the split's table, then a byte each for its mask and bound. Or else ~(its test).
+    int64_t membership
     double value  # Of a leaf, which saves a cache miss.
     const double* vector  # Of a vector leaf.
 
@@ -181,6 +182,8 @@ cdef class Predictor:
                     test = &self.bitsets.tests[self.bitsets.test_of[i]]
                     slot, table = self.n_slots + test.category, self.bitsets.table_start(test)
                     step.test.membership = <int64_t>table << 16 | test.mask << 8 | test.bound
+                    if test.table < 0:
+                        step.test.membership = ~self.bitsets.test_of[i]
                 step.source = 2 * slot + 1 - node.missing_left
                 step.to_left = self.starts[tree] + node.left - i
 
@@ -359,7 +362,7 @@ cdef inline bint is_plain(Predictor self, const Call* call) noexcept nogil:
 
 
 cdef inline bint is_swept(Predictor self, const Call* call, Py_ssize_t tree) noexcept nogil:
-    return call.pages != NULL and self.starts[tree + 1] - self.starts[tree] <= MAX_SWEPT_NODES
+    return call.pages != NULL and self.sweeper.takes[tree]
 
 
 cdef inline void add_values(double* raw, Py_ssize_t stride, Py_ssize_t n_rows,
@@ -407,7 +410,10 @@ cdef void walk_tree(Predictor self, const Call* call, Py_ssize_t tree, Py_ssize_
         n = min(<Py_ssize_t>LANES, n_rows - first)
         for i in range(n):
             steps[i] = &self.steps[self.starts[tree]]
-        descend(self, call.block + first, call.pitch, 1, steps, n, self.bitsets.n_categories)
+        if self.bitsets.searches:
+            descend(self, call.block + first, call.pitch, 1, steps, n, True, True)
+        else:
+            descend(self, call.block + first, call.pitch, 1, steps, n, self.bitsets.n_categories, 0)
         for i in range(n):
             record(self, call, start + first + i, tree, steps[i])
         first += n
@@ -423,9 +429,11 @@ cdef void walk_row(Predictor self, const Call* call, const double* x,
             steps[i] = &self.steps[self.starts[first + i]]
         # Given constants, the compiler makes a much shorter loop for the commonest request.
         if call.pitch == 1 and self.bitsets.n_categories == 0:
-            descend(self, x, 1, 0, steps, n, False)
+            descend(self, x, 1, 0, steps, n, False, False)
+        elif self.bitsets.searches:
+            descend(self, x, call.pitch, 0, steps, n, True, True)
         else:
-            descend(self, x, call.pitch, 0, steps, n, self.bitsets.n_categories)
+            descend(self, x, call.pitch, 0, steps, n, self.bitsets.n_categories, False)
         if is_plain(self, call):
             total = call.raw[row]  # In a register, no addition waits for a store.
             for i in range(n):
@@ -452,7 +460,7 @@ cdef inline void record(Predictor self, const Call* call, Py_ssize_t row, Py_ssi
 
 cdef inline void descend(Predictor self, const double* block, Py_ssize_t pitch,
                          Py_ssize_t lane_stride, const Step** steps, Py_ssize_t n_lanes,
-                         bint has_categories) noexcept nogil:
+                         bint has_categories, bint searches) noexcept nogil:
     # Moves each of `steps` down to a leaf. All advance a level at a time, so that their loads
     # overlap, and no branch depends on the way that a row goes.
     cdef Py_ssize_t lane, n_slots = self.n_slots
@@ -472,18 +480,15 @@ cdef inline void descend(Predictor self, const double* block, Py_ssize_t pitch,
             right = (x > step.test.threshold) | ((x != x) & step.source)
             if has_categories:
                 is_category = -<int64_t>(step.source >> 1 >= n_slots)
-                place = ((step.test.membership >> 16) + to_code(x)) & is_category
-                masked = <int8_t>(tables[place] & step.test.membership >> 8)
-                listed = masked > <int8_t>step.test.membership
+                if searches and step.test.membership & is_category < 0:
+                    test = &self.bitsets.tests[~step.test.membership]
+                    place = self.bitsets.categories[test.category].slot * pitch
+                    listed = self.bitsets.search(test, block[place + lane * lane_stride])
+                else:
+                    place = ((step.test.membership >> 16) + to_code(x)) & is_category
+                    masked = <int8_t>(tables[place] & step.test.membership >> 8)
+                    listed = masked > <int8_t>step.test.membership
                 right ^= (right ^ listed ^ step.source) & is_category & 1
             step += step.to_left + right
             steps[lane] = step
             moving |= <uint64_t>(step.to_left != 0) << lane
-
-
-cdef inline int64_t to_code(double x) noexcept nogil:
-    # Exact for a code, and unlike a cast, defined for every number: adding 2^52 leaves a whole
-    # number in the low bits.
-    cdef Test shifted
-    shifted.threshold = x + 4503599627370496.0
-    return <uint32_t>shifted.membership

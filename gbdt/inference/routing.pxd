@@ -13,6 +13,10 @@ cdef inline void route(CategoryBitsets bitsets, const Node* nodes, Py_ssize_t sp
             left[row] = number_goes_left(x[row], threshold, missing_left)
         return
     test = &bitsets.tests[bitsets.test_of[split]]
+    if test.table < 0:
+        for row in range(n_rows):
+            left[row] = level_goes_left(bitsets.search(test, x[row]), missing_left)
+        return
     table = &bitsets.tables[bitsets.table_start(test)]
     bitsets.encode(test.category, x, n_rows, left)
     for row in range(n_rows):

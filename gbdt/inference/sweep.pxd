@@ -33,6 +33,7 @@ cdef class Sweeper:
     cdef Arena arena
     cdef CategoryBitsets bitsets
     cdef const int64_t[::1] starts
+    cdef const uint8_t[::1] takes  # By tree: whether it is small, and searches no list.
     cdef Py_ssize_t n_slots, n_scales, n_pages
     cdef Scale* scales
     cdef double[::1] thresholds

@@ -36,15 +36,20 @@ cdef class Sweeper:
         self.scales = <Scale*>self.arena.zeros(n_slots, sizeof(Scale))
         self.splits = <Split*>self.arena.zeros(len(slots), sizeof(Split))
         nodes, sizes = trees.nodes, trees.starts[1:] - trees.starts[:len(trees)]
-        is_swept = (sizes <= MAX_SWEPT_NODES).repeat(sizes)
+        cdef const Node[::1] node_view = nodes
+        self.takes = takes = sizes <= MAX_SWEPT_NODES
+        cdef Py_ssize_t tree, i
+        for tree in range(len(trees) if bitsets.searches else 0):
+            for i in range(self.starts[tree], self.starts[tree + 1]):
+                if node_view[i].n_levels and bitsets.tests[bitsets.test_of[i]].table < 0:
+                    takes[tree] = False
+        is_swept = takes.repeat(sizes)
         numeric = (is_swept & (nodes["column"] >= 0) & (nodes["n_levels"] == 0)).nonzero()[0]
         order = numeric[np.lexsort((nodes["threshold"][numeric], slots[numeric]))]
-        cdef const Node[::1] node_view = nodes
         rank_thresholds(self, &node_view[0], slots, order)
         test_categories(self, &node_view[0], len(nodes))
-        cdef Py_ssize_t tree
         for tree in range(len(trees)):
-            if self.starts[tree + 1] - self.starts[tree] <= MAX_SWEPT_NODES:
+            if self.takes[tree]:
                 assign_tags(self, &node_view[0], self.starts[tree], self.starts[tree + 1])
 
     cdef void fill_pages(self, const double* block, int8_t* pages) noexcept nogil:
