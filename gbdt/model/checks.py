@@ -1,19 +1,28 @@
 """What kernels take for granted about trees. Every model passes through here once."""
 
 import reprlib
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.data.schema import Schema
+from gbdt.features import Derived
 from gbdt.model.trees import ALL_OUTPUTS, Trees
 
 MOST_OVERLAP = 2**24  # Lists that overlap are each read in full, which would take quadratic time.
+# Each derived column is computed for every row. A fit keeps few that no split reads: a calendar's
+# parts, a column's codes, and a text's length beside each set of scores in use.
+MOST_UNREAD = 128
 
 
 def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
-    """Raise ``ValueError`` unless every row is sure to reach a finite leaf in every tree."""
+    """Raise ``ValueError`` unless every row is sure to reach a finite leaf in every tree.
+
+    The arrays are then made read-only, so that this stays true.
+    """
     check_sizes(trees)
     nodes = trees.nodes
     strays = np.flatnonzero((trees.outputs < ALL_OUTPUTS) | (trees.outputs >= n_outputs))
@@ -31,6 +40,14 @@ def check_trees(trees: Trees, schema: Schema, n_outputs: int) -> None:
     _check_levels(trees, schema)
     if ALL_OUTPUTS in trees.outputs:
         _check_vectors(trees, n_outputs)
+    _check_derived(trees, schema)
+    freeze(*vars(trees).values(), *schema.levels.values(), *schema.encoded_levels.values())
+
+
+def freeze(*arrays: NDArray[Any] | None) -> None:
+    for array in arrays:
+        if array is not None:
+            array.flags.writeable = False
 
 
 def check_sizes(trees: Trees) -> None:
@@ -86,6 +103,21 @@ def _check_levels(trees: Trees, schema: Schema) -> None:
     holds = np.ones(len(count), bool)
     holds[lists.splits] = (highest < known)[lists.used]
     _require(trees, holds, "has a level that its column lacks")
+
+
+def _check_derived(trees: Trees, schema: Schema) -> None:
+    columns, excess = trees.nodes["column"], Counter[int]()
+    read, position = set(np.unique(columns[columns >= schema.n_columns]).tolist()), schema.n_columns
+    for each in schema.derived:
+        own = range(position, position := position + len(each.names))
+        if isinstance(each, Derived):
+            excess[each.source] += len(own) - 2 * len(read.intersection(own))
+    for source, count in excess.items():
+        if count > MOST_UNREAD:
+            raise ValueError(
+                f"Of the columns derived from {schema.key(source)!r}, those that no tree reads may "
+                f"outnumber the rest by {MOST_UNREAD}, but do by {count:,}. Take them out."
+            )
 
 
 def _require(trees: Trees, holds: NDArray[np.bool_], fault: str) -> None:
