@@ -137,7 +137,7 @@ cdef class Predictor:
 
     def predict_row(self, X, baseline):
         """``baseline`` plus the trees if ``X`` is a matrix of one row of floats, or else None."""
-        if type(X) is not ndarray or X.ndim != 2 or len(X) != 1:
+        if type(X) is not ndarray or X.ndim != 2 or len(X) != 1 or self.bitsets.searches:
             return None
         if X.dtype != float32 and X.dtype != float64:
             return None
@@ -268,7 +268,7 @@ cdef void run_blocks(Predictor self, const Call* call, Py_ssize_t start,
         else:
             copy_sparse(call, start, n_rows, False)
         encode_levels(self, call, n_rows)
-        if n_rows < MIN_SWEPT_ROWS:
+        if n_rows < MIN_SWEPT_ROWS and not self.bitsets.searches:
             for row in range(n_rows):
                 walk_row(self, call, call.block + row, start + row)
         else:
@@ -421,6 +421,7 @@ cdef void walk_tree(Predictor self, const Call* call, Py_ssize_t tree, Py_ssize_
 
 cdef void walk_row(Predictor self, const Call* call, const double* x,
                    Py_ssize_t row) noexcept nogil:
+    # Requires that no split searches: code for that here would slow every model's single rows.
     cdef const Step* steps[LANES]
     cdef Py_ssize_t i, n, first = 0
     while first < self.n_trees:
@@ -430,8 +431,6 @@ cdef void walk_row(Predictor self, const Call* call, const double* x,
         # Given constants, the compiler makes a much shorter loop for the commonest request.
         if call.pitch == 1 and self.bitsets.n_categories == 0:
             descend(self, x, 1, 0, steps, n, False, False)
-        elif self.bitsets.searches:
-            descend(self, x, call.pitch, 0, steps, n, True, True)
         else:
             descend(self, x, call.pitch, 0, steps, n, self.bitsets.n_categories, False)
         if is_plain(self, call):
