@@ -23,6 +23,7 @@ from real import text_columns
 from regret_tables import Rows, futures, tables
 
 N_SINGLE_ROWS, N_SHOWN = 10, 15
+PERFECT = 0.02  # Of the mean's loss. Ratios to a reference below this would say nothing.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Outcome:
 
     @property
     def regrets(self) -> dict[str, float]:
-        return {name: loss / min(self.references.values()) for name, loss in self.losses.items()}
+        best = max(min(self.references.values()), PERFECT * self.mean)
+        return {name: loss / best for name, loss in self.losses.items()}
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gbdt.data.levels import canonical, level_from_json, level_to_json, object_array
 
+MOST_PADDING = 2**20  # NumPy pads all text to the longest label, which could outgrow the file.
 # Labels that JSON lacks are saved as text: tag, exact type, writer and reader.
 _TEXT_FORMS: list[tuple[str, type, Callable[[Any], str], Callable[[str], Any]]] = [
     ("decimal", Decimal, str, Decimal),
@@ -41,6 +42,8 @@ def labels_from_json(data: Any) -> NDArray[Any]:
         dtype, values = np.dtype(data["dtype"]), list(map(label_from_json, data["values"]))
         if dtype.kind in "US":
             dtype = np.dtype(dtype.kind)  # The width follows from the labels.
+            if max(map(len, values)) * len(values) > MOST_PADDING + 8 * sum(map(len, values)):
+                dtype = np.dtype(object)
         if dtype.kind not in "biufmMUSO":
             raise ValueError(f"{dtype} is not a type of label")
         classes = object_array(values).astype(dtype)

@@ -52,6 +52,9 @@ def open_stored(X: Any) -> tuple[Any, Stored | None]:
         with _explaining("the lazy frame", sys.modules["polars"].exceptions.PolarsError):
             most_rows = MOST_HELD_VALUES // max(len(names := X.collect_schema().names()), 1)
             # A query that reorders must run in full to give its head, so it would run twice.
+            # Before 1.25, a sink refuses windows, and files come back with rows or levels mixed up.
+            if tuple(map(int, sys.modules["polars"].__version__.split(".")[:2])) < (1, 25):
+                return X.collect(), None
             if not _reordering_step(X):
                 if len(frame := X.head(most_rows + 1).collect()) <= most_rows:
                     return frame, None
@@ -100,10 +103,7 @@ class _QueryResult:
         self.pl, folder = sys.modules["polars"], tempfile.mkdtemp(prefix="gbdt-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         path = os.path.join(folder, "rows.parquet")
-        # Before 1.25, a sink refuses windows, and interleaves the row groups of several files.
-        streams = tuple(map(int, self.pl.__version__.split(".")[:2])) >= (1, 25)
-        write = query.sink_parquet if streams else query.collect().write_parquet
-        write(path, compression="lz4", statistics=False)
+        query.sink_parquet(path, compression="lz4", statistics=False)
         self.rows = self.pl.scan_parquet(path, glob=False)
         self.head: Any = self.rows.head(0).collect()
         self.n_rows: int = self.rows.select(self.pl.len()).collect().item()

@@ -10,7 +10,7 @@ from gbdt.data.levels import Time
 from gbdt.model.explanation import output_names
 from gbdt.model.model import Model
 from gbdt.model.summary import shorten
-from gbdt.model.tree_table import named_levels
+from gbdt.model.tree_table import questions, yes_is_right
 from gbdt.model.trees import ALL_OUTPUTS, Trees
 from gbdt.plot.common import VERBATIM, axes, check_count, check_position, model_of
 
@@ -43,15 +43,16 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: "Axes | None" = 
     check_count(max_depth, "max_depth")
     drawn = model.trees.between(index, index + 1)
     nodes = drawn.nodes
-    boxes = _lay_out(nodes, max_depth)
+    asked, yes_right = questions(drawn, model.schema), yes_is_right(drawn, model.schema)
+    boxes = _lay_out(nodes, yes_right, max_depth)
     depth, height = max(box.depth for box in boxes), max(box.y for box in boxes)
 
     ax = axes(ax, _INCHES_PER_DEPTH * (depth + 1), 0.5 + _INCHES_PER_END * (height + 1.4))
     for box in boxes:
-        text, colour = _describe(model, drawn, box)
+        text, colour = _describe(model, drawn, box, asked["levels"][box.node])
         frame = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "gray"}
         ax.text(box.depth, box.y, text, ha="center", va="center", size=8, bbox=frame, **VERBATIM)
-        _draw_branches(ax, nodes[box.node], box)
+        _draw_branches(ax, nodes["missing_left"][box.node] != yes_right[box.node], box)
     ax.set(xlim=(-0.5, depth + 0.5), ylim=(height + 0.7, -0.7))
     ax.set_axis_off()
     is_plain = drawn.outputs[0] == ALL_OUTPUTS or (model.classes is None and model.n_outputs == 1)
@@ -60,19 +61,14 @@ def tree(model: Any, index: int = 0, *, max_depth: int = 3, ax: "Axes | None" = 
     return ax
 
 
-def _yes_is_right(node: Any) -> bool:
-    """A question about levels names the listed ones, which go opposite to missing values."""
-    return bool(node["n_levels"] and node["missing_left"])
-
-
-def _lay_out(nodes: Any, max_depth: int) -> list[_Box]:
+def _lay_out(nodes: Any, yes_right: Any, max_depth: int) -> list[_Box]:
     """The boxes, depth first. Ends are one unit apart, and a question is between its answers."""
     boxes, pending, n_ends = [], [_Box(0, 0)], 0
     while pending:
         boxes.append(box := pending.pop())
         node = nodes[box.node]
         if node["column"] >= 0 and box.depth < max_depth:
-            sides = (1, 0) if _yes_is_right(node) else (0, 1)
+            sides = (1, 0) if yes_right[box.node] else (0, 1)
             box.children = tuple(_Box(node["left"] + side, box.depth + 1) for side in sides)
             pending += reversed(box.children)
         else:
@@ -83,8 +79,8 @@ def _lay_out(nodes: Any, max_depth: int) -> list[_Box]:
     return boxes
 
 
-def _draw_branches(ax: "Axes", node: Any, box: _Box) -> None:
-    missing_says = "yes" if node["missing_left"] and not node["n_levels"] else "no"
+def _draw_branches(ax: "Axes", is_missing_yes: bool, box: _Box) -> None:
+    missing_says = "yes" if is_missing_yes else "no"
     for answer, child in zip(("yes", "no"), box.children, strict=False):
         bend = box.depth + 0.38
         x, y = [box.depth, bend, bend, child.depth], [box.y, box.y, child.y, child.y]
@@ -97,11 +93,11 @@ def _draw_branches(ax: "Axes", node: Any, box: _Box) -> None:
         )
 
 
-def _describe(model: Model, drawn: Trees, box: _Box) -> tuple[str, Any]:
+def _describe(model: Model, drawn: Trees, box: _Box, levels: Any) -> tuple[str, Any]:
     """A box's text and colour."""
     nodes, node = drawn.nodes, drawn.nodes[box.node]
     if box.children:
-        return textwrap.fill(_question(model, node), _LINE_LENGTH), "white"
+        return textwrap.fill(_question(model, node, levels), _LINE_LENGTH), "white"
     share = f"{node['weight'] / (nodes['weight'][0] or 1):.1%}"
     if node["column"] >= 0:
         return f"{_count_leaves(nodes, box.node)} leaves\n{share}", "whitesmoke"
@@ -115,21 +111,20 @@ def _describe(model: Model, drawn: Trees, box: _Box) -> tuple[str, Any]:
     return f"{node['value']:+.3g}\n{share}", tuple(1 - strength * (1 - hue))
 
 
-def _question(model: Model, node: Any) -> str:
+def _question(model: Model, node: Any, levels: Any) -> str:
     column, threshold = int(node["column"]), float(node["threshold"])
     schema, source = model.schema, int(model.schema.sources[column])
     name = shorten(schema.encoded_label(column))
     kind = schema.kinds[source] if column < schema.n_columns else ""
     # Trees see an ordered category as positions among its levels.
     order = schema.levels[source] if schema.column(source).reading.is_ordered else None
-    if count := node["n_levels"]:
-        listed = np.sort(model.trees.levels[node["first_level"] :][:count])[:_NAMED_LEVELS]
-        found = named_levels(schema, column, listed)
+    if column in schema.encoded_levels:
+        count, found = len(levels), levels[:_NAMED_LEVELS]
         if pair := schema.pairs.get(column):
             found = tuple(_cell_label(cell if len(pair.sources) > 1 else [cell]) for cell in found)
-        levels = ", ".join(map(shorten, found))
+        listed = ", ".join(map(shorten, found)) or "none of its levels"
         more = f" or {count - _NAMED_LEVELS} more" if count > _NAMED_LEVELS else ""
-        return f"{name} is {levels}{more}"
+        return f"{name} is {listed}{more}"
     if threshold == np.inf and not node["missing_left"]:
         return f"{name} is present"
     if order is not None and 0 <= threshold < len(order):

@@ -13,6 +13,7 @@ import numpy as np
 
 from gbdt.data.dataset import tidy, unpack_eval_set
 from gbdt.data.sources import Source, open_table
+from gbdt.data.stored import check_positions
 from gbdt.data.table import DenseTable, Doubles, Indices
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.metrics import TINY
@@ -109,6 +110,8 @@ def cross_validate(
 def _split(cv: Any, X: Any, inputs: Inputs, given: Parameters) -> list[Split]:
     dataset, has_classes = inputs.dataset, inputs.classes is not None
     if not (isinstance(cv, Integral) and int(cv) >= 2):
+        if not hasattr(cv, "split"):
+            check_positions(X, "", "cv")
         return read_splits(cv, X, dataset, has_classes)
     if given.time_column is not None:
         return time_splits(dataset, read_times(given.time_column, inputs.schema, dataset), int(cv))
