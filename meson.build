@@ -21,6 +21,7 @@ plain_kernels = [
   'distributed/suspects',
   'inference/bitsets',
   'inference/interventional',
+  'inference/mixtures',
   'inference/probabilities',
   'inference/router',
   'learner/grown_tree',

@@ -19,10 +19,10 @@ from gbdt.data.learning import COLUMN_ERRORS, learn_columns, read_declared, read
 from gbdt.data.levels import Level, canonical, object_array, sort_levels
 from gbdt.data.names import Header
 from gbdt.data.reduce import Reduce, whole
-from gbdt.data.schema_json import column_to_json, derived_to_json, read_members
+from gbdt.data.schema_json import column_to_json, derived_to_json, read_members, stand_ins_to_json
 from gbdt.data.sources import Source, open_table
 from gbdt.data.spelling import kind_of_format
-from gbdt.data.table import DenseTable, Floats, HeldTable, Table
+from gbdt.data.table import DenseTable, Doubles, Floats, HeldTable, Table
 from gbdt.data.vectors import Coded, Plain, Vector
 from gbdt.features import Derived, Pair
 
@@ -40,6 +40,7 @@ class Schema(Header):
     and then those of each of ``derived``.
 
     ``takes_sparse`` is false for trees that were grown to read an absent entry as missing, not 0.
+    ``stand_ins`` are synthetic rows, by encoded column, that pair columns are explained against.
     """
 
     levels: dict[int, NDArray[Any]]
@@ -48,6 +49,7 @@ class Schema(Header):
     has_text_names: bool = True
     readings: dict[int, Reading] = field(default_factory=dict)
     derived: tuple[Derived | Pair, ...] = ()
+    stand_ins: dict[int, Doubles] = field(default_factory=dict)
 
     @cached_property
     def kinds(self) -> tuple[str, ...]:
@@ -176,7 +178,12 @@ class Schema(Header):
             return self, table
         extra = range(self.n_columns, self.n_encoded)
         kept = [*range(self.n_columns), *(j for j in extra if self.sources[j] not in sources)]
-        return replace(self, derived=derived), table.with_columns(kept, [])
+        return self.keeping(derived, kept), table.with_columns(kept, [])
+
+    def keeping(self, derived: Iterable[Derived | Pair], kept: list[int]) -> "Schema":
+        """With fewer ``derived``, which leave the encoded columns at the positions ``kept``."""
+        stand_ins = {k: self.stand_ins[j] for k, j in enumerate(kept) if j in self.stand_ins}
+        return replace(self, derived=tuple(derived), stand_ins=stand_ins)
 
     def encode(self, X: Any, *, warns: bool = True) -> HeldTable:
         """Convert a later table. Columns match by name when both sides have names."""
@@ -236,6 +243,8 @@ class Schema(Header):
         data: dict[str, Any] = {"n_columns": self.n_columns, "names": names, "columns": columns}
         if self.derived:
             data["derived"] = list(map(derived_to_json, self.derived))
+        if self.stand_ins:
+            data["stand_ins"] = stand_ins_to_json(self.stand_ins)
         flags = {"takes_sparse": self.takes_sparse, "has_text_names": self.has_text_names}
         return data | {name: False for name, flag in flags.items() if not flag}
 

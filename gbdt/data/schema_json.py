@@ -2,11 +2,15 @@
 
 from typing import Any, cast
 
+import numpy as np
+
 from gbdt.data.columns import Column, Reading
 from gbdt.data.dates import check_format
 from gbdt.data.levels import kinds_of, levels_from_json, levels_to_json
 from gbdt.data.spelling import FORMATS, kind_of_format
+from gbdt.data.table import Doubles
 from gbdt.features import BY_KIND, PAIRS_BY_KIND, Cross, Derived, Pair
+from gbdt.features.stand_ins import N_STAND_INS
 
 MOST_PAIRS = 256  # SHAP interactions take memory in proportion to its square.
 
@@ -29,10 +33,18 @@ def derived_to_json(derived: Derived | Pair) -> dict[str, Any]:
     return {"kind": derived.kind, "source": derived.source} | derived.to_json()
 
 
+def stand_ins_to_json(stand_ins: dict[int, Doubles]) -> list[Any]:
+    return [
+        {"position": j, "values": [x if x == x else None for x in values.tolist()]}
+        for j, values in stand_ins.items()
+    ]
+
+
 def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Derived | Pair]]:
     """The header with its flags, the listed columns, and the derived ones."""
     n_columns, names, entries = _read_header(data)
-    if unknown := sorted(data.keys() - {"n_columns", "names", "columns", "derived", *_FLAGS}):
+    known = {"n_columns", "names", "columns", "derived", "stand_ins", *_FLAGS}
+    if unknown := sorted(data.keys() - known):
         raise ValueError(f"The schema's {unknown[0]!r} is not part of the format.")
     flags = {name: data.get(name, True) for name in _FLAGS}
     if set(map(type, flags.values())) != {bool}:
@@ -48,7 +60,29 @@ def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Der
     derived = [_read_derived(entry, n_columns, columns) for entry in data.get("derived", [])]
     if (n_pairs := sum(isinstance(each, Pair) for each in derived)) > MOST_PAIRS:
         raise ValueError(f"A schema takes at most {MOST_PAIRS} pair columns, but has {n_pairs:,}.")
-    return {"n_columns": n_columns, "names": names} | flags, columns, derived
+    n_encoded = n_columns + sum(len(each.names) for each in derived)
+    stand_ins = _read_stand_ins(data.get("stand_ins", []), n_encoded)
+    return (
+        {"n_columns": n_columns, "names": names, "stand_ins": stand_ins} | flags,
+        columns,
+        derived,
+    )
+
+
+def _read_stand_ins(entries: Any, n_encoded: int) -> dict[int, Doubles]:
+    found = {}
+    for entry in entries if type(entries) is list else [None]:
+        match entry:
+            case {"position": int(j), "values": list(values)} if 0 <= j < n_encoded:
+                numbers = [x for x in values if x is not None]
+                are_finite = all(type(x) in (int, float) and abs(x) <= 1e308 for x in numbers)
+                if are_finite and len(values) == N_STAND_INS:
+                    found[int(j)] = np.array(values, np.float64)
+                    continue
+        raise ValueError(
+            f"Each of the schema's stand_ins needs a column's position and {N_STAND_INS} values."
+        )
+    return found
 
 
 def _read_column(position: int, entry: dict[str, Any]) -> Column:

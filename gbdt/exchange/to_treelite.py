@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gbdt._warnings import warn
 from gbdt.model.model import Model
 from gbdt.model.trees import Trees
 from gbdt.runtime.extras import require
@@ -19,13 +18,15 @@ _POSTPROCESSORS = {
 }
 
 
-def to_treelite(model: Model, raw: bool) -> Any:
+def to_treelite(model: Model, raw: bool, encoded: bool) -> Any:
     api = require("treelite.model_builder", "to_treelite")
     postprocessor, slope = _POSTPROCESSORS["identity" if raw else _link(model)]
-    if n_derived := model.schema.n_encoded - model.schema.n_columns:
-        warn(
-            f"This model also reads {n_derived} derived columns, so give treelite model.encode(X). "
-            "Given X itself, treelite would take them for missing values and predict wrongly."
+    if model.schema.n_encoded > model.schema.n_columns and not encoded:
+        raise ValueError(
+            "This model reads derived columns, such as "
+            f"{model.schema.encoded_label(model.schema.n_columns)!r}. Given the plain table, "
+            "treelite would take them for missing values and predict wrongly. "
+            "Call to_treelite(encoded=True), and give treelite model.encode(X)."
         )
     n_outputs, trees = model.n_outputs, model.trees.unrolled()
     by_class = (

@@ -150,7 +150,10 @@ class Search:
     def linear_scores(
         self, start: Residuals, importances: Doubles, ids: list[int], fold: Indices
     ) -> list[list[Sum]]:
-        """For each output, a ridge regression on all rows, and then one without each fold."""
+        """For each output, a ridge regression on all rows, and then one without each fold.
+
+        It reads only the columns whose weights are more than luck.
+        """
         most = min(MOST_SUMMED, len(fold) // ROWS_PER_SUMMED)
         sources = _leading([j for j in self._scales if j not in ids], importances, most)
         if len(sources) < 3:
@@ -161,19 +164,23 @@ class Search:
             weighted, target = x * _on_grid(hess), _on_grid(-grad)
             systems = [
                 np.column_stack(
-                    [_dots(weighted[:, rows], x[:, rows]), _dots(x[:, rows], target[None, rows])]
+                    [dots(weighted[:, rows], x[:, rows]), dots(x[:, rows], target[None, rows])]
                 )
                 for rows in (np.flatnonzero(fold == k) for k in range(fold.max() + 1))
             ]
             whole = np.sum(systems, axis=0)
-            weights = [_solve_ridge(whole - left_out)[1:] for left_out in (0, *systems)]
-            if size := np.abs(weights[0]).max():
-                scores.append([self._score(sources, each / size) for each in weights])
+            kept = _clear_terms(whole, x, _on_grid(hess), target)
+            part = np.ix_(kept, [*kept, -1])
+            weights = [_solve_ridge((whole - out)[part])[1:, 0] for out in (0, *systems)]
+            if len(kept) > 2 and (size := np.abs(weights[0]).max()):
+                summed = [sources[k - 1] for k in kept[1:]]
+                scores.append([self._score(summed, each / size) for each in weights])
         return scores
 
     def _score(self, sources: list[int], weights: Doubles) -> Sum:
         low, centre, high, spread = zip(*(self._scales[j] for j in sources), strict=True)
-        return Sum(tuple(sources), tuple((weights / spread).tolist()), centre, spread, low, high)
+        scaled = tuple((weights / spread).tolist())
+        return Sum(tuple(sources), scaled, centre, spread, lows=low, highs=high)
 
     def _formulas(self, a: int, b: int) -> Iterator[Pair]:
         first, second = self._scales[a], self._scales[b]
@@ -181,7 +188,12 @@ class Search:
         weight = 1.0 if 1 / 3 < ratio < 3 else ratio  # Like spreads suggest like units.
         for sign in (1, -1):
             spreads, weights = (first.spread, second.spread), (1.0, sign * weight)
-            yield Sum((a, b), weights, centres, spreads, (-HUGE, -HUGE), (HUGE, HUGE))
+            yield Sum(
+                (a, b),
+                weights,
+                centres,
+                spreads,
+            )
         yield Product((a, b), centres)
         if any(centres):
             yield Product((a, b), (0.0, 0.0))
@@ -199,7 +211,7 @@ class Search:
         for grad in map(_on_grid, residuals.grad):
             chance = np.square(x).mean(axis=1)
             variance = np.outer(chance, chance) * np.square(grad).sum()
-            strength = np.maximum(strength, np.square(_dots(x * grad, x)) / (variance + 1))
+            strength = np.maximum(strength, np.square(dots(x * grad, x)) / (variance + 1))
         strength = np.triu(strength, 1).ravel()
         best = np.argsort(-strength, kind="stable")[:N_INTERACTING]
         best = best[strength[best] > LEAST_INTERACTION_SIGNIFICANCE**2]
@@ -249,6 +261,20 @@ def find_cells(cross: Cross, columns: Sequence[Floats]) -> Doubles:
     return np.unique(binned[0] + 1j * binned[-1])
 
 
+def find_range(column: Floats) -> Doubles:
+    """The negated least finite value and the greatest, so that maxima merge several parts."""
+    finite = column[np.isfinite(column)].astype(np.float64)
+    return np.array([-finite.min(initial=np.inf), finite.max(initial=-np.inf)])
+
+
+def with_ranges(pair: Pair, ranges: Doubles) -> Pair:
+    """``ranges`` has each source's `find_range`. A pair's own range, fitted with it, stays."""
+    if pair.lows:
+        return pair
+    lows, highs = np.where(np.isfinite(ranges), ranges, 1e308).clip(-1e308, 1e308).T
+    return replace(pair, lows=tuple((-lows).tolist()), highs=tuple(highs.tolist()))
+
+
 def with_cells(cross: Cross, cells: Doubles) -> Cross:
     """``cells`` are those of `find_cells`."""
     return replace(cross, cells=np.column_stack([cells.real, cells.imag][: len(cross.sources)]))
@@ -275,7 +301,7 @@ def _quantiles(values: Floats, levels: Sequence[float] | Doubles) -> Doubles:
     return ascending[places] if len(ascending) else ascending
 
 
-def _dots(a: Doubles, b: Doubles) -> Doubles:
+def dots(a: Doubles, b: Doubles) -> Doubles:
     """``a @ b.T``, but not by BLAS, whose threads would ignore ``n_jobs``."""
     products: Doubles = np.einsum("ik,jk->ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
     return products
@@ -286,8 +312,28 @@ def _on_grid(values: Doubles) -> Doubles:
     return steps
 
 
+def _clear_terms(system: Doubles, x: Doubles, hess: Doubles, target: Doubles) -> list[int]:
+    """Drop a regression's least significant term until all are clear. The first is its constant.
+
+    Standard errors are robust ones, from the errors of the regression on all the terms.
+    """
+    errors = target - hess * (_solve_ridge(system) * x).sum(axis=0)
+    squares = np.square(errors)
+    noise = dots(x * _on_grid(squares), x) * (squares.max() / GRID)
+    kept = list(range(len(x)))
+    while len(kept) > 1:
+        solved = _solve_ridge(np.hstack([system[np.ix_(kept, [*kept, -1])], np.eye(len(kept))]))
+        weights, inverse = solved[1:, 0], solved[1:, 1:]
+        spread = (inverse[:, :, None] * noise[np.ix_(kept, kept)]).sum(axis=1) * inverse
+        strengths = np.square(weights) / np.maximum(spread.sum(axis=1), 1 / HUGE)
+        if strengths.min() > LEAST_SIGNIFICANCE**2:
+            break
+        del kept[1 + strengths.argmin()]
+    return kept
+
+
 def _solve_ridge(system: Doubles) -> Doubles:
-    """Solve normal equations, given with their right side as the last column.
+    """Solve normal equations, given with their right sides as the last columns.
 
     LAPACK's rounding would depend on the CPU.
     """
@@ -296,5 +342,5 @@ def _solve_ridge(system: Doubles) -> Doubles:
         row = system[k] / system[k, k]
         system -= np.outer(system[:, k], row)
         system[k] = row
-    solution: Doubles = system[:, -1]
+    solution: Doubles = system[:, len(system) :]
     return solution

@@ -1,10 +1,11 @@
 """Pair columns: each is a saved function of the encoded values of two input columns, or of more."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, ClassVar, Self
@@ -14,80 +15,100 @@ from numpy.typing import NDArray
 
 from gbdt.data.table import Doubles, Floats, Indices
 
-# Where a sum's square is below this share of its variance, its terms' ratios to it are unstable.
-NEAR_ZERO = 0.05
-
 
 @dataclass(frozen=True, eq=False)
 class Pair(ABC):
-    """One column computed from the input columns at the positions ``sources``."""
+    """One column computed from the input columns at the positions ``sources``.
+
+    Each value is first clipped to its source's low and high, so that one beyond the training range
+    counts as the nearest within it. Pairs of format version 2, except sums, have no such range.
+    """
 
     kind: ClassVar[str]  # Names the class in a model file.
     source_kinds: ClassVar[tuple[str, ...]] = ("number", "duration")
     names: ClassVar[tuple[str, ...]] = ("pair",)  # One for each column, as in `Derived`.
 
     sources: tuple[int, ...]
+    lows: tuple[float, ...] = field(default=(), kw_only=True)
+    highs: tuple[float, ...] = field(default=(), kw_only=True)
 
-    @abstractmethod
     def compute(self, columns: Sequence[Floats]) -> Floats:
         """The column, from the encoded columns of ``sources``."""
+        columns = [np.asarray(column, np.float64) for column in columns]
+        if self.lows:
+            columns = [*map(np.clip, columns, self.lows, self.highs)]
+        with np.errstate(all="ignore"):
+            return self._compute(columns)
 
-    @abstractmethod
     def compute_row(self, values: Sequence[float]) -> float:
         """Exactly what `compute` gives one row."""
+        if self.lows:
+            values = [
+                low if value < low else high if value > high else value
+                for value, low, high in zip(values, self.lows, self.highs, strict=True)
+            ]
+        return self._compute_row(values)
+
+    @abstractmethod
+    def _compute(self, columns: Sequence[Floats]) -> Floats: ...
+
+    @abstractmethod
+    def _compute_row(self, values: Sequence[float]) -> float: ...
 
     @abstractmethod
     def label(self, names: Sequence[str]) -> str:
         """The column's name, from those of its sources."""
 
     @classmethod
-    @abstractmethod
     def from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
         """Invert `to_json`, raising ValueError for anything that it could not have written."""
+        pair = cls._from_json(sources, {k: data[k] for k in data.keys() - {"lows", "highs"}})
+        if "lows" not in data and "highs" not in data:
+            return pair
+        lows, highs = (_read_numbers(data.get(name), len(sources)) for name in ("lows", "highs"))
+        if np.greater(lows, highs).any():
+            raise ValueError("A pair column in the schema has a low above its high.")
+        return replace(pair, lows=lows, highs=highs)
+
+    @classmethod
+    @abstractmethod
+    def _from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self: ...
 
     def to_json(self) -> dict[str, Any]:
         """The members that a file holds beside ``kind`` and ``sources``."""
-        return {member.name: list(getattr(self, member.name)) for member in fields(self)[1:]}
+        members = {member.name: getattr(self, member.name) for member in fields(self)[1:]}
+        return {name: list(values) for name, values in members.items() if len(values)}
 
     @property
     def levels(self) -> NDArray[Any] | None:
         """The levels, if this is a column of categories."""
         return None
 
-    @property
-    def shares(self) -> Doubles:
-        """Each source's part in the column's importance. They add up to 1."""
-        return np.full(len(self.sources), 1 / len(self.sources))
-
-    def row_shares(self, columns: Sequence[Floats]) -> Doubles:
-        """Likewise for each row's SHAP value, shaped ``(n_rows, n_sources)``."""
-        return np.tile(self.shares, (len(columns[0]), 1))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Leaves out any cached look-up tables.
-        return type(self), tuple(getattr(self, member.name) for member in fields(self))
-
 
 @dataclass(frozen=True, eq=False)
 class Ratio(Pair):
-    """The first source over the second, or missing where that is 0."""
+    """The first source over the second. A divisor of 0 counts as the least positive number.
+
+    Without a range, as in format version 2, such a divisor gives a missing value.
+    """
 
     kind = "ratio"
 
-    def compute(self, columns: Sequence[Floats]) -> Floats:
-        with np.errstate(all="ignore"):
-            ratios = np.divide(columns[0], columns[1], dtype=np.float64)
-        ratios[columns[1] == 0] = np.nan
-        return ratios
+    def _compute(self, columns: Sequence[Floats]) -> Floats:
+        return columns[0] / np.where(columns[1] == 0, self._for_zero, columns[1])
 
-    def compute_row(self, values: Sequence[float]) -> float:
-        return values[0] / values[1] if values[1] else math.nan
+    def _compute_row(self, values: Sequence[float]) -> float:
+        return values[0] / (values[1] or self._for_zero)
+
+    @property
+    def _for_zero(self) -> float:
+        return sys.float_info.min if self.lows else math.nan
 
     def label(self, names: Sequence[str]) -> str:
         return " / ".join(names)
 
     @classmethod
-    def from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
+    def _from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
         if data or len(sources) != 2:
             raise ValueError("A ratio in the schema needs two sources, and nothing else.")
         return cls(sources)
@@ -101,16 +122,10 @@ class Product(Pair):
 
     centres: tuple[float, ...]
 
-    def compute(self, columns: Sequence[Floats]) -> Floats:
-        with np.errstate(all="ignore"):
-            first, second = (
-                np.subtract(column, centre, dtype=np.float64)
-                for column, centre in zip(columns, self.centres, strict=True)
-            )
-            product: Floats = first * second
-        return product
+    def _compute(self, columns: Sequence[Floats]) -> Floats:
+        return (columns[0] - self.centres[0]) * (columns[1] - self.centres[1])
 
-    def compute_row(self, values: Sequence[float]) -> float:
+    def _compute_row(self, values: Sequence[float]) -> float:
         return (values[0] - self.centres[0]) * (values[1] - self.centres[1])
 
     def label(self, names: Sequence[str]) -> str:
@@ -120,7 +135,7 @@ class Product(Pair):
         )
 
     @classmethod
-    def from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
+    def _from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
         if data.keys() != {"centres"} or len(sources) != 2:
             raise ValueError("A product in the schema needs two sources, and their centres.")
         return cls(sources, _read_numbers(data["centres"], 2))
@@ -130,8 +145,7 @@ class Product(Pair):
 class Sum(Pair):
     """The sum of ``weight * (value - centre)``, in the order of the sources.
 
-    Each value is first clipped to its low and high, and a missing one adds nothing. A source's
-    spread is the typical distance of its values from the centre.
+    A missing value adds nothing. A source's spread is its typical distance from the centre.
     """
 
     kind = "sum"
@@ -139,35 +153,18 @@ class Sum(Pair):
     weights: tuple[float, ...]
     centres: tuple[float, ...]
     spreads: tuple[float, ...]
-    lows: tuple[float, ...]
-    highs: tuple[float, ...]
 
-    def terms(self, columns: Sequence[Floats]) -> Doubles:
-        """Shaped ``(n_sources, n_rows)``."""
-        weights, centres, lows, highs = np.array(
-            [self.weights, self.centres, self.lows, self.highs]
-        )[:, :, None]
-        terms = np.array(columns, np.float64)
-        with np.errstate(all="ignore"):
-            terms.clip(lows, highs, out=terms)
-            terms -= centres
-            terms *= weights
-        terms[np.isnan(terms)] = 0
-        return terms
-
-    def compute(self, columns: Sequence[Floats]) -> Floats:
+    def _compute(self, columns: Sequence[Floats]) -> Floats:
         total = np.zeros(len(columns[0]))
-        with np.errstate(all="ignore"):
-            for term in self.terms(columns):
-                total += term
+        for column, weight, centre in zip(columns, self.weights, self.centres, strict=True):
+            term = (column - centre) * weight
+            total += np.where(term == term, term, 0.0)
         return total
 
-    def compute_row(self, values: Sequence[float]) -> float:
+    def _compute_row(self, values: Sequence[float]) -> float:
         total = 0.0
-        for value, weight, centre, low, high in zip(
-            values, self.weights, self.centres, self.lows, self.highs, strict=True
-        ):
-            term = ((low if value < low else high if value > high else value) - centre) * weight
+        for value, weight, centre in zip(values, self.weights, self.centres, strict=True):
+            term = (value - centre) * weight
             total += term if term == term else 0.0
         return total
 
@@ -180,28 +177,13 @@ class Sum(Pair):
         ]
         return f"{' '.join(terms).removeprefix('+ ')}, centred"
 
-    @property
-    def shares(self) -> Doubles:
-        sizes = np.abs(self.weights) * self.spreads
-        variances: Doubles = np.square(sizes / sizes.max())
-        return variances / float(variances.sum())
-
-    def row_shares(self, columns: Sequence[Floats]) -> Doubles:
-        """Each term over the sum, giving way to `shares` where the sum is near 0."""
-        with np.errstate(all="ignore"):
-            terms = self.terms(columns).T / math.hypot(*np.multiply(self.weights, self.spreads))
-            total = terms.sum(axis=1, keepdims=True)
-            shares = (terms * total + NEAR_ZERO * self.shares) / (total * total + NEAR_ZERO)
-        return np.where(np.isfinite(shares).all(axis=1, keepdims=True), shares, self.shares)
-
     @classmethod
-    def from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
-        names = [member.name for member in fields(cls)[1:]]
+    def _from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
+        names = ["weights", "centres", "spreads"]
         if data.keys() == set(names):
             found = cls(sources, *(_read_numbers(data[name], len(sources)) for name in names))
             sizes = [abs(w) * s for w, s in zip(found.weights, found.spreads, strict=True)]
-            are_ordered = np.less_equal(found.lows, found.highs).all()
-            if are_ordered and min(sizes) >= 0 and 0 < max(sizes) < math.inf:
+            if min(sizes) >= 0 and 0 < max(sizes) < math.inf:
                 return found
         raise ValueError(f"A sum in the schema needs valid {', '.join(names)}.")
 
@@ -225,7 +207,7 @@ class Cross(Pair):
             for column, edges in zip(columns, self.edges, strict=True)
         ]
 
-    def compute(self, columns: Sequence[Floats]) -> Floats:
+    def _compute(self, columns: Sequence[Floats]) -> Floats:
         if not len(self.cells):
             return np.full(len(columns[0]), np.nan, np.float32)
         (axes, cell_keys), keys, is_known = self._grid, np.zeros(len(columns[0]), np.intp), True
@@ -235,7 +217,7 @@ class Cross(Pair):
         codes = cell_keys.searchsorted(keys).clip(max=len(cell_keys) - 1)
         return np.where(is_known & (cell_keys[codes] == keys), codes, np.nan).astype(np.float32)
 
-    def compute_row(self, values: Sequence[float]) -> float:
+    def _compute_row(self, values: Sequence[float]) -> float:
         cell = tuple(
             bisect_left(edges, value) if edges and value == value else value
             for value, edges in zip(values, self.edges, strict=True)
@@ -254,10 +236,10 @@ class Cross(Pair):
 
     def to_json(self) -> dict[str, Any]:
         cells = [[int(value) for value in axis] for axis in self.cells.T.tolist()]
-        return {"edges": list(map(list, self.edges)), "cells": cells}
+        return super().to_json() | {"edges": list(map(list, self.edges)), "cells": cells}
 
     @classmethod
-    def from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
+    def _from_json(cls, sources: tuple[int, ...], data: dict[str, Any]) -> Self:
         match data:
             case {"edges": list(edges), "cells": [list(first), *_] as axes} if len(data) == 2:
                 if len(edges) == len(axes) == len(sources) <= 2:

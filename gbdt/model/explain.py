@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles, Indices, SparseTable, Table
+from gbdt.data.table import DenseTable, Doubles, Indices, SparseTable, Table
 from gbdt.features.pairs import Pair, Sum
 from gbdt.inference.interventional import BackgroundExplainer
+from gbdt.inference.mixtures import BACKGROUND_ROWS, MixtureExplainer
 from gbdt.inference.shap import BLOCK_ROWS, Explainer
+from gbdt.model.mixing import Orders, mixed_pairs, source_shares
 from gbdt.model.predict import add_trees, share_rows
 from gbdt.model.trees import Trees
 from gbdt.runtime.thread_count import thread_count
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 # Rows times nodes in one kernel call: a few milliseconds.
 _CHUNK_WORK = 1 << 20
+_MIXED_ROWS = 8  # In a chunk, where each is mixed with every background row.
 
 # A tree's depth times the distinct columns that a path could hold. Scratch space grows with it.
 MOST_PATH_CELLS = 1_000_000
@@ -34,20 +37,68 @@ def make_explainer(model: "Model") -> Explainer:
                 f"SHAP values need depth * min(depth, columns in use) <= {MOST_PATH_CELLS:,}, but "
                 f"the depth is {depth:,} with {n_columns:,} columns. Fit with max_depth=1000."
             )
-    return Explainer(trees, model.schema.sources, model.n_outputs)
+    return Explainer(trees, _players(model), model.n_outputs)
 
 
-def against_background(model: "Model", table: Table) -> tuple[BackgroundExplainer, Doubles]:
-    """An explainer that starts from the rows of ``table``, and their mean raw prediction."""
-    if not table.n_rows:
+def _players(model: "Model") -> NDArray[np.int32]:
+    """As `Schema.sources`, but a pair column of one source counts as that source."""
+    players = model.schema.sources.copy()
+    for position, pair in model.schema.pairs.items():
+        if len(pair.sources) == 1:
+            players[position] = pair.sources[0]
+    return players
+
+
+def _joint_pairs(model: "Model") -> dict[int, Pair]:
+    """The pair columns of several sources that the trees use, by encoded position."""
+    pairs = model.schema.pairs.items()
+    return {j: pair for j, pair in pairs if len(pair.sources) > 1 and j in model._explainer.columns}
+
+
+def against_background(model: "Model", table: Table, background: Table) -> tuple[Doubles, Doubles]:
+    """Interventional values, ``(rows, columns, outputs)``, and the trees' background mean."""
+    if not background.n_rows:
         raise ValueError("background has no rows. Pass a sample, such as 100 training rows.")
-    trees, columns = model.trees, model._explainer.columns
-    rows = _gather(table, columns, 0, table.n_rows)[:, : table.n_rows].copy()
-    sums = np.zeros((table.n_rows, model.n_outputs))
-    add_trees(trees, table, sums, model.n_jobs)
-    depth = _greatest_depth(trees)
-    explainer = BackgroundExplainer(trees, model.schema.sources, depth, columns, rows)
-    return explainer, model.baseline + sums.mean(axis=0)
+    trees, columns, pairs = model.trees, model._explainer.columns, _joint_pairs(model)
+    sums = np.zeros((background.n_rows, model.n_outputs))
+    add_trees(trees, background, sums, model.n_jobs)
+    out = np.zeros((table.n_rows, model.schema.n_columns, model.n_outputs))
+    per_thread = -(-table.n_rows // thread_count(model.n_jobs))
+    players, depth = _players(model), _greatest_depth(trees)
+
+    if not pairs:
+        rows = _gather(background, columns, 0, background.n_rows, 1)
+        explainer = BackgroundExplainer(trees, players, depth, columns, rows)
+        # Rows of a chunk share work, so it is as long as leaves some for every thread.
+        size = min(explainer.chunk_rows, 16 * _chunk_rows(trees))
+
+        def explain_chunk(start: int, stop: int) -> None:
+            explainer.add(_gather(table, columns, start, stop), out[start:stop, :, None], False)
+
+    else:
+        every, size = np.arange(model.schema.n_encoded), _MIXED_ROWS
+        rows = _gather(background, every, 0, background.n_rows, 1)
+        if all(len(pair.sources) == 2 for pair in pairs.values()):
+            inputs = [pairs[j].sources if j in pairs else [players[j]] * 2 for j in columns]
+            walker = MixtureExplainer(trees.unrolled(), depth, columns, np.array(inputs, np.int32))
+
+            def explain_chunk(start: int, stop: int) -> None:
+                x = _gather(table, every, start, stop, 1)
+                for first in range(0, background.n_rows, BACKGROUND_ROWS):
+                    block = rows[:, first : first + BACKGROUND_ROWS]
+                    mixed = mixed_pairs(pairs.values(), x, block)
+                    walker.add(x[columns], block[columns], mixed, out[start:stop])
+                out[start:stop] /= background.n_rows
+
+        else:
+            orders = Orders(model, rows)
+
+            def explain_chunk(start: int, stop: int) -> None:
+                for row, x in enumerate(_gather(table, every, start, stop, 1).T, start):
+                    out[row, orders.inputs] = orders.values(x)
+
+    share_rows(explain_chunk, table.n_rows, max(1, min(size, per_thread)), model.n_jobs)
+    return out, sums.mean(axis=0)
 
 
 def _greatest_depth(trees: Trees) -> int:
@@ -63,62 +114,82 @@ def _greatest_depth(trees: Trees) -> int:
     return int(steps.max(initial=0))
 
 
-def explain(
-    model: "Model", explainer: Explainer | BackgroundExplainer, table: Table, *, pairs: bool
-) -> Doubles:
+def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:
     """Shapley values, or with ``pairs`` their interactions. Several outputs make a last axis."""
-    n_rows, n_columns = table.n_rows, model.schema.n_columns
+    if not _joint_pairs(model):
+        out = _by_paths(model, explainer, table, pairs)
+        out = out if pairs else out[:, :, 0]
+    else:
+        # Node weights say nothing of a pair with one source known, so rows must stand in for them.
+        rows = model._stand_ins
+        out, mean = against_background(model, table, DenseTable(rows, rows.shape[1]))
+        # Their mean is only near the training rows', from which the values must start.
+        counts = by_input(model, "split")
+        out += np.outer(counts / counts.sum(), mean - explainer.means)
+        if pairs:
+            values, out = out, _by_paths(model, explainer, table, pairs)
+            diagonal = np.arange(values.shape[1])
+            out[:, diagonal, diagonal] += values - out.sum(axis=2)
+    return out if model.n_outputs > 1 else out[..., 0]
+
+
+def _by_paths(model: "Model", explainer: Explainer, table: Table, pairs: bool) -> Doubles:
+    """Path-dependent values, ``(rows, columns, columns or 1, outputs)``.
+
+    Of a model with `_joint_pairs`, only the interactions off the diagonal are meaningful. Each
+    such pair plays as one column, whose interactions are then shared among its sources.
+    """
+    n_rows, n_columns, shares = table.n_rows, model.schema.n_columns, _shares(model)
     n_players = n_columns + len(model.schema.pairs)
     out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
-    size = BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(model.trees.nodes) + 1)))
-    if isinstance(explainer, BackgroundExplainer):
-        # Rows of a chunk share work, so it is as long as leaves some for every thread.
-        per_thread = -(-n_rows // thread_count(model.n_jobs))
-        size = max(1, min(explainer.chunk_rows, per_thread, 16 * size))
 
     def explain_chunk(start: int, stop: int) -> None:
         x, part = _gather(table, explainer.columns, start, stop), out[start:stop]
-        if n_players == n_columns:
+        if not shares:
             explainer.add(x, part, pairs)
             return
-        wide = np.zeros((stop - start, n_players, n_players if pairs else 1, model.n_outputs))
+        wide = np.zeros((stop - start, n_players, n_players, model.n_outputs))
         explainer.add(x, wide, pairs)
-        rows = table.take(np.arange(start, stop))
-        for player, pair in enumerate(model.schema.pairs.values(), n_columns):
-            _hand_over(wide, player, pair, pair.row_shares([*map(rows.column, pair.sources)]))
+        for position, share in shares.items():
+            pair, player = model.schema.pairs[position], model.schema.sources[position]
+            if isinstance(pair, Sum):  # Its terms do not interact.
+                wide[:, player, player] = 0
+            wide[:, pair.sources] += share[:, None, None] * wide[:, None, player]
+            wide[:, :, pair.sources] += share[:, None] * wide[:, :, None, player]
         part[:] = wide[:, :n_columns, :n_columns]
 
-    share_rows(explain_chunk, n_rows, size, model.n_jobs)
-    values = out if pairs else out[:, :, 0]
-    return values if model.n_outputs > 1 else values[..., 0]
+    share_rows(explain_chunk, n_rows, _chunk_rows(model.trees), model.n_jobs)
+    return out
 
 
-def _hand_over(values: Doubles, player: int, pair: Pair, shares: Doubles) -> None:
-    """Share a pair column's values among its sources, in place."""
-    sources, has_interactions = list(pair.sources), values.shape[2] > 1
-    if has_interactions and isinstance(pair, Sum):  # Its terms do not interact.
-        values[:, sources, sources] += shares[:, :, None] * values[:, None, player, player]
-        values[:, player, player] = 0
-    values[:, sources] += shares[:, :, None, None] * values[:, None, player]
-    values[:, player] = 0
-    if has_interactions:
-        values[:, :, sources] += shares[:, None, :, None] * values[:, :, None, player]
-        values[:, :, player] = 0
-
-
-def by_input(schema: Schema, columns: Indices, amounts: Doubles | None) -> Doubles:
-    """Total, by input column, amounts (or counts) that belong to encoded columns."""
+def by_input(model: "Model", kind: str) -> Doubles:
+    """Each input column's total ``"gain"``, or its count of each ``"split"``."""
+    schema, nodes = model.schema, model.trees.nodes
+    is_split = nodes["column"] >= 0
+    amounts = nodes["gain"][is_split] if kind == "gain" else None
     n_players = schema.n_columns + len(schema.pairs)
-    totals = np.bincount(schema.sources[columns], amounts, n_players).astype(np.float64)
+    players = schema.sources[nodes["column"][is_split]]
+    totals = np.bincount(players, amounts, n_players).astype(np.float64)
+    rows = model._stand_ins if schema.pairs else np.empty(0)
     for player, pair in enumerate(schema.pairs.values(), schema.n_columns):
-        totals[list(pair.sources)] += totals[player] * pair.shares
+        totals[list(pair.sources)] += totals[player] * source_shares(pair, rows)
     return totals[: schema.n_columns]
 
 
-def _gather(table: Table, columns: Indices, start: int, stop: int) -> Doubles:
+def _shares(model: "Model") -> dict[int, Doubles]:
+    return {j: source_shares(pair, model._stand_ins) for j, pair in _joint_pairs(model).items()}
+
+
+def _chunk_rows(trees: Trees) -> int:
+    return BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(trees.nodes) + 1)))
+
+
+def _gather(
+    table: Table, columns: Indices, start: int, stop: int, block: int = BLOCK_ROWS
+) -> Doubles:
     """The given ascending columns of some rows, transposed and padded to whole blocks."""
     n_rows = stop - start
-    x = np.zeros((len(columns), n_rows + -n_rows % BLOCK_ROWS))
+    x = np.zeros((len(columns), n_rows + -n_rows % block))
     if isinstance(table, SparseTable):
         chunk = table.take(np.arange(start, stop))
         rows = np.repeat(np.arange(n_rows), np.diff(chunk.row_starts))

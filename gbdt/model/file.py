@@ -25,7 +25,7 @@ from gbdt.model.survival import curve_from_json, curve_to_json
 from gbdt.model.trees import NODE, Trees
 
 FORMAT = "gbdt"
-VERSION = 2
+VERSION = 3
 MOST_NESTING = 100  # Well within what copying and pickling can recurse through.
 
 _MEMBERS: dict[str, tuple[type, ...]] = {
@@ -196,11 +196,12 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _upgrade(document: Any) -> dict[str, Any]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError("It is not a gbdt model file.")
-    if document.get("version") not in (1, VERSION):
+    if document.get("version") not in (1, 2, VERSION):
         raise ValueError(
             f"It has format version {document.get('version')!r}, and this gbdt reads up to version "
             f"{VERSION}. Upgrade gbdt to load a file from a newer release."
         )
+    # Version 3 only adds optional members to version 2.
     return from_version_1(document) if document["version"] == 1 else document
 
 

@@ -21,6 +21,7 @@ from gbdt.model.explain import against_background, by_input, explain, make_expla
 from gbdt.model.explanation import make_explanation
 from gbdt.model.intervals import check_margins, interval
 from gbdt.model.links import LINKS, class_count, probabilities
+from gbdt.model.mixing import stand_in_rows
 from gbdt.model.predict import add_trees, prepare, run_in_chunks
 from gbdt.model.streams import File
 from gbdt.model.summary import Summary, summarise
@@ -171,6 +172,9 @@ class Model:
 
         Given ``background``, a table like ``X``, they are interventional: unknown columns take
         its values, and its mean raw prediction takes the place of `expected_value`.
+
+        A model with pair columns always has a background, by default a synthetic one. With a
+        linear score of three or more columns, its values are estimates that still add up.
         """
         return self._shap_values(self._table(X, offset), background)[0]
 
@@ -204,10 +208,7 @@ class Model:
         """
         if kind not in ("gain", "split"):
             raise ValueError(f"kind must be 'gain' or 'split', but it is {kind!r}.")
-        nodes = self._trees.nodes
-        is_split = nodes["column"] >= 0
-        gains = nodes["gain"][is_split] if kind == "gain" else None
-        totals = by_input(self.schema, nodes["column"][is_split], gains)
+        totals = by_input(self, kind)
         shares: Doubles = totals / (totals.sum() or 1.0)
         return shares
 
@@ -272,11 +273,15 @@ class Model:
 
         to_onnx(self, path)
 
-    def to_treelite(self, *, raw: bool = False) -> Any:
-        """A ``treelite.Model`` that takes `encode`'s matrix. ``raw`` leaves out link and offset."""
+    def to_treelite(self, *, raw: bool = False, encoded: bool = False) -> Any:
+        """A ``treelite.Model`` that takes `encode`'s matrix. ``raw`` leaves out link and offset.
+
+        treelite reads absent columns as missing, so a model with derived columns needs
+        ``encoded=True``: your word that it will be given `encode`'s matrix, and not ``X``.
+        """
         from gbdt.exchange.to_treelite import to_treelite
 
-        return to_treelite(self, raw)
+        return to_treelite(self, raw, encoded)
 
     def __repr__(self) -> str:
         facts = {
@@ -334,6 +339,10 @@ class Model:
     def _explainer(self) -> Explainer:
         return make_explainer(self)
 
+    @cached_property
+    def _stand_ins(self) -> Doubles:
+        return stand_in_rows(self.schema, self._trees)
+
     def _shap_values(self, table: Table, background: Any) -> tuple[Doubles, Doubles]:
         """The values, and the raw prediction that they start from."""
         if background is None:
@@ -344,8 +353,8 @@ class Model:
         except (TypeError, ValueError) as error:
             error.add_note("This is about background, which must be a table like X.")
             raise
-        explainer, expected = against_background(self, rows)
-        return explain(self, explainer, table, pairs=False), expected
+        values, mean = against_background(self, table, rows)
+        return values if self.n_outputs > 1 else values[..., 0], self.baseline + mean
 
     def _encode(self, X: Any, streams: bool) -> Table:
         """With ``streams``, a table that is too large to hold stays where it is."""

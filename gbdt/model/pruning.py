@@ -42,6 +42,7 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
     # Converted trees may compare a level's position with a threshold.
     is_threshold = (nodes["n_levels"] == 0) & np.isfinite(nodes["threshold"])
     columns, derived = {}, list(schema.derived)
+    stand_ins = dict(schema.stand_ins)
     starts = schema.n_columns + np.cumsum([0, *(len(each.names) for each in derived)])
     # Crosses come first, since their cells need their sources' levels.
     for position in sorted(counts.keys() - set(nodes["column"][is_threshold].tolist()))[::-1]:
@@ -69,11 +70,18 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
             assert isinstance(each, Derived | Cross)
             derived[k] = each.with_levels(schema.encoded_levels[position][is_kept])
         listed[:] = (is_kept.cumsum() - 1)[listed]
-    return replace(schema.with_columns(columns), derived=tuple(derived)), trees
+        if position in stand_ins:
+            codes = np.append(np.where(is_kept, is_kept.cumsum() - 1, np.nan), np.nan)
+            stand_ins[position] = codes[np.nan_to_num(stand_ins[position], nan=-1).astype(np.intp)]
+    schema = replace(schema.with_columns(columns), derived=tuple(derived), stand_ins=stand_ins)
+    return schema, trees
 
 
 def prune_derived(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
-    """Drop the pair columns and text scores that no split uses. With a last score go its terms."""
+    """Drop the pair columns and text scores that no split uses. With a last score go its terms.
+
+    Stand-ins stay only for the columns that are read, and only while a pair has several sources.
+    """
     if not schema.pairs and "text" not in schema.other_kinds.values():
         return schema, trees
     nodes = trees.nodes.copy()
@@ -91,7 +99,11 @@ def prune_derived(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
             is_kept[start] = True
             derived.append(each if isinstance(each, Pair) else each.narrowed(is_kept[start:stop]))
     nodes["column"][is_split] = (is_kept.cumsum() - 1)[nodes["column"][is_split]]
-    return replace(schema, derived=tuple(derived)), replace(trees, nodes=nodes)
+    pairs = [each.sources for each in derived if isinstance(each, Pair)]
+    is_used[[j for sources in pairs for j in sources]] = True
+    is_used &= any(len(sources) > 1 for sources in pairs)
+    schema = replace(schema, stand_ins={j: v for j, v in schema.stand_ins.items() if is_used[j]})
+    return schema.keeping(derived, np.flatnonzero(is_kept).tolist()), replace(trees, nodes=nodes)
 
 
 def _keep(column: Column, is_kept: NDArray[np.bool_], rows: Indices) -> Column:

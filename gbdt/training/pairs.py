@@ -1,18 +1,29 @@
 """Give a problem the pair columns that lower a pilot model's out-of-fold loss on a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gbdt.data.dataset import Dataset
 from gbdt.data.table import DenseTable, Doubles, Indices, renumber
-from gbdt.features.pair_search import LEAST_SIGNIFICANCE, Residuals, Search, find_cells, with_cells
-from gbdt.features.pairs import Cross, Pair
+from gbdt.features.pair_search import (
+    LEAST_SIGNIFICANCE,
+    Residuals,
+    Search,
+    find_cells,
+    find_range,
+    with_cells,
+    with_ranges,
+)
+from gbdt.features.pairs import Cross, Pair, Sum
+from gbdt.features.stand_ins import make_stand_ins
+from gbdt.model.predict import add_trees
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.context import Context
+from gbdt.runtime.draws import uniform
 from gbdt.runtime.rows import Rows
 from gbdt.training.constraints import read_directions
 from gbdt.training.defaults import MOST_SCORED_OUTPUTS
@@ -31,6 +42,7 @@ N_SCORE_FOLDS = 8  # A linear score is fitted once without each.
 N_PILOT_FOLDS, PILOT_BINS = 2, 64
 PILOT_RATE, PILOT_ROUNDS, PILOT_PATIENCE = 0.3, 80, 4
 LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and by more than luck.
+N_SHUFFLES = 4  # Of a source, to tell whether a pilot needs it.
 LEAST_IMPORTANCE = 0.005  # The share of the pilot's gain that a new column needs to stay.
 
 
@@ -49,6 +61,7 @@ class Pilot:
     start: Residuals
     residuals: Residuals
     importances: Doubles  # Of each encoded column.
+    needs: Callable[[int], bool]  # Whether shuffling that input column clearly raises the loss.
 
     @classmethod
     def fit(cls, problem: Problem, folds: Folds, plan: Plan, context: Context) -> "Pilot":
@@ -64,15 +77,34 @@ class Pilot:
         grad, hess = problem.derivatives(dataset.weight, raw, context)
         weight = weight * np.bincount(folds.held, minlength=dataset.n_rows)
         gains = np.zeros(problem.schema.n_encoded)
-        for model in trainer.fold_models:
-            nodes = model.trees(trainer.kept_rounds).nodes
-            gains += np.bincount(nodes["column"] + 1, nodes["gain"], len(gains) + 1)[1:]
-        losses = board.objective.value(board.dataset, board.best_raw)
+        forests = [model.trees(trainer.kept_rounds) for model in trainer.fold_models]
+        for trees in forests:
+            gains += np.bincount(trees.nodes["column"] + 1, trees.nodes["gain"], len(gains) + 1)[1:]
+
+        def losses(raw: Doubles) -> Doubles:
+            each = board.objective.value(board.dataset, raw) / np.array(board.units)[:, None]
+            return np.asarray(each.mean(axis=0) * weight[folds.held])
+
+        @cache
+        def shuffled_losses(source: int | None, seed: int = 0) -> Doubles:
+            sums = np.zeros(board.start.shape[::-1])
+            for trees, places in zip(forests, folds.places, strict=True):
+                table = _shuffled(problem, folds.held[places], source, seed)
+                add_trees(trees, table, part := sums[places], context.threads.size)
+                sums[places] = part
+            return losses(board.start + sums.T)
+
+        def needs(source: int) -> bool:
+            shuffled = [shuffled_losses(source, seed) for seed in range(N_SHUFFLES)]
+            harm = np.mean(shuffled, axis=0) - shuffled_losses(None)
+            return bool(harm.mean() > LEAST_SIGNIFICANCE * harm.std() / np.sqrt(len(harm)))
+
         return cls(
-            (losses / np.array(board.units)[:, None]).mean(axis=0) * weight[folds.held],
+            losses(board.best_raw),
             start,
             Residuals(grad * weight, np.maximum(hess, 0) * weight),
             gains / (gains.sum() or 1),
+            needs,
         )
 
     def beats(self, other: "Pilot", clearly: bool) -> bool:
@@ -80,6 +112,23 @@ class Pilot:
         luck = STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
         bar = max(luck, LEAST_GAIN * np.abs(other.losses).mean()) if clearly else 0
         return bool(gains.mean() > bar)
+
+
+def _shuffled(problem: Problem, rows: Indices, source: int | None, seed: int) -> DenseTable:
+    """Some rows, with one input column shuffled among them, and its pair columns made anew."""
+    schema, table = problem.schema, problem.dataset.table
+    others = rows[uniform(seed, len(rows)).argsort(kind="stable")]
+    columns = [
+        table.column(j)[others if each == source else rows] for j, each in enumerate(schema.sources)
+    ]
+    for position, pair in schema.pairs.items():
+        # A linear score has seen these rows' targets, so it keeps its out-of-fold values.
+        if source in pair.sources:
+            before = pair.compute([table.column(j)[rows] for j in pair.sources])
+            after = pair.compute([columns[j] for j in pair.sources])
+            is_sum = isinstance(pair, Sum)
+            columns[position] = columns[position] - before + after if is_sum else after
+    return DenseTable(columns, len(rows))
 
 
 def with_pairs(problem: Problem, plan: Plan, context: Context) -> Problem:
@@ -100,7 +149,10 @@ def with_pairs(problem: Problem, plan: Plan, context: Context) -> Problem:
         return problem
     sample_fold = dataset.rows.take(kept).collect(fold[kept])
     chosen = _choose(sample, sample_fold, plan, Context(context.threads, Communicator()))
-    return _add(problem, chosen, fold) if chosen else problem
+    if not chosen:
+        return problem
+    stand_ins = make_stand_ins([*map(sample.dataset.table.column, range(n_columns))])
+    return _add(replace(problem, schema=replace(problem.schema, stand_ins=stand_ins)), chosen, fold)
 
 
 def _sample(problem: Problem, kept: Indices) -> Problem:
@@ -138,8 +190,22 @@ def _choose(sample: Problem, fold: Indices, plan: Plan, context: Context) -> lis
         widened = _add(sample, chosen + proposals, fold)
         trial = Pilot.fit(widened, folds, pilot_plan, context)
         if trial.beats(best, clearly):
-            is_used = trial.importances[n_before:] > LEAST_IMPORTANCE
-            best, chosen = trial, [*compress(chosen + proposals, is_used)]
+            # The sources of a fitted column have passed a test of their own.
+            best, chosen = (
+                trial,
+                [
+                    each
+                    for each, share in zip(
+                        chosen + proposals, trial.importances[n_before:], strict=True
+                    )
+                    if share > LEAST_IMPORTANCE
+                    and (
+                        each in chosen
+                        or each.without_fold
+                        or all(map(trial.needs, each.pair.sources))
+                    )
+                ],
+            )
 
     importances, has_levels = best.importances, plan.target_statistics
     if has_levels:
@@ -202,6 +268,10 @@ def _add(problem: Problem, proposals: list[Proposal], fold: Indices) -> Problem:
     dataset, validation, pairs, added = problem.dataset, problem.validation, [], []
     for pair, without_fold in proposals:
         columns = [dataset.table.column(j) for j in pair.sources]
+        ranges = dataset.rows.reduce(np.array([*map(find_range, columns)]), np.maximum)
+        # Levels have no order, and so no nearest one.
+        ranges[[j in problem.schema.levels for j in pair.sources]] = np.inf
+        pair = with_ranges(pair, ranges)
         if isinstance(pair, Cross):
             cells = dataset.rows.reduce(find_cells(pair, columns), np.union1d)
             if len(cells) > MOST_CELLS:
