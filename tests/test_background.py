@@ -8,14 +8,15 @@ import pandas as pd
 import pytest
 import shap
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import paired_table
 from random_trees import CATEGORY_COLUMN, random_model, random_rows, random_tree
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
 from test_shap import model_of
 
 import gbdt
-from gbdt.model.trees import NODE, Tree
+from gbdt.data.schema import Schema
+from gbdt.features import Cross, Product, Ratio, Sum
+from gbdt.model.trees import ALL_OUTPUTS, NODE, Tree, Trees
 
 
 def brute_force(model, X, background):
@@ -58,13 +59,86 @@ def test_derived_columns_count_as_their_source(strategy):
     assert_allclose(model.shap_values(X[:9], background=X[9:30]), expected, atol=1e-12)
 
 
-def test_values_add_up_with_pair_columns():
-    X, y = paired_table(0)
-    model = gbdt.train(X, y, column_pairs=True, n_estimators=10, n_jobs=1)
+def paired_model(rng, extra=()):
+    """Random trees on five numbers, and on pairs that share them."""
+    cells = np.array([[0.0, 0], [0, 1], [1, 1], [2, 0]])
+    pairs = [
+        Ratio((0, 1), lows=(-2, 0), highs=(2, 2)),
+        Product((1, 2), (0.1, 0.0)),
+        Sum((2, 0), (1, -1), (0, 0), (1, 1)),
+        Cross((0, 3), ((-0.5, 0.5), (0.0,)), cells),
+        Cross((4,), ((-1.0, 0.0, 1.0),), np.arange(4.0)[:, None]),
+        *extra,
+    ]
+    schema, trees = Schema(5, None, {}).with_derived(pairs), []
+    for output in [0, 1, ALL_OUTPUTS] * 3:
+        nodes = np.zeros(31, NODE)
+        nodes["column"], nodes["weight"] = -1, 1
+        nodes["column"][:15] = rng.integers(schema.n_encoded, size=15)
+        nodes["left"][:15], nodes["value"][15:] = range(1, 31, 2), rng.normal(size=16)
+        nodes["missing_left"][:15] = rng.integers(2, size=15)
+        are_sets = np.isin(nodes["column"], list(schema.encoded_levels))
+        nodes["n_levels"] = 2 * are_sets
+        nodes["threshold"][:15] = rng.normal(size=15) / 2 * ~are_sets[:15]
+        trees.append(Tree(nodes, np.array([0, 2], np.int32), output))
+        if output == ALL_OUTPUTS:
+            nodes["left"][15:] = range(16)
+            trees[-1] = trees[-1]._replace(vectors=rng.normal(size=(16, 2)))
+    members = {"link": "identity", "trees_per_round": 3, "parameters": {}, "history": {}}
+    return gbdt.Model(schema=schema, trees=Trees.join(trees), baseline=np.zeros(2), **members)
+
+
+def gappy_rows(rng, n_rows):
+    return np.where(rng.random((n_rows, 5)) < 0.1, np.nan, rng.normal(size=(n_rows, 5)))
+
+
+def relative_error(found, expected):
+    return np.abs(found - expected).sum() / np.abs(expected).sum()
+
+
+SCORE = Sum((0, 1, 2, 3, 4), (1, -1, 0.5, 2, 1), (0,) * 5, (1,) * 5)
+
+
+@pytest.mark.parametrize("n_background", [1, 63, 64, 65, 130])
+def test_pairs_of_two_sources_match_the_definition(n_background):
+    rng = np.random.default_rng(n_background)
+    model, X, background = paired_model(rng), gappy_rows(rng, 19), gappy_rows(rng, n_background)
+    expected = brute_force(model, X, background)
+    assert_allclose(model.shap_values(X, background=background), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_background", [1, 100, 11_000])
+def test_a_linear_score_is_near_the_definition_and_adds_up(n_background):
+    rng = np.random.default_rng(n_background)
+    model, X = paired_model(rng, [SCORE]), gappy_rows(rng, 4)
+    background = gappy_rows(rng, n_background)
+    found, expected = model.shap_values(X, background=background), brute_force(model, X, background)
+    assert relative_error(found, expected) < 0.05
+    assert_allclose(found.sum(axis=1), expected.sum(axis=1), atol=1e-11)
+
+
+@pytest.mark.parametrize("extra", [[], [SCORE]])
+@pytest.mark.parametrize("has_background", [False, True])
+def test_with_pairs_a_row_gets_the_same_bits_however_it_arrives(extra, has_background):
+    rng = np.random.default_rng(0)
+    model, X = paired_model(rng, extra), gappy_rows(rng, 30)
+    background = X[:9] if has_background else None
+    whole, model.n_jobs = model.shap_values(X, background=background), 1
+    for rows in (slice(17, 18), slice(5, None), slice(0)):
+        assert_array_equal(model.shap_values(X[rows], background=background), whole[rows])
+    assert_array_equal(model.shap_values(sparse.csr_array(X), background=background), whole)
+
+
+@pytest.mark.parametrize("is_ratio", [False, True])
+def test_without_a_background_pairs_are_explained_against_the_training_rows(is_ratio):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 4)) * [1, 0.5, 1, 1] + rng.normal(size=(2000, 1)) / 3
+    y = X[:, 0] > X[:, 1] if is_ratio else X @ [3, -2, 2, 1]
+    X = np.exp(X) if is_ratio else X
+    model = gbdt.train(X, 1.0 * y, n_folds=1, learning_rate=0.25, n_jobs=1)
     assert model.schema.pairs
-    raw = model.predict_raw(X[:50])
-    values = model.shap_values(X[:20], background=X[20:50])
-    assert_allclose(values.sum(axis=1), raw[:20] - raw[20:].mean(), atol=1e-12)
+    assert relative_error(model.shap_values(X[:12]), brute_force(model, X[:12], X)) < 0.05
+    assert model.feature_importances()[0] > 1.5 * model.feature_importances()[1]
 
 
 def test_matches_shap():

@@ -52,6 +52,24 @@ def run_treelite(model, X, **options):
     return treelite.gtil.predict(model.to_treelite(**options), model.encode(X), nthread=1).squeeze()
 
 
+def test_treelite_must_be_asked_by_name_where_levels_are_not_their_positions():
+    X = np.array([[10.0], [20], [30]] * 30)
+    model = gbdt.train(X, X[:, 0] % 20, categorical_features=[0], n_estimators=3, n_jobs=1)
+    with pytest.raises(ValueError, match="encoded=True"):
+        model.to_treelite()
+
+
+def test_no_export_takes_the_plain_table_for_one_with_derived_columns(tmp_path):
+    days = pd.date_range("2020-01-01", periods=300)
+    X = pd.DataFrame({"day": days})
+    model = gbdt.train(X, 1.0 * (days.day_of_week > 4), n_estimators=3, n_jobs=1)
+    with pytest.raises(ValueError, match=r"'day \(.*encoded=True"):
+        model.to_treelite()
+    assert_allclose(run_treelite(model, X, encoded=True), model.predict(X))
+    with pytest.raises(Exception, match="invalid dimensions"):
+        open_onnx(model, tmp_path).run(None, {"X": model.encode(X)[:, :1]})
+
+
 @pytest.mark.parametrize(("link", "n_outputs"), SHAPES)
 def test_onnx_computes_each_link(link, n_outputs, tmp_path):
     model = make_model(link, n_outputs)
@@ -94,7 +112,7 @@ def test_a_raw_frame_reaches_both_exports(n_levels, tmp_path):
     session = open_onnx(estimator, tmp_path)
     [found] = session.run(["prediction"], {"X": estimator.encode(frame)})
     assert_allclose(found, estimator.predict(frame), atol=1e-12)
-    assert_allclose(run_treelite(estimator, frame), estimator.predict(frame), atol=1e-12)
+    assert_allclose(run_treelite(estimator, frame, encoded=True), estimator.predict(frame), atol=1e-12)
     schema = json.loads(session.get_modelmeta().custom_metadata_map["gbdt.schema"])
     assert schema["names"] == ["city", "when"]
 

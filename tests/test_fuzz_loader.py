@@ -45,7 +45,7 @@ def make_schema():
             TextScores(6, ("good", "not good", "猫"), scores),
             Ratio((0, 1)),
             Product((0, 1), (0.5, 2.0)),
-            Sum((0, 1), (1.0, -2.0), (0.0, 2.0), (1.0, 1.5), (-1.0, 0.0), (1.0, 4.0)),
+            Sum((0, 1), (1.0, -2.0), (0.0, 2.0), (1.0, 1.5), lows=(-1, 0), highs=(1, 4)),
             Cross((0, 2), ((0.0,), ()), np.array([[0.0, 1], [0, 4], [1, 1], [1, 7]])),
         ]
     )
@@ -172,7 +172,7 @@ def use(model, rng, folder):
         assert_allclose(pairs.sum(axis=2), values, atol=1e-8 * size)
     if rng.random() < 0.3:
         model.to_onnx(folder / "model.onnx")
-        assert model.to_treelite(raw=True).num_feature == encoded.shape[1]
+        assert model.to_treelite(raw=True, encoded=True).num_feature == encoded.shape[1]
 
 
 @each_seed

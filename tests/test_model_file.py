@@ -98,7 +98,7 @@ def test_a_file_cut_short_is_refused(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":3', "Upgrade gbdt"),
+        ('"version":1', '"version":4', "Upgrade gbdt"),
         ('"version":1', '"version":true', "wrong type"),
         ('"version":1', '"version":1, "version":1', "twice"),
         ('"version":1', '"version":1, "scale":2', "not part of the format"),

@@ -74,13 +74,44 @@ def test_noise_gets_no_pairs(seed):
     assert not gbdt.train(X, y, **QUICK).schema.pairs
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_useless_column_is_in_no_pair(seed):
+    X, y = table(seed, 2000)
+    rng = np.random.default_rng(seed + 70)
+    X = X.assign(n=rng.normal(size=2000), p=rng.lognormal(size=2000))
+    X = X.assign(i=rng.integers(40, size=2000), c=rng.choice([*"pqrst"], 2000))
+    model = gbdt.train(X, y, **QUICK)
+    assert max(j for pair in model.schema.pairs.values() for j in pair.sources) < 8
+    assert model.feature_importances()[8:].max() < 0.01
+
+
+def test_a_value_beyond_the_range_predicts_as_the_nearest_within_it():
+    model, X, rows = fitted(), table(0)[0], table(1, 50)[0]
+    for name in ("shop", "top", "bottom"):
+        for edge, beyond in ((X[name].min(), 0), (X[name].max(), X[name].max() + 1)):
+            found = model.predict(rows.assign(**{name: beyond}))
+            np.testing.assert_array_equal(found, model.predict(rows.assign(**{name: edge})))
+
+
+def test_a_zero_divisor_that_was_trained_on_is_like_a_small_one():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 100, (3000, 2))
+    X[0] = 0
+    model = gbdt.train(X, np.minimum(X[:, 0] / (X[:, 1] + 1e-9), 3), **QUICK)
+    assert "ratio" in {pair.kind for pair in model.schema.pairs.values()}
+    rows = np.array([[50, 0], [50, -0.0], [0, 0]])
+    np.testing.assert_array_equal(model.predict(rows), model.predict(np.add(rows, [0, 1e-9])))
+
+
 def test_each_kind_computes_its_formula():
     a, b = np.array([1, 4, np.nan, 2, 9]), np.array([2, 0, 3, 5, 5], np.float32)
     cells = np.array([[1, 0], [2, 1], [4, 0]], float)
     expected = {
         Ratio((0, 1)): [0.5, np.nan, np.nan, 0.4, 1.8],
+        Ratio((0, 1), lows=(2, 1), highs=(8, 4)): [1, 4, np.nan, 0.5, 2],
+        Ratio((0, 1), lows=(0, 0), highs=(0, 0)): [0, 0, np.nan, 0, 0],
         Product((0, 1), (1, 2)): [0, -6, np.nan, 3, 24],
-        Sum((0, 1), (2, -1), (1, 0), (1, 1), (0, 1), (5, 9)): [-2, 5, -3, -3, 3],
+        Sum((0, 1), (2, -1), (1, 0), (1, 1), lows=(0, 1), highs=(5, 9)): [-2, 5, -3, -3, 3],
         Cross((0, 1), ((), (2.0,)), cells): [0, 2, np.nan, 1, np.nan],
     }
     for pair, values in expected.items():
@@ -102,8 +133,7 @@ def test_every_way_to_predict_agrees(tmp_path):
     ):
         np.testing.assert_array_equal(found, expected)
     gtil = pytest.importorskip("treelite.gtil")
-    with pytest.warns(UserWarning, match="give treelite model.encode"):
-        exported = model.to_treelite()
+    exported = model.to_treelite(encoded=True)
     np.testing.assert_allclose(gtil.predict(exported, model.encode(X)).ravel(), expected)
 
 
@@ -116,6 +146,14 @@ def test_explanations_speak_of_input_columns_and_add_up():
     np.testing.assert_allclose(interactions, interactions.swapaxes(1, 2), atol=1e-9)
     assert model.feature_importances("split").shape == (8,)
     assert "a & b" in str(model.summary())
+
+
+def test_stand_ins_are_saved_and_hold_no_training_row():
+    model, X = fitted(), awkward_rows()
+    twin = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(twin.shap_values(X), model.shap_values(X))
+    made = set(zip(*(model.schema.stand_ins[j] for j in range(3)), strict=True))
+    assert not made & set(map(tuple, table(0)[0].to_numpy()[:, :3]))
 
 
 def test_plots_follow_pair_columns():
@@ -175,6 +213,8 @@ def test_eval_set_refit_streaming_and_continuing(tmp_path, monkeypatch):
         {"kind": "ratio", "sources": [0, 0]},
         {"kind": "ratio", "sources": [0, 6]},
         {"kind": "ratio", "sources": [0, 8]},
+        {"kind": "ratio", "sources": [0, 1], "lows": [0, 0]},
+        {"kind": "ratio", "sources": [0, 1], "lows": [0, 2], "highs": [1, 1]},
         {"kind": "product", "sources": [0, 1], "centres": [1]},
         {"kind": "product", "sources": [0, 1], "centres": [1, "2"]},
         {"kind": "sum", "sources": [0, 1], "weights": [1, 1]},
@@ -187,6 +227,15 @@ def test_loading_refuses_an_invalid_pair(entry):
     data = json.loads(json.dumps(fitted().schema.to_json()))
     with pytest.raises(ValueError, match="schema"):
         Schema.from_json(data | {"derived": [entry]})
+
+
+@pytest.mark.parametrize(
+    "change", [{"position": 99}, {"position": "0"}, {"values": [1]}, {"values": ["1"] * 128}]
+)
+def test_loading_refuses_invalid_stand_ins(change):
+    data = fitted().schema.to_json()
+    with pytest.raises(ValueError, match="stand_ins"):
+        Schema.from_json(data | {"stand_ins": [data["stand_ins"][0] | change]})
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -26,6 +26,8 @@ ODD_VALUES = [
 def assert_results(model, X, recorded):
     found = results(model, X)
     for method, expected in recorded.items():
+        if model.schema.pairs and method in ("shap_values", "importances"):
+            continue  # Release 0.2.0 halved a pair's credit.
         if method in ("encode", "predict_raw", "labels"):
             assert_array_equal(found[method], expected, method, strict=True)
         else:  # The last bit of exp depends on the platform.
@@ -86,7 +88,7 @@ def test_files_and_pickles_of_version_2_load_whole(name):
         assert pickled.max_leaf_nodes == 4
         pickled = pickled.model_
     document = json.loads(path.read_text())
-    for model in (saved, pickled):
+    for model in (saved, pickled, pickle.loads(pickle.dumps(saved))):  # The last is of version 3.
         assert_results(model, RECORDED[name]["rows"], RECORDED[name]["results"])
         assert (model.validation, model.margins) == (document["validation"], document["margins"])
         for metric, scores in document["history"].items():

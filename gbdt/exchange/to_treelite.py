@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt.data.schema import Schema
 from gbdt.model.model import Model
 from gbdt.model.trees import Trees
 from gbdt.runtime.extras import require
@@ -21,11 +22,10 @@ _POSTPROCESSORS = {
 def to_treelite(model: Model, raw: bool, encoded: bool) -> Any:
     api = require("treelite.model_builder", "to_treelite")
     postprocessor, slope = _POSTPROCESSORS["identity" if raw else _link(model)]
-    if model.schema.n_encoded > model.schema.n_columns and not encoded:
+    if not encoded and (recoded := _recoded(model.schema)):
         raise ValueError(
-            "This model reads derived columns, such as "
-            f"{model.schema.encoded_label(model.schema.n_columns)!r}. Given the plain table, "
-            "treelite would take them for missing values and predict wrongly. "
+            f"This model reads {model.schema.encoded_label(recoded[0])!r}, which the plain table "
+            "does not hold in that form, so treelite would predict wrongly from it. "
             "Call to_treelite(encoded=True), and give treelite model.encode(X)."
         )
     n_outputs, trees = model.n_outputs, model.trees.unrolled()
@@ -61,6 +61,16 @@ def to_treelite(model: Model, raw: bool, encoded: bool) -> Any:
         _add_nodes(builder, trees, position)
         builder.end_tree()
     return builder.commit()
+
+
+def _recoded(schema: Schema) -> list[int]:
+    """The encoded columns that treelite would misread in a plain table, where it refuses text."""
+    renumbered = [
+        j
+        for j, levels in schema.levels.items()
+        if any(level != k and not isinstance(level, str) for k, level in enumerate(levels))
+    ]
+    return [*range(schema.n_columns, schema.n_encoded), *renumbered]
 
 
 def _link(model: Model) -> str:

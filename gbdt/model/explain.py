@@ -10,7 +10,7 @@ from gbdt.features.pairs import Pair, Sum
 from gbdt.inference.interventional import BackgroundExplainer
 from gbdt.inference.mixtures import BACKGROUND_ROWS, MixtureExplainer
 from gbdt.inference.shap import BLOCK_ROWS, Explainer
-from gbdt.model.mixing import Orders, mixed_pairs, source_shares
+from gbdt.model.mixing import FEWEST_ORDERS, Orders, mixed_pairs, source_shares
 from gbdt.model.predict import add_trees, share_rows
 from gbdt.model.trees import Trees
 from gbdt.runtime.thread_count import thread_count
@@ -55,7 +55,9 @@ def _joint_pairs(model: "Model") -> dict[int, Pair]:
     return {j: pair for j, pair in pairs if len(pair.sources) > 1 and j in model._explainer.columns}
 
 
-def against_background(model: "Model", table: Table, background: Table) -> tuple[Doubles, Doubles]:
+def against_background(
+    model: "Model", table: Table, background: Table, n_orders: int = FEWEST_ORDERS
+) -> tuple[Doubles, Doubles]:
     """Interventional values, ``(rows, columns, outputs)``, and the trees' background mean."""
     if not background.n_rows:
         raise ValueError("background has no rows. Pass a sample, such as 100 training rows.")
@@ -91,7 +93,7 @@ def against_background(model: "Model", table: Table, background: Table) -> tuple
                 out[start:stop] /= background.n_rows
 
         else:
-            orders = Orders(model, rows)
+            orders = Orders(model, rows, n_orders)
 
             def explain_chunk(start: int, stop: int) -> None:
                 for row, x in enumerate(_gather(table, every, start, stop, 1).T, start):
@@ -121,11 +123,12 @@ def explain(model: "Model", explainer: Explainer, table: Table, *, pairs: bool) 
         out = out if pairs else out[:, :, 0]
     else:
         # Node weights say nothing of a pair with one source known, so rows must stand in for them.
-        rows = model._stand_ins
-        out, mean = against_background(model, table, DenseTable(rows, rows.shape[1]))
+        rows = DenseTable(model._stand_ins, model._stand_ins.shape[1])
+        out, mean = against_background(model, table, rows, rows.n_rows)
         # Their mean is only near the training rows', from which the values must start.
-        counts = by_input(model, "split")
-        out += np.outer(counts / counts.sum(), mean - explainer.means)
+        sizes = np.abs(by_input(model, "gain"))
+        sizes = sizes if 0 < sizes.sum() < np.inf else by_input(model, "split")
+        out += np.outer(sizes / sizes.sum(), mean - explainer.means)
         if pairs:
             values, out = out, _by_paths(model, explainer, table, pairs)
             diagonal = np.arange(values.shape[1])

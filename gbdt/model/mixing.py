@@ -17,7 +17,7 @@ from gbdt.model.trees import Trees
 if TYPE_CHECKING:
     from gbdt.model.model import Model
 
-FEWEST_ORDERS = 128  # A smaller background is used several times over. Each is also run backwards.
+FEWEST_ORDERS = 600  # A smaller background is used several times over.
 _MOST_VALUES = 1 << 19  # In one table of mixtures.
 WIDE, FEWEST_SPLITS = 0.25, 8  # Splits that see this share of the rows, and enough for quantiles.
 
@@ -29,14 +29,13 @@ def mixed_pairs(pairs: Iterable[Pair], x: Doubles, background: Doubles) -> Doubl
             [_grid(pair, x[a], background[b]), _grid(pair, background[a], x[b]).T]
             for pair in pairs
             for a, b in [pair.sources]
-        ],
-        np.float64,
+        ]
     )
 
 
 def _grid(pair: Pair, first: Doubles, second: Doubles) -> Doubles:
     values = pair.compute([first.repeat(len(second)), np.tile(second, len(first))])
-    return values.reshape(len(first), len(second))
+    return np.asarray(values, np.float64).reshape(len(first), len(second))
 
 
 class Orders:
@@ -46,14 +45,14 @@ class Orders:
     run backwards, which is exact where inputs interact only in twos. All rows take the same orders.
     """
 
-    def __init__(self, model: "Model", background: Doubles) -> None:
+    def __init__(self, model: "Model", background: Doubles, fewest: int) -> None:
         schema, used = model.schema, model._explainer.columns.tolist()
         self.predictor, self.n_outputs = model._predictor, model.n_outputs
         self.pairs = {j: pair for j, pair in schema.pairs.items() if j in used}
         sources = {j for pair in self.pairs.values() for j in pair.sources}
         self.plain = sorted(sources.union(used) - self.pairs.keys())
         self.inputs, self.input_of = np.unique(schema.sources[self.plain], return_inverse=True)
-        self.background = background.repeat(-(-FEWEST_ORDERS // background.shape[1]), axis=1)
+        self.background = background.repeat(-(-fewest // background.shape[1]), axis=1)
         # By order and input, the step that makes it known. Rotations give each input every step.
         n, n_orders = len(self.inputs), self.background.shape[1]
         self.steps = np.array([(shuffled_ranks(k // n, n) + k) % n for k in range(n_orders)])
@@ -113,7 +112,7 @@ def stand_in_rows(schema: Schema, trees: Trees) -> Doubles:
 def _guess_quantiles(schema: Schema, trees: Trees, column: int) -> Doubles:
     """From what else a model records of a column. Format version 2 has nothing better."""
     if column in schema.encoded_levels:
-        return np.floor(MIDDLES * len(schema.encoded_levels[column]))
+        return np.floor(MIDDLES * len(schema.encoded_levels[column])).astype(np.float64)
     guess = np.ones(N_STAND_INS)
     for pair in schema.pairs.values():
         if column in pair.sources:
@@ -134,6 +133,15 @@ def _guess_quantiles(schema: Schema, trees: Trees, column: int) -> Doubles:
     below = weights[roots + nodes["left"][splits]] / weights[splits]
     # A split that most rows reach gives a point on the column's distribution.
     is_wide = (weights[splits] > WIDE * weights[roots]) & np.isfinite(below)
-    if (is_wide.sum() < FEWEST_SPLITS and np.ptp(guess)) or not is_wide.any():
+    thresholds = nodes["threshold"][splits]
+    cuts = np.sort(thresholds[is_wide])
+    if not len(cuts) or (len(np.unique(cuts)) < FEWEST_SPLITS and np.ptp(guess)):
         return guess
-    return np.interp(MIDDLES, np.sort(below[is_wide]), np.sort(nodes["threshold"][splits][is_wide]))
+    places = np.sort(below[is_wide]).searchsorted(MIDDLES)
+    guess = np.append(cuts, np.nextafter(cuts[-1], np.inf))[places]
+    # Beyond those, the other splits' thresholds show how far the tails reach.
+    for end, tail in ((0, thresholds <= cuts[0]), (len(cuts), thresholds >= cuts[-1])):
+        shares = (np.arange(n := (places == end).sum()) + 0.5) / n
+        found = np.quantile(thresholds[tail], shares, method="nearest")
+        guess[places == end] = np.nextafter(found, np.inf) if end else found
+    return guess

@@ -276,7 +276,7 @@ class Model:
     def to_treelite(self, *, raw: bool = False, encoded: bool = False) -> Any:
         """A ``treelite.Model`` that takes `encode`'s matrix. ``raw`` leaves out link and offset.
 
-        treelite reads absent columns as missing, so a model with derived columns needs
+        treelite checks no input, so a model with derived columns or renumbered levels needs
         ``encoded=True``: your word that it will be given `encode`'s matrix, and not ``X``.
         """
         from gbdt.exchange.to_treelite import to_treelite
