@@ -112,7 +112,9 @@ def test_a_raw_frame_reaches_both_exports(n_levels, tmp_path):
     session = open_onnx(estimator, tmp_path)
     [found] = session.run(["prediction"], {"X": estimator.encode(frame)})
     assert_allclose(found, estimator.predict(frame), atol=1e-12)
-    assert_allclose(run_treelite(estimator, frame, encoded=True), estimator.predict(frame), atol=1e-12)
+    assert_allclose(
+        run_treelite(estimator, frame, encoded=True), estimator.predict(frame), atol=1e-12
+    )
     schema = json.loads(session.get_modelmeta().custom_metadata_map["gbdt.schema"])
     assert schema["names"] == ["city", "when"]
 

@@ -110,9 +110,12 @@ def stand_in_rows(schema: Schema, trees: Trees) -> Doubles:
 
 
 def _guess_quantiles(schema: Schema, trees: Trees, column: int) -> Doubles:
-    """From what else a model records of a column. Format version 2 has nothing better."""
+    """From what else a model records of a column. Format version 2 has nothing better.
+
+    The members of its pairs serve only where few splits read the column.
+    """
     if column in schema.encoded_levels:
-        return np.floor(MIDDLES * len(schema.encoded_levels[column])).astype(np.float64)
+        return np.asarray(np.floor(MIDDLES * len(schema.encoded_levels[column])), np.float64)
     guess = np.ones(N_STAND_INS)
     for pair in schema.pairs.values():
         if column in pair.sources:

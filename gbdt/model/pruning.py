@@ -72,7 +72,8 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
         listed[:] = (is_kept.cumsum() - 1)[listed]
         if position in stand_ins:
             codes = np.append(np.where(is_kept, is_kept.cumsum() - 1, np.nan), np.nan)
-            stand_ins[position] = codes[np.nan_to_num(stand_ins[position], nan=-1).astype(np.intp)]
+            before = np.nan_to_num(stand_ins[position], nan=-1).clip(-1, len(is_kept))
+            stand_ins[position] = codes[before.astype(np.intp)]
     schema = replace(schema.with_columns(columns), derived=tuple(derived), stand_ins=stand_ins)
     return schema, trees
 

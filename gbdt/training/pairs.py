@@ -42,7 +42,7 @@ N_SCORE_FOLDS = 8  # A linear score is fitted once without each.
 N_PILOT_FOLDS, PILOT_BINS = 2, 64
 PILOT_RATE, PILOT_ROUNDS, PILOT_PATIENCE = 0.3, 80, 4
 LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and by more than luck.
-N_SHUFFLES = 4  # Of a source, to tell whether a pilot needs it.
+N_SHUFFLES = 4  # Of a column, to tell whether a pilot needs it.
 LEAST_IMPORTANCE = 0.005  # The share of the pilot's gain that a new column needs to stay.
 
 
@@ -106,6 +106,15 @@ class Pilot:
             gains / (gains.sum() or 1),
             needs,
         )
+
+    def keeps(self, proposal: Proposal, share: float) -> bool:
+        """Whether a column with that share of the gain is of use, and so is each of its sources.
+
+        An id's gain can be small beside a formula's. A score's sources have had their own test.
+        """
+        sources = proposal.pair.sources
+        is_used = share > LEAST_IMPORTANCE or len(sources) == 1
+        return is_used and (bool(proposal.without_fold) or all(map(self.needs, sources)))
 
     def beats(self, other: "Pilot", clearly: bool) -> bool:
         gains = other.losses - self.losses
@@ -190,22 +199,8 @@ def _choose(sample: Problem, fold: Indices, plan: Plan, context: Context) -> lis
         widened = _add(sample, chosen + proposals, fold)
         trial = Pilot.fit(widened, folds, pilot_plan, context)
         if trial.beats(best, clearly):
-            # The sources of a fitted column have passed a test of their own.
-            best, chosen = (
-                trial,
-                [
-                    each
-                    for each, share in zip(
-                        chosen + proposals, trial.importances[n_before:], strict=True
-                    )
-                    if share > LEAST_IMPORTANCE
-                    and (
-                        each in chosen
-                        or each.without_fold
-                        or all(map(trial.needs, each.pair.sources))
-                    )
-                ],
-            )
+            shares = zip(chosen + proposals, trial.importances[n_before:], strict=True)
+            best, chosen = trial, [each for each, share in shares if trial.keeps(each, share)]
 
     importances, has_levels = best.importances, plan.target_statistics
     if has_levels:
