@@ -161,9 +161,10 @@ def test_plots_follow_pair_columns():
     model, X = fitted(), table(1, 100)[0]
     grid, means = gbdt.plot.partial_dependence(model, X, "u").lines[0].get_data()
     assert means[3] == pytest.approx(model.predict(X.assign(u=grid[3])).mean())
-    position = next(j for j, pair in model.schema.pairs.items() if pair.sources == (6, 7))
-    node = model.trees.nodes[model.trees.nodes["column"] == position][0]
-    assert gbdt.plot.trees._question(model, node).startswith("a & b is a")
+    nodes = model.tree_table()
+    crossed = int(nodes["tree"][nodes["feature"] == "a & b"][0])
+    texts = gbdt.plot.tree(model, crossed, max_depth=30).texts
+    assert any(text.get_text().startswith("a & b is a") for text in texts)
 
 
 def test_pruning_keeps_only_what_trees_use_and_changes_no_prediction(monkeypatch):
@@ -238,7 +239,27 @@ def test_loading_refuses_invalid_stand_ins(change):
         Schema.from_json(data | {"stand_ins": [data["stand_ins"][0] | change]})
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("n_rows", "settings"),
+    [
+        (49, {}),
+        (600, {"interaction_cst": [[0, 1]]}),
+        (600, {"loss": "lambdarank", "group": np.arange(600) // 10}),
+    ],
+)
+def test_a_search_that_cannot_run_is_refused(n_rows, settings):
+    X, y = np.random.default_rng(0).normal(size=(n_rows, 3)), np.arange(n_rows) % 3
+    assert not gbdt.train(X, y, **settings).parameters["column_pairs"]
+    with pytest.raises(ValueError, match="column_pairs=True has no effect"):
+        gbdt.train(X, y, column_pairs=True, **settings)
+
+
+def test_a_search_that_is_asked_for_runs_on_few_rows():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    assert gbdt.train(X, np.sin(X[:, 0] - X[:, 1]), column_pairs=True).schema.pairs
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "lambdarank"])
 def test_every_loss_searches_awkward_columns(kind):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 9)) * [1, 1, 1, 1e300, 1e-300, 0, np.nan, 1, 1]

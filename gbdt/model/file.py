@@ -17,7 +17,7 @@ from gbdt.data.schema import Schema
 from gbdt.data.table import Doubles
 from gbdt.exchange.files import peer_format
 from gbdt.model.checks import check_sizes
-from gbdt.model.migrations import from_version_1
+from gbdt.model.migrations import from_version_1, from_version_2
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
 from gbdt.model.streams import File, name_of, read_content, write_atomically, write_stream
@@ -201,8 +201,8 @@ def _upgrade(document: Any) -> dict[str, Any]:
             f"It has format version {document.get('version')!r}, and this gbdt reads up to version "
             f"{VERSION}. Upgrade gbdt to load a file from a newer release."
         )
-    # Version 3 only adds optional members to version 2.
-    return from_version_1(document) if document["version"] == 1 else document
+    document = from_version_1(document) if document["version"] == 1 else document
+    return from_version_2(document) if document["version"] < VERSION else document
 
 
 def _model_from_json(document: Any) -> Model:

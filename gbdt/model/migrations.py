@@ -27,6 +27,17 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
     raise ValueError("Its trees, trees_per_round or parameters are not those of version 1.")
 
 
+def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 said ``column_pairs`` even where no search could run, which `train` refuses."""
+    match document:
+        case {"parameters": {"column_pairs": True} as given, "schema": dict(schema)}:
+            derived = listed if type(listed := schema.get("derived")) is list else []
+            has_pairs = any(type(each) is dict and "sources" in each for each in derived)
+            is_own = given.get("init") in ("auto", "zero")
+            return document | {"parameters": given | {"column_pairs": has_pairs and is_own}}
+    return document
+
+
 def from_version_1_pickle(attributes: dict[str, Any]) -> Model:
     """Release 0.1.0 pickled a model's attributes as they were."""
     members = {name.removeprefix("_"): value for name, value in attributes.items()}

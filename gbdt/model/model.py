@@ -16,7 +16,7 @@ from gbdt.data.streaming import stream_table
 from gbdt.data.table import Doubles, Table, as_matrix
 from gbdt.data.targets import read_numbers
 from gbdt.inference.shap import Explainer
-from gbdt.model.checks import check_trees, round_ends
+from gbdt.model.checks import check_trees, freeze, round_ends
 from gbdt.model.explain import against_background, by_input, explain, make_explainer
 from gbdt.model.explanation import make_explanation
 from gbdt.model.intervals import check_margins, interval
@@ -43,7 +43,7 @@ class Model:
     Attributes
     ----------
     schema : the input columns' names, kinds and levels.
-    trees : the trees as plain arrays. Do not edit them.
+    trees : the trees as plain, read-only arrays.
     round_ends : for each round, how many trees there are up to its end.
     n_averaged_rounds : how many of the first rounds form a forest, whose stages are averages.
     baseline : ``(n_outputs,)``, the raw prediction before any tree.
@@ -82,7 +82,7 @@ class Model:
     ) -> None:
         self.schema = schema
         self._trees = trees
-        self.baseline = np.array(baseline, np.float64)
+        self._baseline = np.array(baseline, np.float64)
         self.link = link
         self.round_ends = round_ends(len(trees), trees_per_round)
         self.n_averaged_rounds = int(n_averaged_rounds)
@@ -97,12 +97,17 @@ class Model:
         self.n_jobs = n_jobs
         self.timings: dict[str, float] = {}
         self._check()
+        freeze(self.baseline, self.round_ends)
         self._predictor = prepare(trees, schema)
 
     @property
     def trees(self) -> Trees:
         # Read-only, because the predictor is prepared from them once.
         return self._trees
+
+    @property
+    def baseline(self) -> Doubles:
+        return self._baseline
 
     @property
     def n_rounds(self) -> int:
@@ -405,7 +410,7 @@ class Model:
 
     def _raw(self, X: Any, offset: Any) -> Doubles:
         if offset is None and not self.needs_offset:
-            row = self._predictor.predict_row(X, self.baseline)
+            row = self._predictor.predict_row(X, self._baseline)
             if row is not None:
                 return row
         table, raw = self._start(X, offset, streams=True)

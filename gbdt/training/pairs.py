@@ -34,8 +34,7 @@ from gbdt.training.problem import Problem
 from gbdt.training.trainer import Trainer
 from gbdt.validation.folds import Folds, hold_out, hold_out_latest
 
-FEWEST_ROWS, MOST_ROWS, MOST_VALUES = 500, 30_000, 600_000  # The last two bound the sample.
-MOST_COLUMNS = 300  # A wider table is not searched.
+FEWEST_ROWS, MOST_ROWS, MOST_VALUES = 1000, 30_000, 600_000  # Of the sample, if there are more.
 FEWEST_UNITS = 16
 MOST_CELLS = 2**18  # Of a cross, in the whole table.
 N_SCORE_FOLDS = 8  # A linear score is fitted once without each.
@@ -83,7 +82,7 @@ class Pilot:
 
         def losses(raw: Doubles) -> Doubles:
             each = board.objective.value(board.dataset, raw) / np.array(board.units)[:, None]
-            return np.asarray(each.mean(axis=0) * weight[folds.held])
+            return np.asarray(each * weight[folds.held])
 
         @cache
         def shuffled_losses(source: int | None, seed: int = 0) -> Doubles:
@@ -97,7 +96,8 @@ class Pilot:
         def needs(source: int) -> bool:
             shuffled = [shuffled_losses(source, seed) for seed in range(N_SHUFFLES)]
             harm = np.mean(shuffled, axis=0) - shuffled_losses(None)
-            return bool(harm.mean() > LEAST_SIGNIFICANCE * harm.std() / np.sqrt(len(harm)))
+            luck = LEAST_SIGNIFICANCE * harm.std(axis=1) / np.sqrt(harm.shape[1])
+            return bool((harm.mean(axis=1) > luck).any())  # One target's need is enough.
 
         return cls(
             losses(board.best_raw),
@@ -117,9 +117,11 @@ class Pilot:
         return is_used and (bool(proposal.without_fold) or all(map(self.needs, sources)))
 
     def beats(self, other: "Pilot", clearly: bool) -> bool:
-        gains = other.losses - self.losses
+        # A target counts by the share of its loss that goes, so that noisy ones drown no other.
+        left = np.abs(other.losses).mean(axis=1, keepdims=True)
+        gains = ((other.losses - self.losses) / np.where(left > 0, left, 1)).mean(axis=0)
         luck = STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-        bar = max(luck, LEAST_GAIN * np.abs(other.losses).mean()) if clearly else 0
+        bar = max(luck, LEAST_GAIN) if clearly else 0
         return bool(gains.mean() > bar)
 
 
@@ -143,15 +145,8 @@ def _shuffled(problem: Problem, rows: Indices, source: int | None, seed: int) ->
 def with_pairs(problem: Problem, plan: Plan, context: Context) -> Problem:
     """Every process searches the same sample by itself, and so comes to the same columns."""
     dataset, n_columns = problem.dataset, problem.schema.n_encoded
-    if (
-        problem.earlier
-        or plan.interaction_cst
-        or problem.objective.loss.needs_queries
-        or dataset.rows.total < FEWEST_ROWS
-        or not 1 < n_columns <= MOST_COLUMNS
-    ):
-        return problem
-    kept = dataset.rows.spread(min(dataset.rows.total, MOST_ROWS, MOST_VALUES // n_columns))
+    most_rows = min(max(MOST_VALUES // n_columns, FEWEST_ROWS), MOST_ROWS)
+    kept = dataset.rows.spread(min(dataset.rows.total, most_rows))
     fold = problem.units().inner_folds(dataset, N_SCORE_FOLDS, plan.random_state)
     sample = _sample(problem, kept)
     if sample.units().count(sample.dataset) < FEWEST_UNITS:
