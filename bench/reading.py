@@ -50,7 +50,7 @@ def requests() -> list[Split]:
 
 def read_gbdt(split: Split, settings: Settings) -> Fitted:
     """Finds the kind and format too, and derives the calendar."""
-    from gbdt.data.schema import Schema
+    from gbdt.schema.schema import Schema
 
     schema, _ = Schema.learn(split.X)
     return Fitted(lambda X: schema.encode(X).column(0))

@@ -1,5 +1,6 @@
 """Gradient-boosted decision trees with exact splits at histogram speed."""
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,12 +10,14 @@ from gbdt.runtime import dispatch as _dispatch  # noqa: F401  (must run before a
 
 # isort: split
 from gbdt import losses, plot
+from gbdt.auto.cross_validation import CrossValidation, cross_validate
+from gbdt.auto.train import train
 from gbdt.exchange.convert import convert
 from gbdt.model.file import load
+from gbdt.model.migrations import MOVED_MODULES
 from gbdt.model.model import Model
-from gbdt.training.cross_validation import CrossValidation, cross_validate
-from gbdt.training.train import train
 
+sys.modules.update({old: import_module(new) for old, new in MOVED_MODULES.items()})
 __version__ = Path(__file__).with_name("VERSION").read_text().strip()
 
 # The estimators stay out of `__all__`, so that `from gbdt import *` needs no scikit-learn.

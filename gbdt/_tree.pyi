@@ -2,10 +2,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.binning.layout import Layout
-from gbdt.data.table import Doubles
+from gbdt.fit.tree_limits import TreeLimits
 from gbdt.learner.leaves import Leaves
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
-from gbdt.training.tree_limits import TreeLimits
 
 class Grower:
     leaves: Leaves

@@ -31,7 +31,7 @@ cdef double LEVEL_PRIOR_ROWS = 10, LUCK_PER_LEVEL = 1.5
 
 @cython.final
 cdef class Grower:
-    """Grows trees on one table, one after another. `limits` is a `TreeLimits`."""
+    """Grows trees on one table, one after another. `spec` is a `TreeSpec`."""
 
     cdef readonly Leaves leaves
     cdef public object values  # Of the leaves, by number.

@@ -16,28 +16,29 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 from sklearn.metrics import d2_pinball_score, r2_score
 
-from gbdt.data.dataset import read_dataset, tidy
-from gbdt.data.roles import split_roles
-from gbdt.data.table import DenseTable, Doubles
-from gbdt.data.targets import (
+from gbdt.auto.parameters import Parameters, read_parameters
+from gbdt.auto.train import train
+from gbdt.dataset.dataset import read_dataset, tidy
+from gbdt.dataset.lifetimes import Lifetimes
+from gbdt.dataset.roles import split_roles
+from gbdt.dataset.targets import (
     read_label_flags,
     read_lifetimes,
     read_numbers,
     read_weights,
     same_labels,
 )
+from gbdt.fit.monitor import Callback
 from gbdt.losses import BY_NAME, LogLoss, Loss
-from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.metrics import ndcg
+from gbdt.model.arguments import Unsaved, setting_from_json, setting_to_json
 from gbdt.model.file import load
 from gbdt.model.model import Model
-from gbdt.model.settings import Unsaved, setting_from_json, setting_to_json
 from gbdt.model.streams import File, name_of
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
-from gbdt.training.monitor import Callback
-from gbdt.training.parameters import Parameters, read_parameters
-from gbdt.training.train import train
+from gbdt.table.table import DenseTable
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

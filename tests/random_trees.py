@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from gbdt.data.schema import Schema
 from gbdt.model.model import Model
-from gbdt.model.trees import NODE, Tree, Trees
+from gbdt.schema.schema import Schema
+from gbdt.trees import NODE, Tree, Trees
 
 # Rows and thresholds are drawn from these, so rows often sit on a threshold or right beside it.
 EDGES = np.array(

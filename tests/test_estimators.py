@@ -25,8 +25,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gbdt
 from gbdt import GBDTClassifier, GBDTRegressor
+from gbdt.auto.parameters import Parameters
 from gbdt.losses import Huber, LogLoss
-from gbdt.training.parameters import Parameters
 
 QUICK = {"n_estimators": 10, "learning_rate": 0.3, "n_jobs": 1}
 

@@ -12,9 +12,9 @@ import pytest
 from scipy import sparse
 
 import gbdt
-from gbdt.data.schema import Schema
 from gbdt.model.packing import pack, unpack
-from gbdt.model.trees import NODE, Tree, Trees
+from gbdt.schema.schema import Schema
+from gbdt.trees import NODE, Tree, Trees
 
 
 @contextmanager

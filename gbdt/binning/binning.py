@@ -12,13 +12,13 @@ from gbdt.binning.coder import Coder, sampled_positions
 from gbdt.binning.jumps import Jumps
 from gbdt.binning.layout import Layout
 from gbdt.binning.presort import BinnedColumns, ColumnList, Presorter
-from gbdt.data.table import DenseTable, HeldTable, SparseTable, StreamedTable, Table
 from gbdt.runtime.context import Context
 from gbdt.runtime.progress import track
 from gbdt.runtime.rows import Rows
+from gbdt.table.table import DenseTable, HeldTable, SparseTable, StreamedTable, Table
 
 if TYPE_CHECKING:
-    from gbdt.training.tree_limits import TreeLimits
+    from gbdt.fit.tree_limits import TreeLimits
 
 # In exact search, more bins make histograms dearer and scans rarer. The model is the same.
 BINS_PER_ROOT = 2.2  # For trees of 31 leaves. Larger trees have more histograms to pay for.

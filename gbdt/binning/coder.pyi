@@ -1,5 +1,5 @@
 from gbdt.binning.presort import BinnedColumns, ColumnList
-from gbdt.data.table import Floats
+from gbdt.runtime.arrays import Floats
 from gbdt.runtime.context import Context
 
 def sampled_positions(sample: BinnedColumns) -> list[int]: ...

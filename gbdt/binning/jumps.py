@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gbdt.data.table import Doubles, Floats, Indices
+from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.rows import Rows
 
 SAMPLED_ROWS = 2**15

@@ -14,7 +14,7 @@ from libc.stdint cimport UINT16_MAX, UINT32_MAX
 from libc.string cimport memcpy, memset
 
 from gbdt.binning.presort cimport BinnedColumns, code_at, is_plain
-from gbdt.learner.cells cimport prefetch
+from gbdt.runtime.buffers cimport prefetch
 from gbdt.runtime.context cimport Context
 
 from itertools import pairwise

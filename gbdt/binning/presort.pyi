@@ -2,7 +2,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.binning.binning import BinRules
-from gbdt.data.table import Floats
+from gbdt.runtime.arrays import Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt.dask.pairing import is_constant
-from gbdt.data.sparse import is_sparse
 from gbdt.distributed.rows import DistributedRows
 from gbdt.runtime.communicator import Communicator
+from gbdt.table.sparse import is_sparse
 
 
 class Summary(NamedTuple):

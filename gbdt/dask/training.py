@@ -11,17 +11,17 @@ from typing import Any
 import distributed
 
 from gbdt._warnings import warn
+from gbdt.auto.parameters import read_parameters
+from gbdt.auto.plan import draw_seed
+from gbdt.auto.train import warn_of_fits
 from gbdt.dask import exchange
 from gbdt.dask.pairing import pair
 from gbdt.dask.partitions import Share, Summary, assign, check_summaries, summarise
 from gbdt.dask.worker import Job, Report, train_share
-from gbdt.data.dataset import unpack_eval_set
+from gbdt.dataset.dataset import unpack_eval_set
+from gbdt.fit.monitor import Callback, Progress, check_callbacks
+from gbdt.fit.problem import choose_loss
 from gbdt.model.model import Model
-from gbdt.training.monitor import Callback, Progress, check_callbacks
-from gbdt.training.parameters import read_parameters
-from gbdt.training.plan import draw_seed
-from gbdt.training.problem import choose_loss
-from gbdt.training.train import warn_of_fits
 
 POLL_SECONDS = 0.01
 SECONDS_BETWEEN_LOOKS = 0.5  # At a running fit. Each look takes time from the first worker.

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import distributed
 
+from gbdt.auto.parameters import read_parameters
+from gbdt.auto.train import fit
 from gbdt.dask.exchange import CLIENT, Abandoned, Workers, close_mailbox
 from gbdt.dask.partitions import Share
+from gbdt.fit.monitor import Progress
 from gbdt.model.model import Model
-from gbdt.training.monitor import Progress
-from gbdt.training.parameters import read_parameters
-from gbdt.training.train import fit
 
 SECONDS_BETWEEN_REPORTS = 1.0
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gbdt.data.table import Doubles
 from gbdt.distributed.histograms import add_low_cells
 from gbdt.distributed.ranks import outline, select
 from gbdt.distributed.suspects import SharedScanner
-from gbdt.model.trees import Tree
+from gbdt.fit.boosting import Booster
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.communicator import Communicator
-from gbdt.training.boosting import Booster
+from gbdt.trees import Tree
 
 
 class Cluster(Communicator):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.communicator import Communicator
 
 PROPOSALS = 128  # By all processes together, in each step of a selection.

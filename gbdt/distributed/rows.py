@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Indices
+from gbdt.runtime.arrays import Indices
 from gbdt.runtime.communicator import Communicator, Value
 from gbdt.runtime.rows import Rows, join
 

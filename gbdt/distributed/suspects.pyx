@@ -11,13 +11,12 @@ from gbdt.learner.cells cimport (
     cell_of,
     pair_at,
     plus,
-    prefetch,
     prefetch_pair,
 )
 from gbdt.learner.split.cuts cimport Search, aim, may_hide_best, midpoint, offer
 from gbdt.learner.split.scanner cimport Scanner
 from gbdt.learner.split.scanning cimport Suspect, scan_rows
-from gbdt.runtime.buffers cimport Strided, doubles
+from gbdt.runtime.buffers cimport Strided, doubles, prefetch
 
 import numpy as np
 

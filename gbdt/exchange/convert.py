@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.data.levels import canonical, object_array
-from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles
-from gbdt.exchange.files import load_peer
 from gbdt.exchange.foreign import Foreign, open_training_table, refusal
 from gbdt.exchange.from_catboost import read_catboost
 from gbdt.exchange.from_lightgbm import read_lightgbm
 from gbdt.exchange.from_sklearn import read_sklearn
 from gbdt.exchange.from_xgboost import read_xgboost
 from gbdt.model.model import Model
+from gbdt.model.peer_files import load_peer
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.extras import require
+from gbdt.schema.schema import Schema
+from gbdt.table.levels import canonical, object_array
 
 _PROBE_ROWS = 256
 _SKLEARN_CLASSES = [

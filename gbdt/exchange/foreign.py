@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.sources import Source, open_table
-from gbdt.data.table import Doubles
-from gbdt.model.trees import Trees
+from gbdt.runtime.arrays import Doubles
+from gbdt.table.sources import Source, open_table
+from gbdt.trees import Trees
 
 
 @dataclass(kw_only=True)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.levels import Level, object_array, sort_levels
-from gbdt.data.sources import open_table
-from gbdt.data.table import Doubles
 from gbdt.exchange.foreign import Foreign, float32_at_most, open_training_table, refusal
-from gbdt.model.trees import ALL_OUTPUTS, NODE, Tree, Trees
+from gbdt.runtime.arrays import Doubles
+from gbdt.table.levels import Level, object_array, sort_levels
+from gbdt.table.sources import open_table
+from gbdt.trees import ALL_OUTPUTS, NODE, Tree, Trees
 
 # CatBoost predicts the raw sum for every other loss.
 _LINKS = {

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.data.table import Doubles
 from gbdt.exchange.foreign import check_one_kind, pandas_levels, refusal
 from gbdt.exchange.from_treelite import ViaTreelite, features_with_thresholds, listed_codes
+from gbdt.runtime.arrays import Doubles
 
 _ZERO = float(np.float32(1e-35))  # LightGBM reads any value up to this size as 0.
 _LINKS = {

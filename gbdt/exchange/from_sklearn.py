@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.data.levels import is_missing
 from gbdt.exchange.foreign import float32_at_most, refusal
 from gbdt.exchange.from_treelite import ViaTreelite
+from gbdt.table.levels import is_missing
 
 _HISTOGRAM_LINKS = {
     "IdentityLink": "identity",

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
 from gbdt.exchange.foreign import Foreign
-from gbdt.model.trees import NODE, Tree, Trees
+from gbdt.runtime.arrays import Doubles
+from gbdt.trees import NODE, Tree, Trees
 
 _NUMBER_TEST, _CATEGORY_TEST = 1, 2  # In treelite's `node_type`.
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gbdt._warnings import warn
-from gbdt.data.sources import open_table
-from gbdt.data.sparse import is_sparse
-from gbdt.data.table import Doubles
 from gbdt.exchange.foreign import check_one_kind, float32_below, pandas_levels, refusal
 from gbdt.exchange.from_treelite import ViaTreelite, features_with_thresholds, listed_codes
+from gbdt.runtime.arrays import Doubles
+from gbdt.table.sources import open_table
+from gbdt.table.sparse import is_sparse
 
 _CLASSIFIERS = {
     "binary:logistic": "logistic",

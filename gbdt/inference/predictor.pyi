@@ -3,8 +3,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles, Table
-from gbdt.model.trees import Trees
+from gbdt.runtime.arrays import Doubles
+from gbdt.table.table import Table
+from gbdt.trees import Trees
 
 BLOCK_ROWS: int
 

@@ -17,7 +17,7 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
 from gbdt.inference.bitsets cimport CategoryBitsets, to_code
-from gbdt.inference.nodes cimport Node
+from gbdt.nodes cimport Node
 from gbdt.inference.permutes cimport MAX_PERMUTED_LEAVES, add_small_tree
 from gbdt.inference.sweep cimport BLOCK, Sweeper
 from gbdt.runtime.arena cimport Arena
@@ -25,7 +25,7 @@ from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
 
 import numpy as np
 
-from gbdt.data.table import SparseTable
+from gbdt.table.table import SparseTable
 
 cdef extern from * nogil:
     """

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
 from gbdt.inference.bitsets cimport CategoryBitsets
-from gbdt.inference.nodes cimport Node
+from gbdt.nodes cimport Node
 from gbdt.runtime.arena cimport Arena
 
 cdef enum:

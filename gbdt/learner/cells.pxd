@@ -3,6 +3,8 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
+from gbdt.runtime.buffers cimport prefetch
+
 
 cdef extern from * nogil:
     """
@@ -11,11 +13,9 @@ cdef extern from * nogil:
     typedef double CellLanes __attribute__((vector_size(32), aligned(8), may_alias));
     #define add_to(to, c) \\
         (*(CellLanes*)(to) += (CellLanes){(c).grad, (c).hess, (c).positive_grad, (c).count})
-    #define prefetch __builtin_prefetch
     #else
     #define add_to(to, c) ((to)->grad += (c).grad, (to)->hess += (c).hess, \\
                            (to)->positive_grad += (c).positive_grad, (to)->count += (c).count)
-    #define prefetch(address)
     #endif
     """
     ctypedef struct Cell:
@@ -25,7 +25,6 @@ cdef extern from * nogil:
         double count
 
     void add_to(Cell* to, Cell cell)
-    void prefetch(const void* address)
 
 
 cdef struct Pair:

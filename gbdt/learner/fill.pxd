@@ -13,9 +13,9 @@ from gbdt.learner.cells cimport (
     cell_of,
     pack,
     pair_at,
-    prefetch,
     prefetch_pair,
 )
+from gbdt.runtime.buffers cimport prefetch
 
 cdef enum:
     ROWS_AHEAD = 48

@@ -3,13 +3,13 @@
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY
 
-from gbdt.inference.nodes cimport Node
+from gbdt.nodes cimport Node
 from gbdt.learner.partition cimport LevelSide
 from gbdt.runtime.buffers cimport address_of
 
 import numpy as np
 
-from gbdt.model.trees import NODE
+from gbdt.trees import NODE
 
 
 cdef int order_values(

@@ -17,11 +17,11 @@ from gbdt.learner.cells cimport (
     minus,
     pair_at,
     plus,
-    prefetch,
     unpack,
 )
 from gbdt.learner.fill cimport ROWS_AHEAD, fill_bytes, fill_dense
 from gbdt.learner.partition cimport Span
+from gbdt.runtime.buffers cimport prefetch
 
 import numpy as np
 

@@ -2,7 +2,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
 
 class Leaves:

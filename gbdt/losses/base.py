@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
-from gbdt.data.targets import encode_labels, read_labels, read_numbers
+from gbdt.dataset.targets import encode_labels, read_labels, read_numbers
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.objectives import Objective
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 
 if TYPE_CHECKING:
-    from gbdt.data.dataset import Dataset
+    from gbdt.dataset.dataset import Dataset
 
 CLASS_LINKS = ["logistic", "half_logistic"]
 LOSS_LINKS = ["identity", "exp", *CLASS_LINKS]  # The others join several outputs.

@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.dataset import Dataset
-from gbdt.data.table import Doubles
-from gbdt.data.targets import has_several_columns, read_label_flags, read_numbers
+from gbdt.dataset.dataset import Dataset
+from gbdt.dataset.targets import has_several_columns, read_label_flags, read_numbers
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, Loss, refuse_targets
 from gbdt.losses.derivatives import logistic, logistic_loss, softmax, softmax_loss
 from gbdt.losses.objectives import Objective
 from gbdt.losses.regression import SquaredError
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.rows import Rows
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gbdt.data.table import Doubles
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, refuse_targets
 from gbdt.losses.derivatives import tweedie
+from gbdt.runtime.arrays import Doubles
 
 
 @dataclass(frozen=True)

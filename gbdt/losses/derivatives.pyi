@@ -1,4 +1,4 @@
-from gbdt.data.table import Doubles
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.thread_pool import ThreadPool
 
 def squared(

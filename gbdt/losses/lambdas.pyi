@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.thread_pool import ThreadPool
 
 def lambdas(

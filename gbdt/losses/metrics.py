@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.dataset import Dataset
-from gbdt.data.table import Doubles, renumber
+from gbdt.dataset.dataset import Dataset
 from gbdt.learner.leaves import Leaves
 from gbdt.losses import BY_NAME, Loss
+from gbdt.losses.links import LINKS, probabilities
 from gbdt.losses.objectives import Objective
 from gbdt.losses.user_metrics import study
-from gbdt.model.links import LINKS, probabilities
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
 from gbdt.runtime.thread_pool import ThreadPool
+from gbdt.table.table import renumber
 
 TINY = 1e-15  # Stands in for a prediction that has no logarithm.
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 if TYPE_CHECKING:
-    from gbdt.data.dataset import Dataset
-    from gbdt.data.table import Doubles
+    from gbdt.dataset.dataset import Dataset
     from gbdt.learner.leaves import Leaves
     from gbdt.losses.base import Loss
-    from gbdt.model.survival import SurvivalCurve
+    from gbdt.losses.curves import SurvivalCurve
+    from gbdt.runtime.arrays import Doubles
     from gbdt.runtime.thread_pool import ThreadPool
 
 

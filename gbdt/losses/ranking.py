@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gbdt.data.dataset import Dataset
-from gbdt.data.table import Doubles
+from gbdt.dataset.dataset import Dataset
+from gbdt.dataset.queries import Queries
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, refuse_targets
 from gbdt.losses.lambdas import lambdas
 from gbdt.losses.objectives import Objective
-from gbdt.losses.queries import Queries
+from gbdt.runtime.arrays import Doubles
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gbdt.data.dataset import Dataset
-from gbdt.data.table import Doubles
+from gbdt.dataset.dataset import Dataset
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, Loss, check_share
 from gbdt.losses.derivatives import squared
 from gbdt.losses.objectives import Objective
+from gbdt.runtime.arrays import Doubles
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.dataset import Dataset
-from gbdt.data.table import Doubles
-from gbdt.data.targets import read_lifetimes
+from gbdt.dataset.dataset import Dataset
+from gbdt.dataset.lifetimes import Lifetimes
+from gbdt.dataset.targets import read_lifetimes
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, refuse_targets
+from gbdt.losses.curves import BaselineHazard, LogLogistic
 from gbdt.losses.derivatives import logistic, logistic_loss
-from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.objectives import Objective
-from gbdt.model.survival import BaselineHazard, LogLogistic
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.rows import Rows
 
 MOST_STEPS = 1000  # Of a saved baseline hazard.

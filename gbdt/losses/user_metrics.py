@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles
 from gbdt.losses.objectives import Objective
+from gbdt.runtime.arrays import Doubles
 
 NEARLY = 0.999  # A trial's best prediction stops short of the truth, where a logarithm may fail.
 

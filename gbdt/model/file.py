@@ -12,17 +12,17 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gbdt.data.labels_json import labels_from_json, labels_to_json
-from gbdt.data.schema import Schema
-from gbdt.data.table import Doubles
-from gbdt.exchange.files import peer_format
-from gbdt.model.checks import check_sizes
+from gbdt.inference.checks import check_sizes
+from gbdt.losses.curves import curve_from_json, curve_to_json
+from gbdt.model.labels_json import labels_from_json, labels_to_json
 from gbdt.model.migrations import from_version_1, from_version_2
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
+from gbdt.model.peer_files import peer_format
 from gbdt.model.streams import File, name_of, read_content, write_atomically, write_stream
-from gbdt.model.survival import curve_from_json, curve_to_json
-from gbdt.model.trees import NODE, Trees
+from gbdt.runtime.arrays import Doubles
+from gbdt.schema.schema import Schema
+from gbdt.trees import NODE, Trees
 
 FORMAT = "gbdt"
 VERSION = 3

@@ -5,9 +5,19 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from gbdt.model.checks import round_ends
+from gbdt.inference.checks import round_ends
 from gbdt.model.model import Model
-from gbdt.model.trees import Trees
+from gbdt.trees import Trees
+
+# The modules that earlier releases' pickles name, and where their classes are now.
+MOVED_MODULES = {
+    "gbdt.data": "gbdt.schema",
+    "gbdt.data.schema": "gbdt.schema.schema",
+    "gbdt.model.settings": "gbdt.model.arguments",
+    "gbdt.model.trees": "gbdt.trees",
+    "gbdt.training": "gbdt.auto",
+    "gbdt.training.cross_validation": "gbdt.auto.cross_validation",
+}
 
 
 def from_version_1(document: dict[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gbdt.explain.summary import shorten
 from gbdt.model.model import Model
-from gbdt.model.summary import shorten
 from gbdt.runtime.extras import require
 
 if TYPE_CHECKING:

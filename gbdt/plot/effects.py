@@ -6,16 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.levels import object_array
-from gbdt.data.roles import split_roles
-from gbdt.data.schema import Schema
-from gbdt.data.sources import open_once
-from gbdt.data.table import Doubles, Floats, Indices, as_matrix
-from gbdt.data.targets import read_numbers
-from gbdt.model.explain import explain, make_explainer
-from gbdt.model.explanation import name_levels, output_names
+from gbdt.dataset.roles import split_roles
+from gbdt.dataset.targets import read_numbers
+from gbdt.explain.explanation import name_levels, output_names
+from gbdt.explain.summary import shorten
+from gbdt.explain.values import explain, make_explainer
 from gbdt.model.model import Model
-from gbdt.model.summary import shorten
 from gbdt.plot.common import (
     VERBATIM,
     axes,
@@ -25,7 +21,12 @@ from gbdt.plot.common import (
     legend,
     model_of,
 )
+from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.extras import require
+from gbdt.schema.schema import Schema
+from gbdt.table.levels import object_array
+from gbdt.table.sources import open_once
+from gbdt.table.table import as_matrix
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

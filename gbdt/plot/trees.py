@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gbdt.data.levels import Time
-from gbdt.model.explanation import output_names
+from gbdt.explain.explanation import output_names
+from gbdt.explain.summary import shorten
+from gbdt.explain.tree_table import questions, yes_is_right
 from gbdt.model.model import Model
-from gbdt.model.summary import shorten
-from gbdt.model.tree_table import questions, yes_is_right
-from gbdt.model.trees import ALL_OUTPUTS, Trees
 from gbdt.plot.common import VERBATIM, axes, check_count, check_position, model_of
+from gbdt.table.levels import Time
+from gbdt.trees import ALL_OUTPUTS, Trees
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

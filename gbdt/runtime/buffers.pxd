@@ -14,7 +14,13 @@ from cpython.buffer cimport (
 cdef extern from *:
     """
     typedef double* __restrict OwnDoubles;
+    #if defined(__GNUC__) || defined(__clang__)
+    #define prefetch __builtin_prefetch
+    #else
+    #define prefetch(address)
+    #endif
     """
+    void prefetch(const void* address) nogil
     ctypedef double* OwnDoubles  # Overlaps no other array, so loops over it vectorise.
 
 

@@ -1,4 +1,4 @@
-from gbdt.data.table import Doubles
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.thread_pool import ThreadPool
 
 def uniform(seed: int, n_rows: int, first_row: int = 0) -> Doubles: ...

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.data.table import Doubles, Indices
+from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.draws import uniform
 

@@ -10,13 +10,14 @@ from libc.string cimport memchr
 from gbdt.binning.layout cimport Block
 from gbdt.binning.presort cimport code_at
 from gbdt.binning.sparse_rows cimport SparseRows, bin_at
-from gbdt.learner.cells cimport cell_of, minus, pair_at, prefetch
+from gbdt.learner.cells cimport cell_of, minus, pair_at
 from gbdt.learner.histogram cimport Histograms
 from gbdt.learner.partition cimport LevelSide
 from gbdt.learner.split.cuts cimport aim
 from gbdt.learner.split.few_rows cimport search_by_sorting
 from gbdt.learner.split.levels cimport describe_levels, search_levels
 from gbdt.learner.split.listed cimport pick_listed, search_listed
+from gbdt.runtime.buffers cimport prefetch
 from gbdt.runtime.sorting cimport sort_keyed
 
 cdef enum:

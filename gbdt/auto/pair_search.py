@@ -1,0 +1,347 @@
+"""Propose the pair columns that best explain what a pilot model still gets wrong on a sample.
+
+Every matrix product here is of whole numbers, and so is exact in whatever order it is summed.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.schema.derived.pairs import Cross, Pair, Product, Ratio, Sum
+from gbdt.table.table import renumber
+
+# In standard errors of what chance would explain. If one formula is worth a trial, weaker
+# ones join it, since the pilot has already learned much of each.
+LEAST_SIGNIFICANCE, LEAST_FORMULA_SIGNIFICANCE, LEAST_CROSS_SIGNIFICANCE = 3.5, 2.0, 4.0
+LEAST_INTERACTION_SIGNIFICANCE = 4.0
+SHRINKAGE = 4  # A cell's effect is shrunk as if by this many more average rows.
+N_LEADING_NUMBERS, N_LEADING_LEVELS = 7, 10  # All pairs of this many important columns are tried.
+N_INTERACTING = 3  # And so are this many pairs of any numbers, if they clearly interact.
+MOST_IDS, MOST_FORMULAS, MOST_CROSSES = 16, 10, 6
+MOST_SUMMED, ROWS_PER_SUMMED = 32, 25  # The columns of a linear score, and the rows for each.
+FEWEST_IDS = 16  # Distinct values.
+MOST_PLAIN_VALUES = 32  # Whole numbers with no more are crossed as they are, and not by bins.
+MOST_ID_SHARE = 0.75  # Distinct values for each row. Ids that seldom repeat tell nothing.
+LEAST_CELL_GROWTH = 1.2  # A cross needs this many times the cells of either source.
+N_BINS, N_CROSSED_BINS = 16, 8
+QUANTILED_ROWS = 1024
+GRID = 2**10  # Values and derivatives are rounded to this many steps. Their products stay exact.
+HUGE = 1e100  # Formulas read only columns whose spread is between this and its inverse.
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Weighted derivatives at out-of-fold predictions, shaped ``(n_outputs, n_rows)``."""
+
+    grad: Doubles
+    hess: Doubles
+
+    def significance(self, cells: Indices) -> float:
+        """By how many standard errors the residuals of rows in one cell agree."""
+        agreement = variance = 0.0
+        for grad, squares, fourths, hess in self._powers:
+            G, S, F, H = (np.bincount(cells, values) for values in (grad, squares, fourths, hess))
+            H += SHRINKAGE
+            agreement += ((G * G - S) / H).sum()
+            variance += 2 * ((S * S - F) / (H * H)).sum()
+        return agreement / np.sqrt(variance) if variance > 0 else 0.0
+
+    def without(self, cells: Indices) -> "Residuals":
+        """What is left once each cell's effect is known."""
+        left = self.grad.copy()
+        for grad, hess in zip(left, self.hess, strict=True):
+            if hess.any():
+                totals = np.bincount(cells, hess) + SHRINKAGE * hess.mean()
+                grad -= hess * (np.bincount(cells, grad) / totals)[cells]
+        return Residuals(left, self.hess)
+
+    @cached_property
+    def _powers(self) -> list[tuple[Doubles, ...]]:
+        powers: list[tuple[Doubles, ...]] = []
+        for grad, hess in zip(self.grad, self.hess, strict=True):
+            grad = grad - grad.mean()
+            if grad.any() and hess.any():
+                grad = grad / np.abs(grad).mean()
+                powers.append((grad, grad * grad, np.square(grad * grad), hess / hess.mean()))
+        return powers
+
+
+class Scale(NamedTuple):
+    """Where a column's finite values lie."""
+
+    low: float
+    centre: float
+    high: float
+    spread: float
+
+    @classmethod
+    def of(cls, values: Floats) -> "Scale":
+        low, centre, high = _quantiles(values, [0.005, 0.5, 0.995]).tolist() or [0.0] * 3
+        if max(-low, high) > HUGE:
+            return cls(low, centre, high, 0.0)
+        clipped = values[np.isfinite(values)].astype(np.float64).clip(low, high)
+        return cls(low, centre, high, float(clipped.std()) if high - low > 1 / HUGE else 0.0)
+
+    def steps(self, values: Floats) -> Doubles:
+        """Whole numbers, `GRID` to four spreads, with 0 for the centre and for missing values."""
+        shifted = values.astype(np.float64).clip(self.low, self.high) - self.centre
+        steps: Doubles = np.nan_to_num(shifted * (GRID / 4 / self.spread)).round()
+        return steps
+
+
+@dataclass(frozen=True)
+class Search:
+    """A sample's encoded ``columns``, and the positions of those that may be sources."""
+
+    columns: list[Floats]
+    categories: list[int]
+    numbers: list[int]
+
+    def ids(self, residuals: Residuals) -> list[Pair]:
+        """Whole numbers whose values tell more one by one than in their order."""
+        found = [(residuals.significance(self._cells[j]), self._cross(j)) for j in self._ids]
+        return _best(found, MOST_IDS, LEAST_SIGNIFICANCE)
+
+    def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Pair]:
+        """Pairs with at least one column of levels, which is a category or one of ``ids``."""
+        labels = {*self.categories, *ids}
+        leading = _leading([*self.categories, *self.numbers], importances, N_LEADING_LEVELS)
+        found: dict[Pair, Indices] = {}
+        for a, b in combinations(leading if labels else [], 2):
+            if a in labels or b in labels:
+                cross = self._cross(a, b, labels=labels)
+                first, second = map(renumber, cross.binned([self.columns[a], self.columns[b]]))
+                cells = renumber(first * (second.max() + 1) + second)
+                # If one column nearly fixes the other, the pair adds nothing.
+                if cells.max() > LEAST_CELL_GROWTH * max(first.max(), second.max()):
+                    found[cross] = cells
+        chosen: list[Pair] = []
+        while len(chosen) < MOST_CROSSES:  # Each must explain what those before it left.
+            rated = [(residuals.significance(cells), cross) for cross, cells in found.items()]
+            if not (hopeful := _best(rated, len(rated), LEAST_CROSS_SIGNIFICANCE)):
+                break
+            chosen.append(hopeful[0])
+            residuals = residuals.without(found[hopeful[0]])
+            found = {cross: found[cross] for cross in hopeful[1:]}
+        return chosen
+
+    def formulas(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Pair]:
+        """Sums, differences, products and ratios: the best two for each pair of columns."""
+        numbers = [j for j in self._scales if j not in ids and self._n_values[j] > 2]
+        pairs = list(combinations(_leading(numbers, importances, N_LEADING_NUMBERS), 2))
+        found = []
+        for a, b in dict.fromkeys(pairs + self._interacting(numbers, residuals)):
+            tried = [(self.significance(residuals, each), each) for each in self._formulas(a, b)]
+            found += sorted(tried, key=lambda each: -each[0])[:2]
+        is_hopeful = _best(found, 1, LEAST_SIGNIFICANCE)
+        return _best(found, MOST_FORMULAS, LEAST_FORMULA_SIGNIFICANCE) if is_hopeful else []
+
+    def significance(self, residuals: Residuals, formula: Pair) -> float:
+        values = formula.compute([self.columns[j] for j in formula.sources])
+        bins = np.isnan(values) * np.uint8(N_BINS)
+        for edge in _quantiles(values, np.arange(1, N_BINS) / N_BINS):
+            bins += values > edge
+        return residuals.significance(bins.astype(np.intp))
+
+    def linear_scores(
+        self, start: Residuals, importances: Doubles, ids: list[int], fold: Indices
+    ) -> list[list[Sum]]:
+        """For each output, a ridge regression on all rows, and then one without each fold.
+
+        It reads only the columns whose weights are more than luck.
+        """
+        most = min(MOST_SUMMED, len(fold) // ROWS_PER_SUMMED)
+        sources = _leading([j for j in self._scales if j not in ids], importances, most)
+        if len(sources) < 3:
+            return []
+        x = np.array([np.full(len(fold), GRID / 4), *(self._steps[j] for j in sources)])
+        scores = []
+        for grad, hess in zip(start.grad, start.hess, strict=True):
+            weighted, target = x * _on_grid(hess), _on_grid(-grad)
+            systems = [
+                np.column_stack(
+                    [dots(weighted[:, rows], x[:, rows]), dots(x[:, rows], target[None, rows])]
+                )
+                for rows in (np.flatnonzero(fold == k) for k in range(fold.max() + 1))
+            ]
+            whole = np.sum(systems, axis=0)
+            kept = _clear_terms(whole, x, _on_grid(hess), target)
+            part = np.ix_(kept, [*kept, -1])
+            weights = [_solve_ridge((whole - out)[part])[1:, 0] for out in (0, *systems)]
+            if len(kept) > 2 and (size := np.abs(weights[0]).max()):
+                summed = [sources[k - 1] for k in kept[1:]]
+                scores.append([self._score(summed, each / size) for each in weights])
+        return scores
+
+    def _score(self, sources: list[int], weights: Doubles) -> Sum:
+        low, centre, high, spread = zip(*(self._scales[j] for j in sources), strict=True)
+        scaled = tuple((weights / spread).tolist())
+        return Sum(tuple(sources), scaled, centre, spread, lows=low, highs=high)
+
+    def _formulas(self, a: int, b: int) -> Iterator[Pair]:
+        first, second = self._scales[a], self._scales[b]
+        centres, ratio = (first.centre, second.centre), first.spread / second.spread
+        weight = 1.0 if 1 / 3 < ratio < 3 else ratio  # Like spreads suggest like units.
+        for sign in (1, -1):
+            spreads, weights = (first.spread, second.spread), (1.0, sign * weight)
+            yield Sum(
+                (a, b),
+                weights,
+                centres,
+                spreads,
+            )
+        yield Product((a, b), centres)
+        if any(centres):
+            yield Product((a, b), (0.0, 0.0))
+        if second.low > 0 or second.low == 0 >= first.low:
+            yield Ratio((a, b))
+        elif first.low >= 0:
+            yield Ratio((b, a))
+
+    def _interacting(self, numbers: list[int], residuals: Residuals) -> list[tuple[int, int]]:
+        """The pairs whose product follows the residuals, though neither column need do so."""
+        if len(numbers) <= N_LEADING_NUMBERS:
+            return []
+        x = np.array([self._steps[j] for j in numbers]).clip(-GRID, GRID)
+        strength: Doubles = np.zeros((len(x), len(x)))
+        for grad in map(_on_grid, residuals.grad):
+            chance = np.square(x).mean(axis=1)
+            variance = np.outer(chance, chance) * np.square(grad).sum()
+            strength = np.maximum(strength, np.square(dots(x * grad, x)) / (variance + 1))
+        strength = np.triu(strength, 1).ravel()
+        best = np.argsort(-strength, kind="stable")[:N_INTERACTING]
+        best = best[strength[best] > LEAST_INTERACTION_SIGNIFICANCE**2]
+        return [(numbers[k // len(x)], numbers[k % len(x)]) for k in best.tolist()]
+
+    def _cross(self, *sources: int, labels: set[int] | None = None) -> Cross:
+        """A cross that has no cells yet."""
+        edges = []
+        for j in sources:
+            is_plain = labels is None or j in labels
+            is_plain |= self._n_values[j] <= MOST_PLAIN_VALUES and _are_whole(self.columns[j])
+            cuts = _quantiles(self.columns[j], np.arange(1, N_CROSSED_BINS) / N_CROSSED_BINS)
+            edges.append(() if is_plain else tuple(np.unique(cuts.clip(-HUGE, HUGE)).tolist()))
+        return Cross(sources, tuple(edges), np.empty((0, len(sources))))
+
+    @cached_property
+    def _cells(self) -> dict[int, Indices]:
+        return {j: renumber(self.columns[j]) for j in self._ids}
+
+    @cached_property
+    def _ids(self) -> list[int]:
+        return [
+            j
+            for j in self.numbers
+            if FEWEST_IDS <= self._n_values[j] <= MOST_ID_SHARE * len(self.columns[j])
+            and _are_whole(self.columns[j])
+        ]
+
+    @cached_property
+    def _n_values(self) -> dict[int, int]:
+        return {j: len(np.unique(self.columns[j])) for j in (*self.numbers, *self.categories)}
+
+    @cached_property
+    def _scales(self) -> dict[int, Scale]:
+        """Of the numbers that vary."""
+        return {j: scale for j in self.numbers if (scale := Scale.of(self.columns[j])).spread}
+
+    @cached_property
+    def _steps(self) -> dict[int, Doubles]:
+        return {j: scale.steps(self.columns[j]) for j, scale in self._scales.items()}
+
+
+def find_cells(cross: Cross, columns: Sequence[Floats]) -> Doubles:
+    """The distinct cells of these rows, as complex numbers, which sort in lexical order."""
+    binned = np.array(cross.binned(columns), np.float64)
+    binned = binned[:, ((binned == binned.round()) & (np.abs(binned) < HUGE)).all(axis=0)]
+    return np.unique(binned[0] + 1j * binned[-1])
+
+
+def find_range(column: Floats) -> Doubles:
+    """The negated least finite value and the greatest, so that maxima merge several parts."""
+    finite = column[np.isfinite(column)].astype(np.float64)
+    return np.array([-finite.min(initial=np.inf), finite.max(initial=-np.inf)])
+
+
+def with_ranges(pair: Pair, ranges: Doubles) -> Pair:
+    """``ranges`` has each source's `find_range`. A pair's own range, fitted with it, stays."""
+    if pair.lows:
+        return pair
+    lows, highs = np.where(np.isfinite(ranges), ranges, 1e308).clip(-1e308, 1e308).T
+    return replace(pair, lows=tuple((-lows).tolist()), highs=tuple(highs.tolist()))
+
+
+def with_cells(cross: Cross, cells: Doubles) -> Cross:
+    """``cells`` are those of `find_cells`."""
+    return replace(cross, cells=np.column_stack([cells.real, cells.imag][: len(cross.sources)]))
+
+
+def _best(found: Sequence[tuple[float, Pair]], most: int, bar: float) -> list[Pair]:
+    ranked = sorted(found, key=lambda each: -each[0])[:most]
+    return [pair for significance, pair in ranked if significance > bar]
+
+
+def _leading(positions: list[int], importances: Doubles, most: int) -> list[int]:
+    return sorted(sorted(positions, key=lambda j: -importances[j])[:most])
+
+
+def _are_whole(values: Floats) -> bool:
+    return bool(((values == values.round()) | np.isnan(values)).all())
+
+
+def _quantiles(values: Floats, levels: Sequence[float] | Doubles) -> Doubles:
+    """Those of the finite values among some of the rows, or none if there are no such values."""
+    some = values[:: max(1, len(values) // QUANTILED_ROWS)]
+    ascending = np.sort(some[np.isfinite(some)]).astype(np.float64)
+    places = np.multiply(levels, len(ascending)).astype(np.intp)
+    return ascending[places] if len(ascending) else ascending
+
+
+def dots(a: Doubles, b: Doubles) -> Doubles:
+    """``a @ b.T``, but not by BLAS, whose threads would ignore ``n_jobs``."""
+    products: Doubles = np.einsum("ik,jk->ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
+    return products
+
+
+def _on_grid(values: Doubles) -> Doubles:
+    steps: Doubles = (values / (np.abs(values).max() or 1) * GRID).round()
+    return steps
+
+
+def _clear_terms(system: Doubles, x: Doubles, hess: Doubles, target: Doubles) -> list[int]:
+    """Drop a regression's least significant term until all are clear. The first is its constant.
+
+    Standard errors are robust ones, from the errors of the regression on all the terms.
+    """
+    errors = target - hess * (_solve_ridge(system) * x).sum(axis=0)
+    squares = np.square(errors)
+    noise = dots(x * _on_grid(squares), x) * (squares.max() / GRID)
+    kept = list(range(len(x)))
+    while len(kept) > 1:
+        solved = _solve_ridge(np.hstack([system[np.ix_(kept, [*kept, -1])], np.eye(len(kept))]))
+        weights, inverse = solved[1:, 0], solved[1:, 1:]
+        spread = (inverse[:, :, None] * noise[np.ix_(kept, kept)]).sum(axis=1) * inverse
+        strengths = np.square(weights) / np.maximum(spread.sum(axis=1), 1 / HUGE)
+        if strengths.min() > LEAST_SIGNIFICANCE**2:
+            break
+        del kept[1 + strengths.argmin()]
+    return kept
+
+
+def _solve_ridge(system: Doubles) -> Doubles:
+    """Solve normal equations, given with their right sides as the last columns.
+
+    LAPACK's rounding would depend on the CPU.
+    """
+    system = system + np.eye(*system.shape) * (1 + system[0, 0] / 1000)
+    for k in range(len(system)):
+        row = system[k] / system[k, k]
+        system -= np.outer(system[:, k], row)
+        system[k] = row
+    solution: Doubles = system[:, len(system) :]
+    return solution

@@ -1,0 +1,366 @@
+"""The training parameters, each declared once for every interface. See `defaults` for "auto"."""
+
+import ast
+import math
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from numbers import Integral
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from gbdt.auto.hints import hint
+from gbdt.auto.rules import (
+    AUTO,
+    FLAG,
+    LIST,
+    NDCG,
+    NONE,
+    NOT_NEGATIVE,
+    PROPER_SHARE,
+    SHARE,
+    Rule,
+    instance,
+    is_list,
+    number,
+    one_of,
+    or_list,
+    whole,
+)
+from gbdt.binning.binning import MOST_BINS
+from gbdt.losses import BY_NAME, Loss
+from gbdt.losses.metrics import METRICS
+from gbdt.model.model import Model
+
+Auto: TypeAlias = Literal["auto"]
+ColumnKey: TypeAlias = str | int
+
+
+def parameter(default: Any, rule: Rule, meaning: str) -> Any:
+    return field(default=default, metadata={"rule": rule, "meaning": meaning})
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Parameters:
+    loss: str | Loss = parameter(
+        "squared_error",
+        one_of(*BY_NAME) | instance("a gbdt.losses.Loss instance", Loss),
+        "What training minimises. 'cox' and 'aft' take two columns as ``y``, the time and the "
+        "event. 'cross_entropy' takes probabilities, and 'log_loss' labels or 0/1 columns.",
+    )
+    quantile: float | Sequence[float] | None = parameter(
+        None,
+        or_list(PROPER_SHARE) | NONE,
+        'The level for ``loss="quantile"``, or several levels for one joint model.',
+    )
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = parameter(
+        None,
+        instance("a dict", Mapping) | one_of("balanced") | NONE,
+        "Multiplies each row's weight, in ``eval_set`` too. A dict maps labels to factors, which "
+        'default to 1. "balanced" gives every class the same total weight.',
+    )
+    n_estimators: int | Auto = parameter(
+        "auto",
+        whole(1) | AUTO,
+        'Rounds of boosting. A number also turns off every device that is left at "auto".',
+    )
+    learning_rate: float | Auto = parameter(
+        "auto",
+        number("a finite number above 0", lambda v: 0 < v < math.inf) | AUTO,
+        'Shrinks each tree. A model\'s ``parameters`` shows what this and every "auto" became.',
+    )
+    criterion: Literal["newton", "gradient"] = parameter(
+        "newton",
+        one_of("newton", "gradient"),
+        "Split on the second-order gain, or fit a least-squares tree to the negative gradient.",
+    )
+    split_search: Literal["exact", "histogram", "refined", "auto"] = parameter(
+        "auto",
+        one_of("exact", "histogram", "refined", "auto"),
+        'Try every threshold, or only those between bins. "refined" is exact in the columns where '
+        "the target jumps, and goes by bins in the others.",
+    )
+    max_bins: int | Auto = parameter(
+        "auto",
+        whole(2, MOST_BINS) | AUTO,
+        "Bins per column unless the search is exact. Zero and missing values add their own.",
+    )
+    gradient_precision: Literal["full", "low", "auto"] = parameter(
+        "auto",
+        one_of("full", "low", "auto"),
+        '"low" rounds gradients to a few steps for the search, at random and without bias. Leaf '
+        "values come from the true gradients.",
+    )
+    init: Literal["auto", "zero"] | Model = parameter(
+        "auto",
+        one_of("auto", "zero") | instance("a gbdt.Model", Model),
+        "Start from the best constant, from zero, or from a model to continue.",
+    )
+    ensemble: Literal["boosting", "forest"] = parameter(
+        "boosting",
+        one_of("boosting", "forest"),
+        "A forest averages deep trees, each grown on a bootstrap sample.",
+    )
+    multi_strategy: Literal["one_output_per_tree", "multi_output_tree", "auto"] = parameter(
+        "auto",
+        one_of("one_output_per_tree", "multi_output_tree", "auto"),
+        "With several classes, targets or quantiles, a round grows a tree for each, or one tree "
+        "whose leaves hold a value for each.",
+    )
+    max_leaf_nodes: int | Auto | None = parameter(
+        "auto",
+        whole(2) | NONE | AUTO,
+        "Leaves per tree, grown best first. None lifts the limit.",
+    )
+    max_depth: int | None = parameter(
+        None, whole(1) | NONE, "Depth 1 is a stump. None lifts the limit."
+    )
+    min_samples_leaf: int | Auto = parameter(
+        "auto",
+        whole(1) | AUTO,
+        "Rows that each side of a split needs, whatever their weights.",
+    )
+    min_child_weight: float | Auto = parameter(
+        "auto",
+        NOT_NEGATIVE | AUTO,
+        "The weighted hessian sum that each side of a split needs.",
+    )
+    min_split_gain: float = parameter(
+        0.0,
+        NOT_NEGATIVE,
+        "A split must gain more than this. A leaf scores ``gradient**2 / (hessian + l2)``.",
+    )
+    min_split_significance: float | Auto = parameter(
+        "auto",
+        NOT_NEGATIVE | AUTO,
+        "Past its first few splits, a tree takes only those that gain this many times what a "
+        "random split would. So trees stay small where there is little but noise left to fit.",
+    )
+    l1_regularization: float = parameter(
+        0.0,
+        NOT_NEGATIVE,
+        "Shrinks each leaf's gradient sum toward zero by this much.",
+    )
+    l2_regularization: float | Auto = parameter(
+        "auto",
+        NOT_NEGATIVE | AUTO,
+        "Is added to each leaf's hessian sum.",
+    )
+    subsample: float | Auto = parameter(
+        "auto", SHARE | AUTO, "The share of rows drawn for each tree."
+    )
+    sampling: Literal["uniform", "gradient", "auto"] = parameter(
+        "auto",
+        one_of("uniform", "gradient", "auto"),
+        'How ``subsample`` draws. "gradient" favours rows with large derivatives, and weighs them '
+        "down to match.",
+    )
+    max_features: float | Auto = parameter(
+        "auto",
+        SHARE | AUTO,
+        "The share of columns drawn for each split: 1.0 is all. An integer is refused.",
+    )
+    monotonic_cst: Mapping[Any, int] | Sequence[int] | None = parameter(
+        None,
+        instance("a dict", Mapping) | LIST | NONE,
+        "By column name or position: 1 if predictions must not fall as it rises, -1 for the "
+        "reverse.",
+    )
+    interaction_cst: Sequence[Iterable[ColumnKey]] | None = parameter(
+        None,
+        LIST | NONE,
+        "Groups of columns. A branch uses one group only; unnamed columns form one more.",
+    )
+    categorical_features: Sequence[ColumnKey] | None = parameter(
+        None,
+        LIST | NONE,
+        "Columns of numbers to treat as categories. Labels and category columns always are.",
+    )
+    column_kinds: Mapping[Any, str] | None = parameter(
+        None,
+        instance("a dict", Mapping) | NONE,
+        """Overrides how columns are read, by name or position: "number", "category", "text",
+        "datetime", "duration", "ignore", or a format such as "%d/%m/%Y", "day first" or
+        "1.234,5".""",
+    )
+    target_statistics: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        "Split a column of many categories by each level's mean effect, learned out of fold.",
+    )
+    column_pairs: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        "Look for sums, products, ratios and crosses of columns, and for whole numbers that are "
+        "ids. They become columns if they lower a pilot model's validation loss.",
+    )
+    early_stopping: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        "Stop when the validation score stops improving, and cut the model at its best round. "
+        '"auto" is on if ``n_estimators`` is "auto" or one of the next three is set.',
+    )
+    validation_fraction: float | Auto = parameter(
+        "auto",
+        PROPER_SHARE | AUTO,
+        "The share of rows held out for early stopping when there is no ``eval_set``.",
+    )
+    n_folds: int | Auto = parameter(
+        "auto",
+        whole(1, 100) | AUTO,
+        "Average this many models, each holding out different rows, so that every row is used.",
+    )
+    time_column: ColumnKey | None = parameter(
+        None,
+        instance("a column's name", str) | whole(0) | NONE,
+        "The column that orders rows in time. Validation then uses the latest rows.",
+    )
+    refit: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        "Once early stopping has chosen the rounds, train one model on the validation rows too. "
+        '"auto" is on with a ``time_column`` or many rows of many classes, but no ``eval_set``.',
+    )
+    n_iter_no_change: int | Auto = parameter(
+        "auto",
+        whole(1) | AUTO,
+        "Rounds without improvement before stopping.",
+    )
+    eval_metric: str | Callable[..., float] | Sequence[str | Callable[..., float]] | None = (
+        parameter(
+            None,
+            or_list(one_of("loss", *METRICS, *BY_NAME) | NDCG | Rule("a function", callable))
+            | NONE,
+            "The default is the loss, or 'ndcg@10' for ranking. The first decides early stopping. "
+            "A function takes ``(y, prediction)`` and, if the rows have weights, "
+            "``sample_weight``. A trial on made-up predictions shows whether it wants "
+            "probabilities or labels, and whether higher is better; its attribute "
+            "``greater_is_better`` overrides that.",
+        )
+    )
+    train_metrics: bool = parameter(
+        False,
+        FLAG,
+        "Also score the training rows after each round, as ``train_loss`` and so on in the "
+        "history.",
+    )
+    calibrate: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        'Learn from held-out rows how wide `predict_interval` must be. "auto" is on for several '
+        "quantiles, unless ``early_stopping=False`` and there is no ``eval_set``.",
+    )
+    random_state: int | np.random.RandomState | np.random.Generator | None = parameter(
+        0,
+        whole(0) | instance("a NumPy generator", np.random.RandomState, np.random.Generator) | NONE,
+        "Seeds all sampling.",
+    )
+    n_jobs: int | None = parameter(
+        None,
+        number("a whole number other than 0", bool, Integral) | NONE,
+        "Threads. The default is the CPUs that this process may use. It never changes the model.",
+    )
+    verbose: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        'Show a progress bar. "auto" shows one on a long fit in a terminal or notebook.',
+    )
+
+
+_DECLARED = {each.name: each.metadata for each in fields(Parameters)}
+Parameters.__doc__ = "\n    Parameters\n    ----------\n" + "".join(
+    f"    {name} : {facts['rule'].wording}\n"
+    + textwrap.fill(facts["meaning"], 100, initial_indent=" " * 8, subsequent_indent=" " * 8)
+    + "\n"
+    for name, facts in _DECLARED.items()
+)
+
+
+def read_parameters(given: Mapping[str, Any]) -> Parameters:
+    """Check names, values and combinations. Numbers and lists become Python's own."""
+    given = {name: _plain(value, name == "monotonic_cst") for name, value in given.items()}
+    if isinstance(given.get("loss"), str):
+        given["loss"] = _parse_loss(given["loss"])
+    for name, value in given.items():
+        if name not in _DECLARED:
+            raise TypeError(f"There is no parameter {name!r}. {hint(name, _DECLARED)}")
+        if not (rule := _DECLARED[name]["rule"]).allows(value):
+            raise ValueError(f"{name} must be {rule.wording}, but it is {value!r}.")
+    parameters = Parameters(**given)
+    if isinstance(parameters.max_features, int):
+        raise ValueError(
+            "max_features is a share of the columns, but the integer 1 means one column in "
+            "scikit-learn. Pass 1.0 for all columns, or 1 / n_columns for one."
+        )
+    _check_effects(parameters)
+    return parameters
+
+
+def _plain(value: Any, is_by_column: bool = False) -> Any:
+    if is_by_column and hasattr(value, "items"):
+        return dict(value.items())  # A pandas Series by column name.
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [_plain(item) for item in value] if is_list(value) else value
+
+
+def _check_effects(p: Parameters) -> None:
+    """Refuse a value that another would silently override."""
+    if p.quantile is not None and p.loss != "quantile":
+        raise ValueError(f"quantile has no effect with loss={p.loss!r}. Set loss='quantile'.")
+    is_exact = p.split_search == "exact" or (p.split_search == "auto" and p.n_estimators != "auto")
+    if p.max_bins != "auto" and is_exact:
+        raise ValueError("max_bins has no effect on exact search. Set split_search='histogram'.")
+    if p.ensemble == "forest" and (p.learning_rate != "auto" or isinstance(p.init, Model)):
+        raise ValueError("A forest averages its own trees. Remove learning_rate and init.")
+    if p.multi_strategy == "multi_output_tree" and (
+        p.ensemble == "forest" or p.monotonic_cst is not None
+    ):
+        raise ValueError(
+            "A forest, or a model with monotonic_cst, needs a tree for each output. "
+            "Remove multi_strategy."
+        )
+    if not p.early_stopping and (names := stopping_options(p)):
+        raise ValueError(f"{names[0]} has no effect with early_stopping=False. Remove one.")
+
+
+def stopping_options(given: Parameters) -> list[str]:
+    """The parameters that were given a value which means nothing without early stopping."""
+    is_set = {
+        "n_iter_no_change": given.n_iter_no_change != "auto",
+        "refit": given.refit not in ("auto", False),
+        "n_folds": given.n_folds not in ("auto", 1),
+        "validation_fraction": given.validation_fraction != "auto" and given.calibrate is not True,
+    }
+    return [name for name in is_set if is_set[name]]
+
+
+def model_to_continue(given: Parameters) -> Model | None:
+    return given.init if isinstance(given.init, Model) else None
+
+
+def describe(value: Any) -> Any:
+    """A parameter as JSON can hold it. `train` takes that back, unless it stands for code."""
+    if isinstance(value, list):
+        return list(map(describe, value))
+    if isinstance(value, Mapping):
+        return {key: describe(_plain(entry)) for key, entry in value.items()}
+    if type(value) in BY_NAME.values():
+        settings = [f"{f.name}={_plain(getattr(value, f.name))!r}" for f in fields(value) if f.init]
+        return f"{type(value).__name__}({', '.join(settings)})"
+    if value is None or isinstance(value, str | int | float):
+        return value
+    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+
+
+def _parse_loss(text: str) -> str | Loss:
+    """Invert `describe` for a built-in loss with settings, and leave any other text as it is."""
+    name, _, settings = text.removesuffix(")").partition("(")
+    for loss in BY_NAME.values():
+        if name == loss.__name__ and text.endswith(")"):
+            pairs = [setting.partition("=") for setting in settings.split(",") if setting]
+            with suppress(SyntaxError, TypeError, ValueError):
+                return loss(**{key.strip(): ast.literal_eval(entry) for key, _, entry in pairs})
+    return text

@@ -1,0 +1,98 @@
+"""A fit's parameters once `defaults` has decided each "auto", and as a model reports them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from gbdt.auto.class_weights import with_text_keys
+from gbdt.auto.defaults import choose, why_no_pairs
+from gbdt.auto.parameters import Parameters, describe
+from gbdt.fit.problem import Problem
+from gbdt.learner.leaves import Leaves
+from gbdt.runtime.context import Context
+
+
+class Plan(SimpleNamespace):
+    """The `Parameters`, with a value in place of each "auto"."""
+
+    def changed(self, **changes: Any) -> "Plan":
+        return Plan(**vars(self) | changes)
+
+
+def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
+    choices = choose(given, problem, _hessian_unit(given, problem, context))
+    values = {field.name: getattr(given, field.name) for field in fields(given)}
+    values |= {name: value for name, value in choices.items() if values[name] == "auto"}
+    if values["refit"] == "auto":
+        is_timed = given.time_column is not None and problem.validation is None
+        values["refit"] = is_timed and bool(values["early_stopping"])
+    if problem.objective.n_outputs == 1:
+        values["multi_strategy"] = "one_output_per_tree"
+    plan = Plan(**values | {"random_state": draw_seed(given.random_state)})
+    _check_against_data(given, plan, problem)
+    return plan
+
+
+def report(plan: Plan, problem: Problem) -> dict[str, Any]:
+    """A model's ``parameters``, which replay its fit. Those without effect stay "auto"."""
+    holds_out = problem.validation is None and (plan.early_stopping or plan.calibrate)
+    has_effect = {
+        "max_bins": plan.split_search != "exact",
+        "learning_rate": plan.ensemble == "boosting",
+        "n_iter_no_change": plan.early_stopping,
+        "sampling": plan.sampling == "uniform" or plan.subsample < 1,
+        "validation_fraction": holds_out,
+    }
+    values = {name: v if has_effect.get(name, True) else "auto" for name, v in vars(plan).items()}
+    for name in ("monotonic_cst", "column_kinds"):
+        if isinstance(by_column := values[name], Mapping):  # JSON has only text for keys.
+            labels = map(problem.schema.label, problem.schema.positions(by_column, name))
+            values[name] = dict(zip(labels, by_column.values(), strict=True))
+    if isinstance(plan.class_weight, Mapping):
+        values["class_weight"] = with_text_keys(plan.class_weight, problem.classes)
+    return {name: describe(value) for name, value in values.items()}
+
+
+def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None:
+    for name in ("n_folds", "validation_fraction"):
+        if problem.validation is not None and getattr(given, name) not in ("auto", 1):
+            raise ValueError(f"{name} has no effect with an eval_set. Remove one of them.")
+    if plan.n_folds * plan.validation_fraction > 1 + 1e-9:
+        raise ValueError(
+            f"{plan.n_folds} folds cannot each hold out a different {plan.validation_fraction} of "
+            "the rows. Lower n_folds or validation_fraction."
+        )
+    if plan.column_pairs and (reason := why_no_pairs(given, problem)):
+        raise ValueError(f"column_pairs=True has no effect here: {reason}. Leave it out.")
+    if given.sampling == "gradient" and (plan.subsample == 1 or plan.ensemble == "forest"):
+        raise ValueError(
+            "sampling='gradient' has no effect on a forest, or with subsample=1. "
+            "Leave it out, or boost with a lower subsample."
+        )
+    is_quantile = problem.objective.loss.predicts_quantile and len(problem.dataset.y) == 1
+    if plan.calibrate and not is_quantile:
+        raise ValueError("calibrate=True needs loss='quantile' and a single target.")
+    if plan.calibrate and problem.earlier and problem.validation is None:
+        raise ValueError(
+            "calibrate=True needs rows that the init model has not seen. Pass them as eval_set."
+        )
+
+
+def draw_seed(random_state: Any) -> int:
+    if isinstance(random_state, int):
+        return random_state
+    source = np.random.default_rng() if random_state is None else random_state
+    return int.from_bytes(source.bytes(4))
+
+
+def _hessian_unit(given: Parameters, problem: Problem, context: Context) -> float:
+    """Follows the scale of the weights, yet is 1 for weights that count a few repeats."""
+    dataset, objective, unit = problem.dataset, problem.objective, problem.dataset.weight_scale
+    if given.criterion == "newton":
+        # With several targets the smallest decides, so that none is regularised out of the fit.
+        rows = Leaves(dataset.n_rows, dataset.weight, context)
+        unit *= min(objective.loss.hessian_unit(y, rows) for y in objective.targets(dataset))
+    return unit * dataset.typical_weight()

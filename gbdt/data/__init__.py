@@ -1,1 +1,0 @@
-"""From the user's table to the numeric columns that kernels read."""

@@ -1,0 +1,1 @@
+"""An encoded table together with its targets, weights, offsets and groups."""

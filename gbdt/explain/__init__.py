@@ -1,0 +1,1 @@
+"""What a fitted model learned, and why it predicts as it does."""

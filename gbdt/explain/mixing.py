@@ -1,0 +1,151 @@
+"""Mix rows with background rows, to explain pair columns by their sources.
+
+Rows here are encoded and transposed: ``(n_encoded, n_rows)``.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gbdt.runtime.arrays import Doubles
+from gbdt.schema.derived.pairs import Cross, Pair, Product, Sum
+from gbdt.schema.derived.stand_ins import MIDDLES, N_STAND_INS, NORMAL, shuffled_ranks
+from gbdt.schema.schema import Schema
+from gbdt.table.table import DenseTable
+from gbdt.trees import Trees
+
+if TYPE_CHECKING:
+    from gbdt.explain.explained import Explained
+
+FEWEST_ORDERS = 600  # A smaller background is used several times over.
+_MOST_VALUES = 1 << 19  # In one table of mixtures.
+WIDE, FEWEST_SPLITS = 0.25, 8  # Splits that see this share of the rows, and enough for quantiles.
+
+
+def mixed_pairs(pairs: Iterable[Pair], x: Doubles, background: Doubles) -> Doubles:
+    """Two-source pairs with only the first known, or the second: ``(pairs, 2, x, background)``."""
+    return np.array(
+        [
+            [_grid(pair, x[a], background[b]), _grid(pair, background[a], x[b]).T]
+            for pair in pairs
+            for a, b in [pair.sources]
+        ]
+    )
+
+
+def _grid(pair: Pair, first: Doubles, second: Doubles) -> Doubles:
+    values = pair.compute([first.repeat(len(second)), np.tile(second, len(first))])
+    return np.asarray(values, np.float64).reshape(len(first), len(second))
+
+
+class Orders:
+    """Estimates Shapley values by turning background rows into a row, an input at a time.
+
+    Each input is credited with the change that it makes, so the values add up. Each order is also
+    run backwards, which is exact where inputs interact only in twos. All rows take the same orders.
+    """
+
+    def __init__(self, model: "Explained", background: Doubles, fewest: int) -> None:
+        schema, used = model.schema, model._explainer.columns.tolist()
+        self.predictor, self.n_outputs = model._predictor, model.n_outputs
+        self.pairs = {j: pair for j, pair in schema.pairs.items() if j in used}
+        sources = {j for pair in self.pairs.values() for j in pair.sources}
+        self.plain = sorted(sources.union(used) - self.pairs.keys())
+        self.inputs, self.input_of = np.unique(schema.sources[self.plain], return_inverse=True)
+        self.background = background.repeat(-(-fewest // background.shape[1]), axis=1)
+        # By order and input, the step that makes it known. Rotations give each input every step.
+        n, n_orders = len(self.inputs), self.background.shape[1]
+        self.steps = np.array([(shuffled_ranks(k // n, n) + k) % n for k in range(n_orders)])
+
+    def values(self, x: Doubles) -> Doubles:
+        """Of one row, shaped ``(len(self.inputs), n_outputs)``."""
+        n, total = len(self.inputs), np.zeros((len(self.inputs), self.n_outputs))
+        size = max(1, _MOST_VALUES // (2 * n * max(len(self.plain), self.n_outputs)))
+        for first in range(0, len(self.steps), size):
+            steps, rows = self.steps[first:][:size], self.background[:, first:][:, :size]
+            # A cycle: all inputs become known in order, and then unknown again in that order.
+            since = np.arange(2 * n, dtype=np.int32)[:, None] - steps.T[:, None].astype(np.int32)
+            is_known = (since > 0) & (since <= n)
+            columns = [np.zeros(is_known[0].size)] * len(x)
+            for j, k in zip(self.plain, self.input_of, strict=True):
+                columns[j] = np.where(is_known[k], x[j], rows[j]).ravel()
+            for j, pair in self.pairs.items():
+                columns[j] = np.asarray(pair.compute([columns[k] for k in pair.sources]), float)
+            raw = np.zeros((is_known[0].size, self.n_outputs))
+            self.predictor.add(DenseTable([*columns], len(raw)), raw, 0, len(raw))
+            raw = raw.reshape(2 * n, len(steps), -1)
+            changes = np.roll(raw, -1, axis=0) - raw
+            total += (changes[:n] - changes[n:])[steps.T, np.arange(len(steps))].sum(axis=1)
+        return total / (2 * len(self.steps))
+
+
+def source_shares(pair: Pair, rows: Doubles) -> Doubles:
+    """Each source's part in the variance of a sum's terms, or else of a formula's ranks."""
+    sizes = np.ones(len(pair.sources))
+    if isinstance(pair, Sum):
+        sizes = np.abs(pair.weights) * pair.spreads
+        sizes = np.square(sizes / sizes.max())
+    elif not isinstance(pair, Cross):
+        grid = _grid(pair, *rows[list(pair.sources)])
+        ranks = np.sort(grid, axis=None).searchsorted(grid)
+        if ranks.any():  # What neither source explains alone is shared evenly.
+            lead = (ranks.mean(axis=1).var() - ranks.mean(axis=0).var()) / ranks.var()
+            sizes = np.array([1 + lead, 1 - lead]).clip(min=0)
+    return sizes / float(sizes.sum())
+
+
+def stand_in_rows(schema: Schema, trees: Trees) -> Doubles:
+    """The schema's stand-ins. A column that has none gets an independent guess."""
+    rows = np.full((schema.n_encoded, N_STAND_INS), np.nan)
+    sources = {j for pair in schema.pairs.values() for j in pair.sources}
+    for j in sources.union(np.unique(trees.nodes["column"]).tolist()) - {-1, *schema.pairs}:
+        if j in schema.stand_ins:
+            rows[j] = schema.stand_ins[j]
+        else:
+            with np.errstate(all="ignore"):
+                rows[j] = _guess_quantiles(schema, trees, j)[shuffled_ranks(j)]
+    for j, pair in schema.pairs.items():
+        rows[j] = pair.compute([rows[k] for k in pair.sources])
+    return rows
+
+
+def _guess_quantiles(schema: Schema, trees: Trees, column: int) -> Doubles:
+    """From what else a model records of a column. Format version 2 has nothing better.
+
+    The members of its pairs serve only where few splits read the column.
+    """
+    if column in schema.encoded_levels:
+        return np.asarray(np.floor(MIDDLES * len(schema.encoded_levels[column])), np.float64)
+    guess = np.ones(N_STAND_INS)
+    for pair in schema.pairs.values():
+        if column in pair.sources:
+            k = pair.sources.index(column)
+            if isinstance(pair, Sum):
+                guess = pair.centres[k] + pair.spreads[k] * NORMAL
+                guess = guess.clip(pair.lows[k], pair.highs[k]) if pair.lows else guess
+                if len(pair.sources) > 2:
+                    break
+            elif isinstance(pair, Product) and np.ptp(guess) == 0:
+                guess = pair.centres[k] + NORMAL
+            elif isinstance(pair, Cross) and len(pair.cells) and not pair.edges[k]:
+                return np.quantile(pair.cells[:, k], MIDDLES, method="nearest")
+    nodes = trees.nodes
+    splits = np.flatnonzero((nodes["column"] == column) & np.isfinite(nodes["threshold"]))
+    roots = trees.starts[trees.starts.searchsorted(splits, "right") - 1]
+    weights = nodes["weight"]
+    below = weights[roots + nodes["left"][splits]] / weights[splits]
+    # A split that most rows reach gives a point on the column's distribution.
+    is_wide = (weights[splits] > WIDE * weights[roots]) & np.isfinite(below)
+    thresholds = nodes["threshold"][splits]
+    cuts = np.sort(thresholds[is_wide])
+    if not len(cuts) or (len(np.unique(cuts)) < FEWEST_SPLITS and np.ptp(guess)):
+        return guess
+    places = np.sort(below[is_wide]).searchsorted(MIDDLES)
+    guess = np.append(cuts, np.nextafter(cuts[-1], np.inf))[places]
+    # Beyond those, the other splits' thresholds show how far the tails reach.
+    for end, tail in ((0, thresholds <= cuts[0]), (len(cuts), thresholds >= cuts[-1])):
+        shares = (np.arange(n := (places == end).sum()) + 0.5) / n
+        found = np.quantile(thresholds[tail], shares, method="nearest")
+        guess[places == end] = np.nextafter(found, np.inf) if end else found
+    return guess

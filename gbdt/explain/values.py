@@ -1,0 +1,205 @@
+"""Run TreeSHAP over an encoded table, a chunk of rows to a thread."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.explain.interventional import BackgroundExplainer
+from gbdt.explain.mixing import FEWEST_ORDERS, Orders, mixed_pairs, source_shares
+from gbdt.explain.mixtures import BACKGROUND_ROWS, MixtureExplainer
+from gbdt.explain.shap import BLOCK_ROWS, Explainer
+from gbdt.inference.predict import add_trees, share_rows
+from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.runtime.thread_count import thread_count
+from gbdt.schema.derived.pairs import Pair, Sum
+from gbdt.table.table import DenseTable, SparseTable, Table
+from gbdt.trees import Trees
+
+if TYPE_CHECKING:
+    from gbdt.explain.explained import Explained
+
+# Rows times nodes in one kernel call: a few milliseconds.
+_CHUNK_WORK = 1 << 20
+_MIXED_ROWS = 8  # In a chunk, where each is mixed with every background row.
+
+# A tree's depth times the distinct columns that a path could hold. Scratch space grows with it.
+MOST_PATH_CELLS = 1_000_000
+
+
+def make_explainer(model: "Explained") -> Explainer:
+    trees = model.trees
+    most_splits = int(np.diff(trees.starts).max(initial=0)) // 2
+    if most_splits**2 > MOST_PATH_CELLS:
+        columns = trees.nodes["column"]
+        depth, n_columns = _greatest_depth(trees), len(np.unique(columns[columns >= 0]))
+        if depth * min(depth, n_columns) > MOST_PATH_CELLS:
+            raise ValueError(
+                f"SHAP values need depth * min(depth, columns in use) <= {MOST_PATH_CELLS:,}, but "
+                f"the depth is {depth:,} with {n_columns:,} columns. Fit with max_depth=1000."
+            )
+    return Explainer(trees, _players(model), model.n_outputs)
+
+
+def _players(model: "Explained") -> NDArray[np.int32]:
+    """As `Schema.sources`, but a pair column of one source counts as that source."""
+    players = model.schema.sources.copy()
+    for position, pair in model.schema.pairs.items():
+        if len(pair.sources) == 1:
+            players[position] = pair.sources[0]
+    return players
+
+
+def _joint_pairs(model: "Explained") -> dict[int, Pair]:
+    """The pair columns of several sources that the trees use, by encoded position."""
+    pairs = model.schema.pairs.items()
+    return {j: pair for j, pair in pairs if len(pair.sources) > 1 and j in model._explainer.columns}
+
+
+def against_background(
+    model: "Explained", table: Table, background: Table, n_orders: int = FEWEST_ORDERS
+) -> tuple[Doubles, Doubles]:
+    """Interventional values, ``(rows, columns, outputs)``, and the trees' background mean."""
+    if not background.n_rows:
+        raise ValueError("background has no rows. Pass a sample, such as 100 training rows.")
+    trees, columns, pairs = model.trees, model._explainer.columns, _joint_pairs(model)
+    sums = np.zeros((background.n_rows, model.n_outputs))
+    add_trees(trees, background, sums, model.n_jobs)
+    out = np.zeros((table.n_rows, model.schema.n_columns, model.n_outputs))
+    per_thread = -(-table.n_rows // thread_count(model.n_jobs))
+    players, depth = _players(model), _greatest_depth(trees)
+
+    if not pairs:
+        rows = _gather(background, columns, 0, background.n_rows, 1)
+        explainer = BackgroundExplainer(trees, players, depth, columns, rows)
+        # Rows of a chunk share work, so it is as long as leaves some for every thread.
+        size = min(explainer.chunk_rows, 16 * _chunk_rows(trees))
+
+        def explain_chunk(start: int, stop: int) -> None:
+            explainer.add(_gather(table, columns, start, stop), out[start:stop, :, None], False)
+
+    else:
+        every, size = np.arange(model.schema.n_encoded), _MIXED_ROWS
+        rows = _gather(background, every, 0, background.n_rows, 1)
+        if all(len(pair.sources) == 2 for pair in pairs.values()):
+            inputs = [pairs[j].sources if j in pairs else [players[j]] * 2 for j in columns]
+            walker = MixtureExplainer(trees.unrolled(), depth, columns, np.array(inputs, np.int32))
+
+            def explain_chunk(start: int, stop: int) -> None:
+                x = _gather(table, every, start, stop, 1)
+                for first in range(0, background.n_rows, BACKGROUND_ROWS):
+                    block = rows[:, first : first + BACKGROUND_ROWS]
+                    mixed = mixed_pairs(pairs.values(), x, block)
+                    walker.add(x[columns], block[columns], mixed, out[start:stop])
+                out[start:stop] /= background.n_rows
+
+        else:
+            orders = Orders(model, rows, n_orders)
+
+            def explain_chunk(start: int, stop: int) -> None:
+                for row, x in enumerate(_gather(table, every, start, stop, 1).T, start):
+                    out[row, orders.inputs] = orders.values(x)
+
+    share_rows(explain_chunk, table.n_rows, max(1, min(size, per_thread)), model.n_jobs)
+    return out, sums.mean(axis=0)
+
+
+def _greatest_depth(trees: Trees) -> int:
+    splits = np.flatnonzero(trees.nodes["column"] >= 0)
+    roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    left = (roots + trees.nodes["left"])[splits]
+    above = roots.copy()
+    above[left] = above[left + 1] = splits
+    # Each node is `steps` below `above`, and each pass doubles that until it reaches the root.
+    steps = (above != np.arange(len(above))).astype(np.int64)
+    while (above != roots).any():
+        steps, above = steps + steps[above], above[above]
+    return int(steps.max(initial=0))
+
+
+def explain(model: "Explained", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:
+    """Shapley values, or with ``pairs`` their interactions. Several outputs make a last axis."""
+    if not _joint_pairs(model):
+        out = _by_paths(model, explainer, table, pairs)
+        out = out if pairs else out[:, :, 0]
+    else:
+        # Node weights say nothing of a pair with one source known, so rows must stand in for them.
+        rows = DenseTable(model._stand_ins, model._stand_ins.shape[1])
+        out, mean = against_background(model, table, rows, rows.n_rows)
+        # Their mean is only near the training rows', from which the values must start.
+        sizes = np.abs(by_input(model, "gain"))
+        sizes = sizes if 0 < sizes.sum() < np.inf else by_input(model, "split")
+        out += np.outer(sizes / sizes.sum(), mean - explainer.means)
+        if pairs:
+            values, out = out, _by_paths(model, explainer, table, pairs)
+            diagonal = np.arange(values.shape[1])
+            out[:, diagonal, diagonal] += values - out.sum(axis=2)
+    return out if model.n_outputs > 1 else out[..., 0]
+
+
+def _by_paths(model: "Explained", explainer: Explainer, table: Table, pairs: bool) -> Doubles:
+    """Path-dependent values, ``(rows, columns, columns or 1, outputs)``.
+
+    Of a model with `_joint_pairs`, only the interactions off the diagonal are meaningful. Each
+    such pair plays as one column, whose interactions are then shared among its sources.
+    """
+    n_rows, n_columns, shares = table.n_rows, model.schema.n_columns, _shares(model)
+    n_players = n_columns + len(model.schema.pairs)
+    out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
+
+    def explain_chunk(start: int, stop: int) -> None:
+        x, part = _gather(table, explainer.columns, start, stop), out[start:stop]
+        if not shares:
+            explainer.add(x, part, pairs)
+            return
+        wide = np.zeros((stop - start, n_players, n_players, model.n_outputs))
+        explainer.add(x, wide, pairs)
+        for position, share in shares.items():
+            pair, player = model.schema.pairs[position], model.schema.sources[position]
+            if isinstance(pair, Sum):  # Its terms do not interact.
+                wide[:, player, player] = 0
+            wide[:, pair.sources] += share[:, None, None] * wide[:, None, player]
+            wide[:, :, pair.sources] += share[:, None] * wide[:, :, None, player]
+        part[:] = wide[:, :n_columns, :n_columns]
+
+    share_rows(explain_chunk, n_rows, _chunk_rows(model.trees), model.n_jobs)
+    return out
+
+
+def by_input(model: "Explained", kind: str) -> Doubles:
+    """Each input column's total ``"gain"``, or its count of each ``"split"``."""
+    schema, nodes = model.schema, model.trees.nodes
+    is_split = nodes["column"] >= 0
+    amounts = nodes["gain"][is_split] if kind == "gain" else None
+    n_players = schema.n_columns + len(schema.pairs)
+    players = schema.sources[nodes["column"][is_split]]
+    totals = np.bincount(players, amounts, n_players).astype(np.float64)
+    rows = model._stand_ins if schema.pairs else np.empty(0)
+    for player, pair in enumerate(schema.pairs.values(), schema.n_columns):
+        totals[list(pair.sources)] += totals[player] * source_shares(pair, rows)
+    return totals[: schema.n_columns]
+
+
+def _shares(model: "Explained") -> dict[int, Doubles]:
+    return {j: source_shares(pair, model._stand_ins) for j, pair in _joint_pairs(model).items()}
+
+
+def _chunk_rows(trees: Trees) -> int:
+    return BLOCK_ROWS * (1 + _CHUNK_WORK // (BLOCK_ROWS * (len(trees.nodes) + 1)))
+
+
+def _gather(
+    table: Table, columns: Indices, start: int, stop: int, block: int = BLOCK_ROWS
+) -> Doubles:
+    """The given ascending columns of some rows, transposed and padded to whole blocks."""
+    n_rows = stop - start
+    x = np.zeros((len(columns), n_rows + -n_rows % block))
+    if isinstance(table, SparseTable):
+        chunk = table.take(np.arange(start, stop))
+        rows = np.repeat(np.arange(n_rows), np.diff(chunk.row_starts))
+        used = np.isin(chunk.columns, columns)
+        x[columns.searchsorted(chunk.columns[used]), rows[used]] = chunk.values[used]
+    else:
+        for slot, column in enumerate(columns.tolist()):
+            x[slot, :n_rows] = table.column(column)[start:stop]
+    return x

@@ -1,0 +1,184 @@
+"""Boosting: each round fits a tree for each output to the loss's derivatives."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gbdt._tree import Grower
+from gbdt.binning.layout import Layout
+from gbdt.dataset.dataset import Dataset
+from gbdt.fit.sampling import GradientSampler, UniformSampler
+from gbdt.fit.tree_limits import TreeLimits
+from gbdt.learner.leaves import Leaves
+from gbdt.learner.router import Router
+from gbdt.losses.objectives import Objective
+from gbdt.runtime.arrays import Doubles, Floats
+from gbdt.runtime.context import Context
+from gbdt.trees import Tree
+
+# Below this many cells to fill, threads do better with an output each than by sharing a tree.
+SMALL_TREE_WORK = 1e6
+ROUNDS_PER_NOISE_CHECK = 8
+
+
+class Round(NamedTuple):
+    """What the trees of one round share."""
+
+    objective: Objective
+    raw: Doubles  # Where the derivatives were taken.
+    weight: Doubles | None  # 0 for the rows that were not drawn.
+    seed: int
+
+
+class Booster:
+    """Grows trees on the rows of positive ``weight``, and keeps ``raw`` up to date for all rows.
+
+    ``layout`` holds the data set's columns, and then the ``own_columns``.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        weight: Doubles | None,
+        raw: Doubles,
+        objective: Objective,
+        layout: Layout,
+        own_columns: list[Floats],
+        limits: TreeLimits,
+        context: Context,
+    ) -> None:
+        self.dataset, self.weight, self.raw, self.plan = dataset, weight, raw, limits.plan
+        self.objective, self.context = objective.with_threads(context.threads), context
+        self.n_rounds = 0
+        self.first_residuals = self.unexplained = np.ones(len(objective.targets(dataset)))
+        self.all_rows = Leaves(dataset.n_rows, weight, context)
+        self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
+        self.sampler, self.sure_rows = None, limits.sure_rows
+        if self.plan.subsample < 1 and self.plan.ensemble == "boosting":
+            sampler = GradientSampler if self.plan.sampling == "gradient" else UniformSampler
+            self.sampler = sampler(dataset.rows, weight, self.plan.subsample, context.threads)
+        self.by_gradient = isinstance(self.sampler, GradientSampler)
+        # The threads go either to the growers, one each, or all to a single grower.
+        is_shared = not context.is_alone or self._shares_one_tree(layout)
+        inner = context if is_shared else context.single()
+        self.threads = (context.single() if is_shared else context).threads
+        limits = limits.shared_by(self.threads.size)
+        self.growers = [Grower(layout, limits, inner) for _ in range(self.threads.size)]
+        self.routers = [
+            Router(dataset.table, inner.threads, own_columns, layout) for _ in self.growers
+        ]
+
+    @property
+    def _varying_hess(self) -> Doubles | None:
+        """None if all are 1, as kernels take that."""
+        return None if self.objective.loss.unit_hessian else self.hess
+
+    def _shares_one_tree(self, layout: Layout) -> bool:
+        is_small = self.dataset.n_rows * layout.cells_per_row < SMALL_TREE_WORK
+        return self.objective.n_outputs == 1 or not is_small
+
+    def resume(self, n_rounds: int, raw_after: Callable[[int], Doubles]) -> None:
+        """Go on as if this booster had grown the rounds that are in ``raw`` already."""
+        if self.plan.min_split_significance:  # Repeat the first check of the noise, and the last.
+            for checked in sorted({0, n_rounds - n_rounds % ROUNDS_PER_NOISE_CHECK}):
+                self.n_rounds = checked
+                self._derive(raw_after(checked))
+        self.n_rounds = n_rounds
+
+    def grow_round(self) -> list[Tree]:
+        trees = self.threads.map(partial(self._boost, self._start_round()), len(self.raw))
+        self.n_rounds += 1
+        return trees
+
+    def add_round(self, trees: list[Tree]) -> None:
+        """Take these trees in place of growing them."""
+        self._derive(self.raw)
+        for tree in trees:
+            self.routers[0].add(tree, self.raw)
+        self.n_rounds += 1
+
+    def _start_round(self) -> Round:
+        objective, seed = self._derive(self.raw), self._seed(self.n_rounds)
+        return Round(objective, self.raw, self._draw(seed), seed)
+
+    def _derive(self, raw: Doubles) -> Objective:
+        """Fill `grad` and `hess`, and return this round's objective."""
+        objective = self.objective.adapt(self.dataset, raw, self.all_rows)
+        objective.derivatives(self.dataset, raw, self.grad, self.hess)
+        if self.plan.min_split_significance and self.n_rounds % ROUNDS_PER_NOISE_CHECK == 0:
+            self._check_noise()
+        return objective
+
+    def _check_noise(self) -> None:
+        """The more of the target the trees explain, the less of the rest is likely to be noise."""
+        by_target = np.split(self.grad, len(self.unexplained))
+        residuals = np.array([self._sum_magnitudes(grads) for grads in by_target])
+        if self.n_rounds == 0:
+            self.first_residuals = np.where(residuals > 0, residuals, 1)
+        self.unexplained = np.minimum(residuals / self.first_residuals, 1) ** 2
+
+    def _sum_magnitudes(self, grads: Doubles) -> float:
+        # The last round's draw is spent, so its memory can serve.
+        sizes = np.abs(grads[0], out=self.sampler.drawn if self.sampler else None)
+        for grad in grads[1:]:
+            sizes += np.abs(grad)
+        return float(self.all_rows.sum(sizes)[0])
+
+    def _seed(self, round_number: int) -> int:
+        """Leaves room to add the output, and depends on nothing but the round."""
+        seed: int = self.plan.random_state * 2**44 + round_number * 2**20
+        return seed % (2**63 - 25)
+
+    def _draw(self, seed: int) -> Doubles | None:
+        """Return the rows' weights in one round."""
+        if not self.sampler:
+            return self.weight
+        drawn, sure = self.sampler.draw(seed, self.grad, self._varying_hess), self.sure_rows
+        if sure is not None:
+            drawn[sure] = 1 if self.weight is None else self.weight[sure]
+        return drawn
+
+    def _boost(self, this: Round, output: int, thread: int) -> Tree:
+        tree, grower = self._grow_tree(this, output, thread), self.growers[thread]
+        grower.leaves.add(grower.values, self.raw[output])
+        return tree
+
+    def _grow_tree(self, this: Round, output: int, thread: int) -> Tree:
+        """Find the splits, put every row in its leaf, and then set the leaves' values."""
+        grower, grad = self.growers[thread], self.grad[output]
+        hess = None if self._varying_hess is None else self.hess[output]
+        unexplained = self.unexplained[output % len(self.unexplained)]
+        grower.significance = self.plan.min_split_significance * unexplained
+        self._search(grower, grad, hess, this.weight, this.seed + output)
+        line_search = this.objective.leaf_values(self.dataset, this.raw, output, grower.leaves)
+        if this.weight is not self.dataset.weight and self.plan.ensemble == "boosting":
+            self.routers[thread].place(self._number_leaves(grower), grower.leaves)
+        if line_search is not None:
+            grower.set_values(line_search)
+        elif not self._search_gave_steps(grower):
+            grower.set_values(grower.newton_steps(grad, hess, self._step_weight(this)))
+        grower.values *= self.plan.learning_rate
+        return Tree(*grower.export(grower.values, self.dataset.weight_scale), output)
+
+    def _search(
+        self, grower: Grower, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int
+    ) -> None:
+        is_plain = self.plan.ensemble == "boosting" and not self.by_gradient
+        is_mask = self.dataset.weight is None and is_plain
+        grower.grow(grad, hess if self.plan.criterion == "newton" else None, weight, seed, is_mask)
+
+    def _search_gave_steps(self, grower: Grower) -> bool:
+        """Whether the search saw the true derivatives, so that its values are Newton's steps."""
+        saw_hess = self._varying_hess is None or self.plan.criterion == "newton"
+        return saw_hess and not (self.by_gradient or grower.was_rounded)
+
+    def _step_weight(self, this: Round) -> Doubles | None:
+        """A sample that is drawn by gradient chooses only the splits. All rows set the steps."""
+        return self.weight if self.by_gradient else this.weight
+
+    def _number_leaves(self, grower: Grower) -> Tree:
+        """The grower's tree, with each leaf's number as its value."""
+        numbers = np.arange(float(grower.leaves.n_leaves))
+        return Tree(*grower.export(numbers, self.dataset.weight_scale), 0)

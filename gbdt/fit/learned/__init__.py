@@ -1,0 +1,1 @@
+"""Columns that are learned from the target."""

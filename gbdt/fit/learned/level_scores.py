@@ -1,0 +1,179 @@
+"""Target statistics: a column of many levels is searched as a number, each level's mean effect.
+
+A training row's score comes from other rows only, so its own target cannot leak into it. The
+finished trees are translated back to splits on sets of levels, so a model knows nothing of this.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.dataset.dataset import Dataset
+from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.runtime.rows import Rows
+from gbdt.table.table import Table
+from gbdt.trees import Trees
+
+FEWEST_LEVELS = 16
+# A score cannot tell apart levels that only differ in interactions, so up to this many levels the
+# column is also searched as it is.
+MOST_SEARCHED_LEVELS = 256
+ROWS_PER_SEARCHED_LEVEL = 200  # Levels this large are searched however many there are.
+MOST_SINGLE_ROW_LEVELS = 8192  # Splits list levels, so beyond this such levels count as missing.
+CLEAR_EXCESS = 3  # Small levels whose effects stand out less would only be searched for noise.
+N_FOLDS = 8
+STEPS_PER_SPREAD = 4  # Finer scores would only tell the folds apart.
+
+
+@dataclass(frozen=True)
+class LevelScore:
+    """A derived column that one fold model has for itself."""
+
+    source: int
+    by_level: Floats  # The last entry is for missing and unseen levels.
+    by_row: Floats  # Out of fold for the rows that it was learned from.
+
+    def apply(self, table: Table) -> Floats:
+        return self.by_level[_codes(table.column(self.source), len(self.by_level) - 1)]
+
+
+def choose_columns(
+    dataset: Dataset, n_levels: Mapping[int, int], grad: Doubles, hess: Doubles
+) -> tuple[list[int], list[int]]:
+    """Return the category columns to score, and those of them that are searched only by score."""
+    rows, scored, unsearched = dataset.rows, [], []
+    derivatives = _on_grid(grad, hess, dataset.weight, rows)
+    for j, n in n_levels.items():
+        codes = _codes(dataset.table.column(j), n)
+        # The schema may list levels that none of these rows has.
+        n_present = np.count_nonzero(_count_rows(codes, n, rows)[:-1])
+        if n_present >= FEWEST_LEVELS:
+            scored.append(j)
+            if n_present * ROWS_PER_SEARCHED_LEVEL > rows.total and (
+                n_present > MOST_SEARCHED_LEVELS
+                or not any(_has_effect(codes, n, g, h, rows) for g, h in derivatives)
+            ):
+                unsearched.append(j)
+    return scored, unsearched
+
+
+def _has_effect(codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, rows: Rows) -> bool:
+    G, H = (rows.sum(np.bincount(codes, w, n_levels + 1).astype(np.float64)) for w in (grad, hess))
+    excess, chance = _excess(G, H, rows.mean(np.square(grad)) / rows.mean(hess))
+    return excess > CLEAR_EXCESS * chance
+
+
+def _excess(grad: Doubles, hess: Doubles, noise: float) -> tuple[float, float]:
+    """How much more the levels' sums gain than chance gives, and the spread of that by chance."""
+    seen = hess > 0
+    return (grad[seen] ** 2 / hess[seen]).sum() - noise * seen.sum(), noise * np.sqrt(seen.sum())
+
+
+def score_levels(
+    dataset: Dataset,
+    n_levels: Mapping[int, int],
+    grad: Doubles,
+    hess: Doubles,
+    weight: Doubles | None,
+    fold: Indices,
+) -> list[LevelScore]:
+    """Score the columns in ``n_levels`` by the derivatives of the rows that have ``weight``.
+
+    Rows that depend on each other must share a ``fold``, which is below `N_FOLDS`.
+    """
+    rows, weight = dataset.rows, np.ones(dataset.n_rows) if weight is None else weight
+    derivatives = _on_grid(grad, hess, weight, rows)
+    # The other rows make a last fold that adds nothing, so they get the scores of all.
+    fold = np.where(weight > 0, fold, N_FOLDS)
+    scores = []
+    for j, n in n_levels.items():
+        codes = _codes(dataset.table.column(j), n)
+        counts = _count_rows(codes[weight > 0], n, rows)
+        too_rare = int(np.count_nonzero(counts == 1) > MOST_SINGLE_ROW_LEVELS)
+        pooled = np.where(counts > too_rare, np.arange(n + 1), n)
+        codes = pooled[codes]
+        scores.append(_score(j, _frequencies(codes, n, fold, rows), pooled, codes, fold))
+        for g, h in derivatives:
+            scores.append(_score(j, _effects(codes, n, g, h, fold, rows), pooled, codes, fold))
+    return scores
+
+
+def _score(
+    source: int, table: Floats, pooled: Indices, codes: Indices, fold: Indices
+) -> LevelScore:
+    """``table`` has a score for each level without each fold."""
+    return LevelScore(source, table[pooled, N_FOLDS], table[codes, fold])
+
+
+def _by_fold(codes: Indices, n_levels: int, fold: Indices, values: Doubles, rows: Rows) -> Doubles:
+    shape = (n_levels + 1, N_FOLDS + 1)
+    sums = np.bincount(codes * shape[1] + fold, values, shape[0] * shape[1]).astype(np.float64)
+    return rows.sum(sums.reshape(shape))
+
+
+def _frequencies(codes: Indices, n_levels: int, fold: Indices, rows: Rows) -> Floats:
+    """Each level's rows, coarsely. One that only a row's own fold has looks as new as it would."""
+    counts = _by_fold(codes, n_levels, fold, (fold < N_FOLDS).astype(np.float64), rows)
+    totals = counts.sum(axis=1, keepdims=True)
+    frequencies: Floats = np.round(4 * np.log1p(totals * (counts < totals))).astype(np.float32)
+    frequencies[-1] = 0
+    return frequencies
+
+
+def _on_grid(
+    grad: Doubles, hess: Doubles, weight: Doubles | None, rows: Rows
+) -> list[tuple[Doubles, Doubles]]:
+    """Each telling output's weighted derivatives, as whole numbers, which sum exactly."""
+    values = np.array([grad, np.maximum(hess, 0)]) * (1 if weight is None else weight)
+    largest = rows.max(np.abs(values).max(axis=2, keepdims=True, initial=0))
+    grid = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
+    return [
+        (g, h)
+        for g, h, is_telling in zip(*grid, largest.all(axis=(0, 2)), strict=True)
+        if is_telling
+    ]
+
+
+def _effects(
+    codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, fold: Indices, rows: Rows
+) -> Floats:
+    """Each level's shrunk Newton step without each fold."""
+    G, H = (_by_fold(codes, n_levels, fold, values, rows) for values in (grad, hess))
+    all_g, all_h = G.sum(axis=1, keepdims=True), H.sum(axis=1, keepdims=True)
+    # Levels differ by chance too. What is left over is the variance of their true effects.
+    noise = rows.mean(np.square(grad)) / rows.mean(hess)
+    variance = max(_excess(all_g, all_h, noise)) / all_h.sum()
+    effects = -(all_g - G) / (all_h - H + noise / variance)
+    steps: Floats = np.round(effects / (np.sqrt(variance) / STEPS_PER_SPREAD)).astype(np.float32)
+    return steps
+
+
+def _codes(values: Floats, n_levels: int) -> NDArray[np.intp]:
+    return np.where(np.isnan(values), n_levels, values).astype(np.intp)
+
+
+def _count_rows(codes: Indices, n_levels: int, rows: Rows) -> NDArray[np.intp]:
+    return rows.sum(np.bincount(codes, minlength=n_levels + 1))
+
+
+def translate(trees: Trees, scores: list[LevelScore], first_position: int) -> Trees:
+    """Return the same trees, with each split of a score as a split of its source."""
+    nodes, levels, n_listed = trees.nodes.copy(), [trees.levels], len(trees.levels)
+    for column, score in enumerate(scores, first_position):
+        splits = np.flatnonzero(nodes["column"] == column)
+        thresholds, order = nodes["threshold"][splits], score.by_level[:-1].argsort(kind="stable")
+        n_left = score.by_level[order].searchsorted(thresholds, side="right")
+        missing_left = score.by_level[-1:] <= thresholds
+        sizes = np.where(missing_left, len(order) - n_left, n_left)
+        nodes["missing_left"][splits], nodes["n_levels"][splits] = missing_left, sizes
+        # A split lists the lowest scores or the highest, so two lists serve all thresholds.
+        for uses, ranked in ((~missing_left, order), (missing_left, order[::-1])):
+            nodes["first_level"][splits[uses]] = n_listed
+            levels.append(ranked[: sizes[uses].max(initial=0)].astype(np.int32))
+            n_listed += len(levels[-1])
+        # With nothing to list, every row goes the way of the missing values.
+        nodes["threshold"][splits] = np.where(sizes, 0, np.where(missing_left, np.inf, -np.inf))
+        nodes["column"][splits] = score.source
+    return Trees(nodes, np.concatenate(levels), trees.starts, trees.outputs, trees.vectors)

@@ -1,0 +1,113 @@
+"""Score each round, and keep track of the best one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gbdt.dataset.dataset import Dataset
+from gbdt.losses.metrics import Metric, name_metrics
+from gbdt.losses.objectives import Objective
+from gbdt.runtime.arrays import Doubles
+
+TOLERANCE = 1e-7  # A smaller share of the loss is no improvement.
+# A classifier with this share of its loss left must gain this much of one row's starting loss.
+NEARLY_PERFECT, LEAST_GAIN_IN_ROWS = 0.01, 0.05
+SLACK_ROUNDS = 5  # Slack lets a fit run to this many times the round of its lowest loss.
+STANDARD_ERRORS = 2  # By which a mean must differ to be more than luck.
+
+
+class Scoreboard:
+    """Each metric by round. The first picks the best round; the loss breaks ties.
+
+    If the loss decides ``by_target``, each target has its own best round. No row has more say
+    than the weight ``heaviest``. A later round is preferred while its loss is within the share
+    ``slack`` of the lowest.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        dataset: Dataset,
+        start: Doubles,
+        objective: Objective,
+        metrics: Sequence[Metric],
+        heaviest: float,
+        by_target: bool,
+        slack: float,
+    ) -> None:
+        self.dataset, self.start, self.objective, self.metrics = dataset, start, objective, metrics
+        self.history = {key: list[float]() for key in name_metrics(metrics, f"{name}_")}
+        with np.errstate(over="ignore"):
+            self.first_losses = objective.value(dataset, start)
+        self.units = list(map(self._unit, self.first_losses, objective.targets(dataset)))
+        self.judged = (
+            dataset
+            if dataset.weight is None
+            else replace(dataset, weight=dataset.weight.clip(max=heaviest))
+        )
+        n_verdicts = len(self.units) if by_target and not metrics[0].score else 1
+        self.n_rounds, self.best_rounds = 0, np.zeros(n_verdicts, np.intp)
+        self.slack, self.lowest_rounds = slack * (not metrics[0].score), [0] * n_verdicts
+        self.best = [(math.inf, math.inf)] * n_verdicts
+        self.best_raw = self.last_raw = start
+
+    def _unit(self, losses: Doubles, y: Doubles) -> float:
+        unit = self.dataset.mean(np.abs(losses))
+        size = self.dataset.rows.max(np.abs(y).max(initial=0))
+        if math.isinf(unit) or (unit < 1e-290 and 0 < size < 1e-140):
+            raise ValueError(
+                f"With targets of size {size:g}, the loss is outside the range of float64, so "
+                "rounds cannot be scored. Rescale y."
+            )
+        return unit or 1.0
+
+    def record(self, raw: Doubles, stretch: float) -> dict[str, float]:
+        """Score and keep a round's raw predictions, with the trees' part times ``stretch``."""
+        if stretch != 1:
+            raw = self.start + stretch * (raw - self.start)
+        first, losses = self.metrics[0], self.objective.value(self.dataset, raw)
+        scores = [
+            each.score(raw) if each.score else self.dataset.mean(losses) for each in self.metrics
+        ]
+        if math.isnan(scores[0]):
+            raise ValueError(f"The metric {first.name!r} gave NaN. Choose another.")
+        for history, score in zip(self.history.values(), scores, strict=True):
+            history.append(score)
+        self.n_rounds, self.last_raw = self.n_rounds + 1, raw
+        score = -scores[0] if first.greater_is_better else scores[0]
+        for target, changes in enumerate(np.split(self._changes(losses), len(self.best))):
+            self._compare(target, score if first.score else 0.0, self.judged.mean(changes))
+        return dict(zip(self.history, scores, strict=True))
+
+    def _changes(self, losses: Doubles) -> Doubles:
+        """Each row's change of loss since the start, as a share of the mean: -1 is a perfect fit.
+
+        Taken row by row, an outlier's fixed cost cancels. Each target counts alike, in any units.
+        """
+        changes: Doubles = (losses - self.first_losses) / np.array(self.units)[:, None]
+        return changes
+
+    def _compare(self, target: int, score: float, change: float) -> None:
+        # Near either end, a change that is small beside the whole loss can still be real.
+        margin = TOLERANCE * max(min(abs(change), abs(1 + change)), self.objective.loss.least_loss)
+        if self.objective.loss.has_classes and 1 + change < NEARLY_PERFECT:
+            margin = LEAST_GAIN_IN_ROWS / self.dataset.rows.total
+        if (score, change + margin) < self.best[target] or not self.best_rounds[target]:
+            self.best_rounds[target], self.best[target] = self.n_rounds, (score, change)
+            self.best_raw, self.lowest_rounds[target] = self.last_raw, self.n_rounds
+        elif 1 + change < (1 + self.best[target][1]) * (1 + self.slack) - TOLERANCE and (
+            self.slack and self.n_rounds <= SLACK_ROUNDS * self.lowest_rounds[target]
+        ):
+            self.best_rounds[target], self.best_raw = self.n_rounds, self.last_raw
+
+    def has_surely_improved(self) -> bool:
+        """Whether the best round's loss is below that of the start by more than luck."""
+        changes = self._changes(self.objective.value(self.dataset, self.best_raw))
+        return self.is_surely_below(changes, 0.0)
+
+    def is_surely_below(self, values: Doubles, bound: float) -> bool:
+        mean = self.dataset.mean(values)
+        error = math.sqrt(self.dataset.mean(np.square(values - mean)) / self.dataset.rows.total)
+        return mean + STANDARD_ERRORS * error < bound

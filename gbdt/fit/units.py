@@ -1,0 +1,111 @@
+"""The sets of rows that must stay together, lest one of them give away another's target."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gbdt.dataset.dataset import Dataset
+from gbdt.fit.copies import find_originals
+from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.runtime.draws import uniform
+from gbdt.schema.schema import Schema
+from gbdt.table.table import renumber
+
+FEWEST_ROWS = 20  # Fewer show no pattern.
+N_PERIODS = 60
+
+
+@dataclass(frozen=True)
+class Units:
+    """``of_row`` numbers the unit of each of all rows, from 0 up. None makes each row its own."""
+
+    name: str
+    of_row: Indices | None = None
+    are_periods: bool = False
+    are_copies: bool = False
+
+    def count(self, dataset: Dataset) -> int:
+        return dataset.rows.total if self.of_row is None else int(self.of_row.max()) + 1
+
+    def slack(self) -> float:
+        """The share of the best validation loss that a fit may give up to learn its rows by heart.
+
+        Where some rows have copies, so will some new ones. Where most have, they were multiplied.
+        """
+        if self.of_row is None or not self.are_copies:
+            return 0.0
+        share = float(np.mean(np.bincount(self.of_row)[self.of_row] > 1))
+        return max(share * (1 - 2 * share), 0) / 4
+
+    def deal(
+        self, dataset: Dataset, share: float, seed: int, has_classes: bool, spares_lone: bool = True
+    ) -> Indices:
+        """Give each of all rows a fold. Each fold gets that share of the units, and of each class.
+
+        Periods go to the folds in turn. With ``spares_lone``, a unit that is alone in its class
+        gets -1, which is no fold.
+        """
+        strata = np.zeros(self.count(dataset), np.intp)
+        if has_classes and not self.are_periods:
+            strata = self._rarest_classes(dataset.rows.collect(dataset.y[0]).astype(np.intp))
+        if self.are_periods:
+            order = np.arange(len(strata))
+        else:
+            order = ascending_order(strata + uniform(seed % 2**63, len(strata)))
+        folds = _deal_in_turn(order, share)
+        if spares_lone:
+            folds[(np.bincount(strata) == 1)[strata]] = -1
+        return folds if self.of_row is None else folds[self.of_row]
+
+    def _rarest_classes(self, labels: NDArray[np.intp]) -> NDArray[np.intp]:
+        """For each unit, the rarest class among its rows."""
+        if self.of_row is None:
+            return labels
+        rarest_last = np.argsort(-np.bincount(labels)[labels], kind="stable")
+        classes = np.zeros(self.of_row.max() + 1, np.intp)
+        classes[self.of_row[rarest_last]] = labels[rarest_last]
+        return classes
+
+    def inner_folds(self, dataset: Dataset, n_folds: int, seed: int) -> Indices:
+        """A fold for each row held here, for statistics that must leave a row's own unit out."""
+        if self.of_row is None:
+            return (dataset.rows.uniform(seed % 2**63 + 1) * n_folds).astype(np.intp)
+        order = ascending_order(uniform(seed % 2**63 + 1, self.count(dataset)))
+        return _deal_in_turn(order, 1 / n_folds).take(dataset.rows.own(self.of_row))
+
+
+def ascending_order(places: Doubles) -> NDArray[np.int64]:
+    """A stable `argsort` of numbers from 0 up. Sorting packed integers is several times quicker."""
+    row_bits = len(places).bit_length()
+    keys = places.view(np.int64) >> row_bits << row_bits
+    keys |= np.arange(len(places))
+    keys.sort()
+    is_close = keys[1:] ^ keys[:-1] < 1 << row_bits  # These may differ in the bits that made room.
+    keys &= (1 << row_bits) - 1
+    close = np.flatnonzero(np.append(is_close, False) | np.append(False, is_close))
+    keys[close] = keys[close][np.argsort(places[keys[close]], kind="stable")]
+    return keys
+
+
+def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
+    turns = np.arange(0.5, len(order)) * share
+    turns -= np.floor(turns)
+    turns /= share
+    folds = np.empty(len(order), np.intp)
+    folds[order] = turns
+    return folds
+
+
+def find_units(dataset: Dataset, schema: Schema, times: Doubles | None) -> Units:
+    if dataset.group is not None:
+        return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
+    if times is not None:
+        times = dataset.rows.collect(times)
+        periods = np.sort(times).searchsorted(times) * N_PERIODS // len(times)
+        return Units("periods", renumber(periods), are_periods=True)
+    if dataset.rows.total >= FEWEST_ROWS:
+        originals = find_originals(dataset, schema.n_columns)
+        if originals is not None and len(np.unique(originals)) >= FEWEST_ROWS:
+            return Units("random rows with their copies", renumber(originals), are_copies=True)
+    return Units("random rows")

@@ -1,3 +1,0 @@
-from gbdt.data.table import Doubles
-
-def class_shares(raw: Doubles) -> Doubles: ...

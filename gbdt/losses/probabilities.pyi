@@ -1,0 +1,3 @@
+from gbdt.runtime.arrays import Doubles
+
+def class_shares(raw: Doubles) -> Doubles: ...

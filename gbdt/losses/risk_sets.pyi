@@ -1,9 +1,0 @@
-from gbdt.data.table import Doubles, Indices
-
-def logarithms(values: Doubles) -> Doubles: ...
-def expect_events(
-    starts: Indices, event: Doubles, weight: Doubles, raw: Doubles, with_losses: bool
-) -> Doubles: ...
-def count_pairs(
-    starts: Indices, event: Doubles, weight: Doubles, rank: Indices
-) -> tuple[float, float]: ...

@@ -1,1 +1,0 @@
-"""From rows and parameters to a model. Start reading at `train.py`."""
