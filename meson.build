@@ -27,7 +27,7 @@ plain_kernels = [
   'learner/grown_tree',
   'learner/sample',
   'learner/sketch',
-  'dataset/risk_sets',
+  'losses/risk_sets',
   'runtime/arena',
   'runtime/context',
   'runtime/cpu',

@@ -2,8 +2,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.binning.layout import Layout
-from gbdt.fit.tree_limits import TreeLimits
 from gbdt.learner.leaves import Leaves
+from gbdt.learner.spec import TreeSpec
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
 
@@ -12,7 +12,7 @@ class Grower:
     values: Doubles
     significance: float
     was_rounded: bool
-    def __init__(self, layout: Layout, limits: TreeLimits, context: Context) -> None: ...
+    def __init__(self, layout: Layout, spec: TreeSpec, context: Context) -> None: ...
     def grow(
         self,
         grad: Doubles,

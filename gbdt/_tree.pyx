@@ -60,39 +60,36 @@ cdef class Grower:
     cdef uint8_t* allowed
     cdef Py_ssize_t* candidates
 
-    def __init__(self, Layout layout, limits, Context context):
-        plan, unit = limits.plan, limits.weight_scale
+    def __init__(self, Layout layout, spec, Context context):
         cdef Py_ssize_t n_rows = layout.rows.total
         self.layout, self.context, self.arena = layout, context, Arena()
         self.given_rules = Rules(
-            plan.l1_regularization / unit, plan.l2_regularization / unit, limits.min_rows,
-            plan.min_child_weight / unit, plan.min_split_gain / unit, limits.min_level_rows,
+            spec.l1, spec.l2, spec.min_rows, spec.min_hess, spec.min_gain, spec.min_level_rows,
             LEVEL_PRIOR_ROWS, LUCK_PER_LEVEL,
         )
         self.n_rows, self.n_columns = n_rows, layout.n_columns
-        self.max_depth = min(plan.max_depth or n_rows, n_rows)
-        most_leaves = max(1, min(n_rows // limits.min_rows, 2 ** min(plan.max_depth or 32, 32)))
-        self.max_leaves = min(plan.max_leaf_nodes or most_leaves, most_leaves)
-        self.max_features, self.significance = plan.max_features, plan.min_split_significance
-        self.max_step, self.insists = limits.max_step, plan.ensemble == "forest"
-        self.free_leaves = limits.free_leaves
-        self.steps_by_newton = plan.criterion == "newton"
+        self.max_depth = min(spec.max_depth or n_rows, n_rows)
+        most_leaves = max(1, min(n_rows // spec.min_rows, 2 ** min(spec.max_depth or 32, 32)))
+        self.max_leaves = min(spec.max_leaves or most_leaves, most_leaves)
+        self.max_features, self.significance = spec.max_features, spec.significance
+        self.max_step, self.insists = spec.max_step, spec.insists
+        self.free_leaves, self.steps_by_newton = spec.free_leaves, spec.steps_by_newton
         # With room for every leaf, order cannot matter, and this one needs the fewest histograms.
         self.depth_first = self.max_leaves == most_leaves and not self.significance
         self.leaves = Leaves(layout.n_rows, None, context, self.max_leaves)
         self.has_categories = any([layout.columns[j].is_categorical for j in range(self.n_columns)])
-        if plan.gradient_precision == "low":
-            self.leaves.gradients.allow_low_precision(layout.rows.bytes(plan.random_state % 2**63))
+        if spec.rounding_seed is not None:
+            self.leaves.gradients.allow_low_precision(layout.rows.bytes(spec.rounding_seed))
         histograms = Histograms(layout, self.leaves.partition, self.leaves.gradients)
-        self.splitter = Splitter(histograms, limits.directions)
-        self.directions, self.groups = limits.directions, limits.groups
-        self.is_monotone = limits.directions.any()
+        self.splitter = Splitter(histograms, spec.directions)
+        self.directions, self.groups = spec.directions, spec.groups
+        self.is_monotone = spec.directions.any()
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
         self.candidates = <Py_ssize_t*>self.arena.take(self.n_columns, sizeof(Py_ssize_t))
         self.open_leaves = <Leaf*>self.arena.take(self.max_leaves, sizeof(Leaf))
         self.grown = <GrownNode*>self.arena.take(2 * self.max_leaves, sizeof(GrownNode))
         self.queue = <Leaf**>self.arena.take(self.max_leaves, sizeof(Leaf*))
-        n_affordable = limits.histogram_bytes // (layout.histogram_size * sizeof(Cell) + 1)
+        n_affordable = spec.histogram_bytes // (layout.histogram_size * sizeof(Cell) + 1)
         self.n_unallocated = max(4, min(self.max_leaves, n_affordable))
         self.spare_histograms = <Cell**>self.arena.take(self.n_unallocated, sizeof(Cell*))
 

@@ -19,7 +19,6 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from gbdt.auto.parameters import Parameters, read_parameters
 from gbdt.auto.train import train
 from gbdt.dataset.dataset import read_dataset, tidy
-from gbdt.dataset.lifetimes import Lifetimes
 from gbdt.dataset.roles import split_roles
 from gbdt.dataset.targets import (
     read_label_flags,
@@ -30,12 +29,13 @@ from gbdt.dataset.targets import (
 )
 from gbdt.fit.monitor import Callback
 from gbdt.losses import BY_NAME, LogLoss, Loss
+from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.metrics import ndcg
 from gbdt.model.arguments import Unsaved, setting_from_json, setting_to_json
 from gbdt.model.file import load
 from gbdt.model.model import Model
-from gbdt.model.streams import File, name_of
 from gbdt.runtime.arrays import Doubles
+from gbdt.runtime.files import File, name_of
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.table.table import DenseTable

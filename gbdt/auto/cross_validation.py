@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.auto.parameters import Parameters, read_parameters
+from gbdt.auto.inputs import Inputs, make_objective, read_rows, read_times
+from gbdt.auto.parameters import Parameters, loss_of, read_parameters
 from gbdt.auto.plan import draw_seed
 from gbdt.auto.splits import Split, deal_splits, read_splits, time_splits
 from gbdt.auto.train import fit, warn_of_fits
 from gbdt.dataset.dataset import tidy, unpack_eval_set
 from gbdt.fit.monitor import Callback, check_callbacks
-from gbdt.fit.problem import Inputs, choose_loss, make_objective, read_rows, read_times
 from gbdt.fit.scoring import Scorer
 from gbdt.fit.units import find_units
 from gbdt.inference.predict import add_trees
@@ -143,7 +143,7 @@ def _score(
         raise ValueError("Every test row has the sample_weight 0. Drop such rows, or lower cv.")
     # As the table, predictions follow their rows through the tidying.
     dataset = replace(dataset, table=DenseTable(raw.T, len(raw)))
-    dataset = tidy(dataset, choose_loss(given).needs_queries)
+    dataset = tidy(dataset, loss_of(given).needs_queries)
     raw = np.array([dataset.table.column(k) for k in range(raw.shape[1])], np.float64)
     context = Context()
     objective = make_objective(given, dataset, inputs.classes)

@@ -14,8 +14,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from gbdt.auto.inputs import PROBED_ROWS
 from gbdt.auto.parameters import Parameters, stopping_options
-from gbdt.fit.problem import PROBED_ROWS, Problem
+from gbdt.fit.problem import Problem
 from gbdt.table.table import SparseTable, StreamedTable, as_matrix
 
 Choices: TypeAlias = dict[str, Any]
@@ -118,7 +119,7 @@ def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
         elif size == "large":
             choices |= _large_table(problem, unit)
     else:
-        n_leaves = 4 if n_rows < FEWEST_ROWS_TO_HOLD_OUT else _count_leaves(n_rows)
+        n_leaves = 4 if n_rows < FEWEST_ROWS_TO_HOLD_OUT else count_leaves(n_rows)
         choices = {"n_estimators": TEXTBOOK_ROUNDS}
         choices["max_leaf_nodes"] = min(n_leaves, TEXTBOOK_LEAVES)
     if _has_many_classes(given, problem):
@@ -144,7 +145,7 @@ def _small_table(given: Parameters, problem: Problem, unit: float) -> Choices:
     # Whoever asks for stumps wants a model in which no columns interact.
     has_stumps = given.max_depth == 1 or given.max_leaf_nodes == 2
     return {
-        "max_leaf_nodes": _count_leaves(n_rows),
+        "max_leaf_nodes": count_leaves(n_rows),
         "min_samples_leaf": leaf_rows,
         "min_split_significance": 3.0 if is_rough else 12.0,
         "l2_regularization": unit * (1 if problem.classes is None else 2),
@@ -172,7 +173,7 @@ def why_no_pairs(given: Parameters, problem: Problem) -> str:
     return next((reason for reason, applies in reasons.items() if applies), "")
 
 
-def _count_leaves(n_rows: int) -> int:
+def count_leaves(n_rows: int) -> int:
     return round(_clip(math.sqrt(n_rows) / 3, FEWEST_LEAVES, MOST_LEAVES))
 
 

@@ -8,19 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gbdt.auto.pairs import _pilot_plan, _sample
-from gbdt.auto.plan import Plan
+from gbdt.auto.pilot import Pilot, sure_gain, take_sample
 from gbdt.fit.copies import finite
 from gbdt.fit.folds import Folds
-from gbdt.fit.monitor import Stopwatch
+from gbdt.fit.prepared import Binned
 from gbdt.fit.problem import Problem
-from gbdt.fit.trainer import Trainer
+from gbdt.fit.run import Run
 from gbdt.fit.units import Units
-from gbdt.inference.predict import add_trees
 from gbdt.model.model import Model
 from gbdt.runtime.arrays import Doubles, Indices
-from gbdt.runtime.communicator import Communicator
-from gbdt.runtime.context import Context
 from gbdt.table.table import renumber
 
 N_KEYS = 8  # A model can tell neighbours apart only by columns that it splits a good deal.
@@ -41,12 +37,12 @@ class Key:
     is_gradual: bool  # Whether neighbours are alike even if their values differ, as in time.
 
 
-def find_dependence(problem: Problem, plan: Plan, context: Context, model: Model) -> str:
+def find_dependence(run: Run, model: Model) -> str:
     """A warning, if a hint would make the model clearly better on new rows."""
+    problem, context = run.prepared.problem, run.context
     dataset, importances = problem.dataset, model.feature_importances()
     leading = [j for j in np.argsort(-importances, kind="stable")[:N_KEYS] if importances[j]]
-    raw = problem.starting_raw(dataset, model.baseline, context.threads.size)
-    grad, _ = problem.derivatives(dataset.weight, raw, context)
+    grad, _ = problem.derivatives(context)
     eligible, units = np.arange(dataset.n_rows), problem.units()
     if units.of_row is not None:  # Copies are neighbours too, but are held out together already.
         firsts = np.unique(units.of_row, return_index=True)[1]
@@ -59,7 +55,8 @@ def find_dependence(problem: Problem, plan: Plan, context: Context, model: Model
     named = problem.schema.levels.keys() | problem.schema.other_kinds.keys()
     key = max(keys, key=lambda key: (key.column in named, key.column is not None, key.strength))
     blocks = np.sort(key.values).searchsorted(key.values) * N_BLOCKS // len(key.values)
-    losses = _measure(_sample(problem, key.rows), blocks, plan, context)
+    sample = take_sample(run.prepared.binned, key.rows, run.settings, context)
+    losses = _measure(sample, blocks, run, bool(model.margins))
     return _describe(problem, key, *losses) if losses else ""
 
 
@@ -84,7 +81,7 @@ def _try_key(problem: Problem, grad: Doubles, eligible: Indices, column: int | N
         return np.asarray(np.abs(grad[order] - grad[np.roll(order, lag)]).sum(axis=1))
 
     near, far = distances(order, 1), distances(order, len(order) // N_BLOCKS)
-    strength = _sure_gain(far - near) / (distances(shuffled, 1).mean() or 1)
+    strength = sure_gain(far - near, STANDARD_ERRORS) / (distances(shuffled, 1).mean() or 1)
     if np.count_nonzero(near) <= N_BLOCKS + grad.shape[1]:  # The rows are only sorted by class.
         strength = 0
     across = near[np.diff(values[order], prepend=-np.inf) > 0].mean()
@@ -92,13 +89,13 @@ def _try_key(problem: Problem, grad: Doubles, eligible: Indices, column: int | N
 
 
 def _measure(
-    sample: Problem, blocks: Indices, plan: Plan, context: Context
+    sample: Binned, blocks: Indices, run: Run, has_intervals: bool
 ) -> tuple[float, float, float] | None:
     """A pilot's loss on known rows and on new blocks; and on those, that of one that has the hint.
 
     Both pilots train on the same rows. None means that the hint changes little.
     """
-    dataset, context = sample.dataset, Context(context.threads, Communicator())
+    dataset = sample.problem.dataset
     new, blocks = renumber(blocks // BLOCKS_PER_RUN) % N_FOLDS, renumber(blocks)
     draws = dataset.rows.uniform(0) / KNOWN_SHARE
     known = np.where(draws < 1, (new + 1 + (draws * (N_FOLDS - 1)).astype(np.intp)) % N_FOLDS, -1)
@@ -106,37 +103,29 @@ def _measure(
     if blocks.max() < N_FOLDS * BLOCKS_PER_RUN or not np.isin(range(N_FOLDS), known).all():
         return None
 
-    def pilot(problem: Problem, of_row: Indices) -> tuple[float, Doubles]:
-        folds = Folds(dataset, of_row, N_FOLDS, "", trains)
-        trainer = Trainer(problem, folds, _pilot_plan(problem, plan, context), context)
-        trainer.run((), Stopwatch())
-        board = trainer.scoreboard
-        assert board is not None
-        raw = dataset.start_from(trainer.baseline)
-        for k, model in enumerate(trainer.fold_models):
-            part = raw[rows := np.flatnonzero(new == k)]
-            add_trees(model.trees(trainer.kept_rounds), dataset.table.take(rows), part, 1)
-            raw[rows] = part
-        losses = board.objective.value(dataset, raw.T.copy()).mean(axis=0)
-        weight = dataset.row_weights()
-        validated = board.dataset.mean(board.objective.value(board.dataset, board.best_raw))
-        return validated, losses * weight / weight.mean()
+    def pilot(binned: Binned, of_row: Indices) -> tuple[float, Doubles]:
+        found = Pilot(
+            binned, Folds(dataset, of_row, N_FOLDS, "", trains), run.settings, run.context
+        )
+        board, weight = found.run.scoreboard, dataset.row_weights()
+        raw = found.predict([np.flatnonzero(new == k) for k in range(N_FOLDS)])
+        losses = board.objective.value(dataset, raw).mean(axis=0) * weight / weight.mean()
+        return board.dataset.mean(board.objective.value(board.dataset, board.best_raw)), losses
 
     def is_worse(losses: Doubles, others: Doubles | float) -> bool:
         by_block = np.bincount(blocks, losses - others) * (blocks.max() + 1) / len(blocks)
-        return _sure_gain(by_block) > 0 and by_block.mean() > MATTERS * abs(np.mean(others))
+        return sure_gain(by_block, STANDARD_ERRORS) > 0 and by_block.mean() > MATTERS * abs(
+            np.mean(others)
+        )
 
     on_known, unhinted = pilot(sample, known)
     if not is_worse(unhinted, on_known):
         return None
-    _, hinted = pilot(replace(sample, units=lambda: Units("blocks", blocks)), new)
+    problem = replace(sample.problem, units=lambda: Units("blocks", blocks))
+    _, hinted = pilot(replace(sample, problem=problem), new)
     # Intervals are as wide as the validation loss says, so there the gap itself misleads.
-    matters = plan.calibrate or is_worse(unhinted, hinted)
+    matters = has_intervals or is_worse(unhinted, hinted)
     return (on_known, unhinted.mean(), hinted.mean()) if matters else None
-
-
-def _sure_gain(gains: Doubles) -> float:
-    return float(gains.mean() - STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
 
 
 def _describe(problem: Problem, key: Key, *losses: float) -> str:

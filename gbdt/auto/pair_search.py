@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
-from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.fit.learned.linear import GRID, LinearScore, Regression, Scale, on_grid
+from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
 from gbdt.schema.derived.pairs import Cross, Pair, Product, Ratio, Sum
 from gbdt.table.table import renumber
 
@@ -30,7 +30,6 @@ MOST_ID_SHARE = 0.75  # Distinct values for each row. Ids that seldom repeat tel
 LEAST_CELL_GROWTH = 1.2  # A cross needs this many times the cells of either source.
 N_BINS, N_CROSSED_BINS = 16, 8
 QUANTILED_ROWS = 1024
-GRID = 2**10  # Values and derivatives are rounded to this many steps. Their products stay exact.
 HUGE = 1e100  # Formulas read only columns whose spread is between this and its inverse.
 
 
@@ -71,27 +70,12 @@ class Residuals:
         return powers
 
 
-class Scale(NamedTuple):
-    """Where a column's finite values lie."""
-
-    low: float
-    centre: float
-    high: float
-    spread: float
-
-    @classmethod
-    def of(cls, values: Floats) -> "Scale":
-        low, centre, high = _quantiles(values, [0.005, 0.5, 0.995]).tolist() or [0.0] * 3
-        if max(-low, high) > HUGE:
-            return cls(low, centre, high, 0.0)
-        clipped = values[np.isfinite(values)].astype(np.float64).clip(low, high)
-        return cls(low, centre, high, float(clipped.std()) if high - low > 1 / HUGE else 0.0)
-
-    def steps(self, values: Floats) -> Doubles:
-        """Whole numbers, `GRID` to four spreads, with 0 for the centre and for missing values."""
-        shifted = values.astype(np.float64).clip(self.low, self.high) - self.centre
-        steps: Doubles = np.nan_to_num(shifted * (GRID / 4 / self.spread)).round()
-        return steps
+def _find_scale(values: Floats) -> Scale:
+    low, centre, high = _quantiles(values, [0.005, 0.5, 0.995]).tolist() or [0.0] * 3
+    if max(-low, high) > HUGE:
+        return Scale(low, centre, high, 0.0)
+    clipped = values[np.isfinite(values)].astype(np.float64).clip(low, high)
+    return Scale(low, centre, high, float(clipped.std()) if high - low > 1 / HUGE else 0.0)
 
 
 @dataclass(frozen=True)
@@ -149,39 +133,20 @@ class Search:
         return residuals.significance(bins.astype(np.intp))
 
     def linear_scores(
-        self, start: Residuals, importances: Doubles, ids: list[int], fold: Indices
-    ) -> list[list[Sum]]:
-        """For each output, a ridge regression on all rows, and then one without each fold.
-
-        It reads only the columns whose weights are more than luck.
-        """
-        most = min(MOST_SUMMED, len(fold) // ROWS_PER_SUMMED)
+        self, start: Residuals, importances: Doubles, ids: list[int]
+    ) -> list[LinearScore]:
+        """For each output, a ridge regression on the columns whose weights are more than luck."""
+        most = min(MOST_SUMMED, len(self.columns[0]) // ROWS_PER_SUMMED)
         sources = _leading([j for j in self._scales if j not in ids], importances, most)
-        if len(sources) < 3:
-            return []
-        x = np.array([np.full(len(fold), GRID / 4), *(self._steps[j] for j in sources)])
         scores = []
-        for grad, hess in zip(start.grad, start.hess, strict=True):
-            weighted, target = x * _on_grid(hess), _on_grid(-grad)
-            systems = [
-                np.column_stack(
-                    [dots(weighted[:, rows], x[:, rows]), dots(x[:, rows], target[None, rows])]
-                )
-                for rows in (np.flatnonzero(fold == k) for k in range(fold.max() + 1))
-            ]
-            whole = np.sum(systems, axis=0)
-            kept = _clear_terms(whole, x, _on_grid(hess), target)
-            part = np.ix_(kept, [*kept, -1])
-            weights = [_solve_ridge((whole - out)[part])[1:, 0] for out in (0, *systems)]
-            if len(kept) > 2 and (size := np.abs(weights[0]).max()):
-                summed = [sources[k - 1] for k in kept[1:]]
-                scores.append([self._score(summed, each / size) for each in weights])
+        for output in range(len(start.grad) if len(sources) > 2 else 0):
+            steps = [self._steps[j] for j in sources]
+            regression = Regression(steps, start.grad[output], start.hess[output])
+            kept, weights = regression.clear_terms(LEAST_SIGNIFICANCE)
+            if len(summed := tuple(sources[k] for k in kept)) > 1:
+                scales = tuple(self._scales[j] for j in summed)
+                scores.append(LinearScore(summed, scales, output, weights))
         return scores
-
-    def _score(self, sources: list[int], weights: Doubles) -> Sum:
-        low, centre, high, spread = zip(*(self._scales[j] for j in sources), strict=True)
-        scaled = tuple((weights / spread).tolist())
-        return Sum(tuple(sources), scaled, centre, spread, lows=low, highs=high)
 
     def _formulas(self, a: int, b: int) -> Iterator[Pair]:
         first, second = self._scales[a], self._scales[b]
@@ -189,12 +154,7 @@ class Search:
         weight = 1.0 if 1 / 3 < ratio < 3 else ratio  # Like spreads suggest like units.
         for sign in (1, -1):
             spreads, weights = (first.spread, second.spread), (1.0, sign * weight)
-            yield Sum(
-                (a, b),
-                weights,
-                centres,
-                spreads,
-            )
+            yield Sum((a, b), weights, centres, spreads)
         yield Product((a, b), centres)
         if any(centres):
             yield Product((a, b), (0.0, 0.0))
@@ -209,7 +169,7 @@ class Search:
             return []
         x = np.array([self._steps[j] for j in numbers]).clip(-GRID, GRID)
         strength: Doubles = np.zeros((len(x), len(x)))
-        for grad in map(_on_grid, residuals.grad):
+        for grad in map(on_grid, residuals.grad):
             chance = np.square(x).mean(axis=1)
             variance = np.outer(chance, chance) * np.square(grad).sum()
             strength = np.maximum(strength, np.square(dots(x * grad, x)) / (variance + 1))
@@ -248,7 +208,7 @@ class Search:
     @cached_property
     def _scales(self) -> dict[int, Scale]:
         """Of the numbers that vary."""
-        return {j: scale for j in self.numbers if (scale := Scale.of(self.columns[j])).spread}
+        return {j: scale for j in self.numbers if (scale := _find_scale(self.columns[j])).spread}
 
     @cached_property
     def _steps(self) -> dict[int, Doubles]:
@@ -300,48 +260,3 @@ def _quantiles(values: Floats, levels: Sequence[float] | Doubles) -> Doubles:
     ascending = np.sort(some[np.isfinite(some)]).astype(np.float64)
     places = np.multiply(levels, len(ascending)).astype(np.intp)
     return ascending[places] if len(ascending) else ascending
-
-
-def dots(a: Doubles, b: Doubles) -> Doubles:
-    """``a @ b.T``, but not by BLAS, whose threads would ignore ``n_jobs``."""
-    products: Doubles = np.einsum("ik,jk->ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
-    return products
-
-
-def _on_grid(values: Doubles) -> Doubles:
-    steps: Doubles = (values / (np.abs(values).max() or 1) * GRID).round()
-    return steps
-
-
-def _clear_terms(system: Doubles, x: Doubles, hess: Doubles, target: Doubles) -> list[int]:
-    """Drop a regression's least significant term until all are clear. The first is its constant.
-
-    Standard errors are robust ones, from the errors of the regression on all the terms.
-    """
-    errors = target - hess * (_solve_ridge(system) * x).sum(axis=0)
-    squares = np.square(errors)
-    noise = dots(x * _on_grid(squares), x) * (squares.max() / GRID)
-    kept = list(range(len(x)))
-    while len(kept) > 1:
-        solved = _solve_ridge(np.hstack([system[np.ix_(kept, [*kept, -1])], np.eye(len(kept))]))
-        weights, inverse = solved[1:, 0], solved[1:, 1:]
-        spread = (inverse[:, :, None] * noise[np.ix_(kept, kept)]).sum(axis=1) * inverse
-        strengths = np.square(weights) / np.maximum(spread.sum(axis=1), 1 / HUGE)
-        if strengths.min() > LEAST_SIGNIFICANCE**2:
-            break
-        del kept[1 + strengths.argmin()]
-    return kept
-
-
-def _solve_ridge(system: Doubles) -> Doubles:
-    """Solve normal equations, given with their right sides as the last columns.
-
-    LAPACK's rounding would depend on the CPU.
-    """
-    system = system + np.eye(*system.shape) * (1 + system[0, 0] / 1000)
-    for k in range(len(system)):
-        row = system[k] / system[k, k]
-        system -= np.outer(system[:, k], row)
-        system[k] = row
-    solution: Doubles = system[:, len(system) :]
-    return solution

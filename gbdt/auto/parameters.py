@@ -1,10 +1,8 @@
 """The training parameters, each declared once for every interface. See `defaults` for "auto"."""
 
-import ast
 import math
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
@@ -32,6 +30,7 @@ from gbdt.auto.rules import (
 from gbdt.binning.binning import MOST_BINS
 from gbdt.losses import BY_NAME, Loss
 from gbdt.losses.metrics import METRICS
+from gbdt.losses.naming import choose_loss, describe_loss, parse_loss
 from gbdt.model.model import Model
 
 Auto: TypeAlias = Literal["auto"]
@@ -64,7 +63,7 @@ class Parameters:
     n_estimators: int | Auto = parameter(
         "auto",
         whole(1) | AUTO,
-        'Rounds of boosting. A number also turns off every device that is left at "auto".',
+        'Rounds of boosting. A number also turns off every aid to accuracy that is left at "auto".',
     )
     learning_rate: float | Auto = parameter(
         "auto",
@@ -282,7 +281,7 @@ def read_parameters(given: Mapping[str, Any]) -> Parameters:
     """Check names, values and combinations. Numbers and lists become Python's own."""
     given = {name: _plain(value, name == "monotonic_cst") for name, value in given.items()}
     if isinstance(given.get("loss"), str):
-        given["loss"] = _parse_loss(given["loss"])
+        given["loss"] = parse_loss(given["loss"])
     for name, value in given.items():
         if name not in _DECLARED:
             raise TypeError(f"There is no parameter {name!r}. {hint(name, _DECLARED)}")
@@ -337,6 +336,10 @@ def stopping_options(given: Parameters) -> list[str]:
     return [name for name in is_set if is_set[name]]
 
 
+def loss_of(given: Parameters) -> Loss:
+    return choose_loss(given.loss, given.quantile)
+
+
 def model_to_continue(given: Parameters) -> Model | None:
     return given.init if isinstance(given.init, Model) else None
 
@@ -348,19 +351,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: describe(_plain(entry)) for key, entry in value.items()}
     if type(value) in BY_NAME.values():
-        settings = [f"{f.name}={_plain(getattr(value, f.name))!r}" for f in fields(value) if f.init]
-        return f"{type(value).__name__}({', '.join(settings)})"
+        return describe_loss(value)
     if value is None or isinstance(value, str | int | float):
         return value
     return f"<{getattr(value, '__name__', type(value).__name__)}>"
-
-
-def _parse_loss(text: str) -> str | Loss:
-    """Invert `describe` for a built-in loss with settings, and leave any other text as it is."""
-    name, _, settings = text.removesuffix(")").partition("(")
-    for loss in BY_NAME.values():
-        if name == loss.__name__ and text.endswith(")"):
-            pairs = [setting.partition("=") for setting in settings.split(",") if setting]
-            with suppress(SyntaxError, TypeError, ValueError):
-                return loss(**{key.strip(): ast.literal_eval(entry) for key, _, entry in pairs})
-    return text

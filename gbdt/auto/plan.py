@@ -1,8 +1,7 @@
 """A fit's parameters once `defaults` has decided each "auto", and as a model reports them."""
 
 from collections.abc import Mapping
-from dataclasses import fields
-from types import SimpleNamespace
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -11,48 +10,56 @@ from gbdt.auto.class_weights import with_text_keys
 from gbdt.auto.defaults import choose, why_no_pairs
 from gbdt.auto.parameters import Parameters, describe
 from gbdt.fit.problem import Problem
+from gbdt.fit.settings import Settings
 from gbdt.learner.leaves import Leaves
 from gbdt.runtime.context import Context
 
 
-class Plan(SimpleNamespace):
-    """The `Parameters`, with a value in place of each "auto"."""
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The main run's settings, and the parameters that say which runs there are."""
 
-    def changed(self, **changes: Any) -> "Plan":
-        return Plan(**vars(self) | changes)
+    settings: Settings
+    n_folds: int
+    validation_fraction: float
+    refit: bool
+    calibrate: bool
+    column_pairs: bool
 
 
 def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
     choices = choose(given, problem, _hessian_unit(given, problem, context))
-    values = {field.name: getattr(given, field.name) for field in fields(given)}
-    values |= {name: value for name, value in choices.items() if values[name] == "auto"}
+    values = vars(given) | {name: v for name, v in choices.items() if vars(given)[name] == "auto"}
     if values["refit"] == "auto":
         is_timed = given.time_column is not None and problem.validation is None
         values["refit"] = is_timed and bool(values["early_stopping"])
     if problem.objective.n_outputs == 1:
         values["multi_strategy"] = "one_output_per_tree"
-    plan = Plan(**values | {"random_state": draw_seed(given.random_state)})
+    values["random_state"] = draw_seed(given.random_state)
+    values["settings"] = Settings(**{each.name: values[each.name] for each in fields(Settings)})
+    plan = Plan(**{each.name: values[each.name] for each in fields(Plan)})
     _check_against_data(given, plan, problem)
     return plan
 
 
-def report(plan: Plan, problem: Problem) -> dict[str, Any]:
+def report(given: Parameters, plan: Plan, problem: Problem) -> dict[str, Any]:
     """A model's ``parameters``, which replay its fit. Those without effect stay "auto"."""
-    holds_out = problem.validation is None and (plan.early_stopping or plan.calibrate)
+    settings, decided = plan.settings, vars(given) | vars(plan) | vars(plan.settings)
+    holds_out = problem.validation is None and (settings.early_stopping or plan.calibrate)
     has_effect = {
-        "max_bins": plan.split_search != "exact",
-        "learning_rate": plan.ensemble == "boosting",
-        "n_iter_no_change": plan.early_stopping,
-        "sampling": plan.sampling == "uniform" or plan.subsample < 1,
+        "max_bins": settings.split_search != "exact",
+        "learning_rate": settings.ensemble == "boosting",
+        "n_iter_no_change": settings.early_stopping,
+        "sampling": settings.sampling == "uniform" or settings.subsample < 1,
         "validation_fraction": holds_out,
     }
-    values = {name: v if has_effect.get(name, True) else "auto" for name, v in vars(plan).items()}
+    values = {name: decided[name] if has_effect.get(name, True) else "auto" for name in vars(given)}
     for name in ("monotonic_cst", "column_kinds"):
         if isinstance(by_column := values[name], Mapping):  # JSON has only text for keys.
             labels = map(problem.schema.label, problem.schema.positions(by_column, name))
             values[name] = dict(zip(labels, by_column.values(), strict=True))
-    if isinstance(plan.class_weight, Mapping):
-        values["class_weight"] = with_text_keys(plan.class_weight, problem.classes)
+    if isinstance(given.class_weight, Mapping):
+        values["class_weight"] = with_text_keys(given.class_weight, problem.classes)
     return {name: describe(value) for name, value in values.items()}
 
 
@@ -67,7 +74,9 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
         )
     if plan.column_pairs and (reason := why_no_pairs(given, problem)):
         raise ValueError(f"column_pairs=True has no effect here: {reason}. Leave it out.")
-    if given.sampling == "gradient" and (plan.subsample == 1 or plan.ensemble == "forest"):
+    if given.sampling == "gradient" and (
+        plan.settings.subsample == 1 or given.ensemble == "forest"
+    ):
         raise ValueError(
             "sampling='gradient' has no effect on a forest, or with subsample=1. "
             "Leave it out, or boost with a lower subsample."

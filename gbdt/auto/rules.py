@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gbdt.losses import metrics
+
 
 class Rule(NamedTuple):
     wording: str
@@ -53,4 +55,4 @@ LIST = Rule("a list", is_list)
 NOT_NEGATIVE = number("a finite number from 0 up", lambda v: 0 <= v < math.inf)
 SHARE = number("a share above 0 and up to 1", lambda v: 0 < v <= 1)
 PROPER_SHARE = number("a number strictly between 0 and 1", lambda v: 0 < v < 1)
-NDCG = Rule("'ndcg@10'", lambda v: bool(re.fullmatch(r"ndcg(@[1-9]\d{0,8})?", str(v))))
+NDCG = Rule("'ndcg@10'", lambda v: bool(re.fullmatch(metrics.NDCG, str(v))))

@@ -1,64 +1,56 @@
-"""Give a problem its text scores: out of fold in the training table, and saved in the schema."""
+"""Give a problem the text scores that predict held-out rows."""
 
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gbdt.auto.parameters import Parameters
-from gbdt.auto.plan import resolve
-from gbdt.dataset.dataset import Dataset
-from gbdt.fit.learned.text import N_FOLDS, FittedText, fit_text_scores
-from gbdt.fit.monitor import Stopwatch
-from gbdt.fit.problem import Problem
-from gbdt.fit.trainer import Trainer
+from gbdt.auto.pilot import quick
+from gbdt.fit.learned.text import TextLearner, choose_text_scores
+from gbdt.fit.prepared import Binned, bin_problem, prepare
+from gbdt.fit.problem import derive
+from gbdt.fit.run import Run
+from gbdt.fit.settings import Settings
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
-from gbdt.table.levels import object_array
 from gbdt.table.table import DenseTable
 
 MOST_PILOTED_OUTPUTS = 8  # A pilot doubles the number of scores.
+PILOT_ROUNDS, PILOT_LEAVES = 30, 8
 ALIKE = 0.93  # Columns with this correlation tell much the same.
 
 
-def with_text_scores(problem: Problem, seed: int, context: Context) -> Problem:
-    dataset, rows = problem.dataset, problem.dataset.rows
-    grad, hess = _targets(problem, seed, context)
-    fold = rows.own(problem.units().deal(dataset, 1 / N_FOLDS, seed, problem.classes is not None))
-    for source, texts in dataset.documents.items():
-        documents = object_array([*texts.levels, None])[texts.codes]
-        # The sample must not follow the folds' draws.
-        own_seed, threads = seed % 2**63 + 2, context.threads
-        if fitted := fit_text_scores(source, documents, grad, hess, fold, rows, threads, own_seed):
-            problem = _add(problem, fitted)
-    return problem
+def with_text_scores(binned: Binned, settings: Settings, context: Context) -> Binned:
+    dataset, inner = binned.problem.dataset, binned.inner_folds()
+    grad, hess = _targets(binned, settings, context)
+    seed = settings.random_state % 2**63 + 2  # The sample must not follow the folds' draws.
+    for source in dataset.documents:
+        learner = choose_text_scores(source, dataset, grad, hess, inner, context.threads, seed)
+        if learner and binned.problem.earlier:
+            binned = _continuing(binned, learner, settings, context)
+        elif learner:
+            binned = binned.with_learners(learner)
+    return binned
 
 
-def _targets(problem: Problem, seed: int, context: Context) -> tuple[Doubles, Doubles]:
+def _targets(binned: Binned, settings: Settings, context: Context) -> tuple[Doubles, Doubles]:
     """The weighted derivatives at the baseline, and after a pilot model of the other columns.
 
     The first give all that text tells. The second give what it adds, which strong columns would
     otherwise drown.
     """
-    dataset = problem.dataset
-    schema, table = problem.schema.without_derived(dataset.documents, dataset.table)
-    dataset = replace(dataset, table=table)
-    problem = replace(problem, schema=schema, dataset=dataset, validation=None, earlier=None)
-    given = Parameters(
-        n_estimators=30,
-        learning_rate=0.3,
-        max_leaf_nodes=8,
-        split_search="histogram",  # Left to "auto", it would differ for a streamed table.
-        random_state=seed,
-        verbose=False,
-    )
-    pilot = Trainer(problem, None, resolve(given, problem, context), context)
-    start = problem.starting_raw(dataset, pilot.baseline, context.threads.size)
-    grad, hess = problem.derivatives(dataset.weight, start, context)
+    problem, dataset = replace(binned.problem, validation=None), binned.problem.dataset
+    binned = replace(binned, problem=problem)
+    if problem.earlier:  # It has text scores of its own, which this pilot must not see.
+        schema, table = problem.schema.without_derived(dataset.documents, dataset.table)
+        problem = replace(problem, schema=schema, dataset=replace(dataset, table=table))
+        binned = bin_problem(problem := replace(problem, earlier=None), settings, context)
+    grad, hess = problem.derivatives(context)
     if len(grad) <= MOST_PILOTED_OUTPUTS:
-        pilot.run((), Stopwatch())
-        left = problem.derivatives(dataset.weight, pilot.fold_models[0].booster.raw, context)
+        settings = replace(quick(settings, dataset.rows.total), early_stopping=False)
+        settings = replace(settings, max_leaf_nodes=PILOT_LEAVES)
+        pilot = Run(prepare(binned, None, context), settings, context).advance(PILOT_ROUNDS)
+        left = problem.derivatives(context, pilot.training_raw())
         is_new = [
             _regress(*pair, dataset.rows)[0] < ALIKE for pair in zip(grad, left[0], strict=True)
         ]
@@ -67,40 +59,29 @@ def _targets(problem: Problem, seed: int, context: Context) -> tuple[Doubles, Do
     return grad * weight, np.maximum(hess, 0) * weight
 
 
-def _add(problem: Problem, fitted: FittedText) -> Problem:
-    dataset, validation = problem.dataset, problem.validation
-    function, is_new = fitted.function, np.ones(len(fitted.out_of_fold), bool)
-    if problem.earlier:
-        dataset, is_new = _stand_in(problem, fitted)
-        if not is_new.any():
-            return replace(problem, dataset=dataset)
-    is_new[0] = True  # Every function has the length.
-    function = function.narrowed(is_new)
-    if validation:
-        added = function.compute(validation.documents[function.source], np.empty(0))
-        validation = validation.widened(added)
-    dataset = dataset.widened(list(fitted.out_of_fold[is_new]))
-    schema = problem.schema.with_derived([function])
-    return replace(problem, schema=schema, dataset=dataset, validation=validation)
-
-
-def _stand_in(problem: Problem, fitted: FittedText) -> tuple[Dataset, NDArray[np.bool_]]:
-    """Return the data set for a continued fit, and which fitted columns the earlier model lacks.
+def _continuing(
+    binned: Binned, learner: TextLearner, settings: Settings, context: Context
+) -> Binned:
+    """Add the scores that the earlier model lacks, and mend those that it has.
 
     An earlier score is too good on rows that it was fitted on. It then resembles a score fitted
-    on them now, whose out-of-fold values take its place.
+    on them now, whose cross-fitted values take its place.
     """
-    dataset, schema, source = problem.dataset, problem.schema, fitted.function.source
+    problem, (function,) = binned.problem, learner.functions
+    dataset, schema = problem.dataset, problem.schema
+    (cross_fitted,) = learner.learn(problem, [binned.inner_folds()], context)
     columns = [dataset.table.column(j) for j in range(schema.n_encoded)]
-    in_sample = fitted.function.compute(dataset.documents[source], columns[source])
+    in_sample = derive(function, dataset)
     is_new = np.ones(len(in_sample), bool)
-    for j in np.flatnonzero(schema.sources == source)[1:]:
+    for j in np.flatnonzero(schema.sources == function.source)[1:]:
         lines = [_regress(values, columns[j], dataset.rows) for values in in_sample]
         k = int(np.argmax([correlation for correlation, _, _ in lines]))
         correlation, slope, intercept = lines[k]
         if correlation >= ALIKE:
-            columns[j], is_new[k] = slope * fitted.out_of_fold[k] + intercept, False
-    return replace(dataset, table=DenseTable(columns, dataset.n_rows)), is_new
+            columns[j], is_new[k] = slope * cross_fitted[k].by_row + intercept, False
+    problem = replace(problem, dataset=replace(dataset, table=DenseTable(columns, dataset.n_rows)))
+    mended = replace(bin_problem(problem, settings, context), learners=binned.learners)
+    return mended.with_learners(learner.narrowed(is_new[1:])) if is_new.any() else mended
 
 
 def _regress(x: Floats, y: Floats, rows: Rows) -> tuple[float, float, float]:

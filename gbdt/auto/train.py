@@ -1,20 +1,22 @@
 """The entry point of training."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from gbdt._warnings import warn
 from gbdt.auto.dependence import find_dependence
+from gbdt.auto.fitting import AT_THE_CAP, BY_A_CALLBACK, Fitting
+from gbdt.auto.inputs import Inputs, make_problem, read_rows
 from gbdt.auto.pairs import with_pairs
 from gbdt.auto.parameters import Parameters, model_to_continue, read_parameters
-from gbdt.auto.plan import Plan, resolve
+from gbdt.auto.plan import Plan, report, resolve
 from gbdt.auto.text import with_text_scores
 from gbdt.dataset.dataset import unpack_eval_set
 from gbdt.fit.folds import Folds, hold_out, hold_out_latest
 from gbdt.fit.monitor import Callback, Stopwatch, check_callbacks
-from gbdt.fit.problem import Inputs, Problem, make_problem, read_rows
-from gbdt.fit.trainer import AT_THE_CAP, BY_A_CALLBACK, Trainer
+from gbdt.fit.prepared import bin_problem
+from gbdt.fit.problem import Problem
+from gbdt.fit.run import Run
 from gbdt.model.model import Model
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.context import Context
@@ -67,7 +69,7 @@ def fit(
     communicator: Communicator,
 ) -> Model:
     """``data`` is what `read_rows` takes, or what it gave."""
-    stopwatch, stages = Stopwatch(), None
+    stopwatch, fitting = Stopwatch(), None
     try:
         with stopwatch.phase("prepare the table"):
             inputs = data if isinstance(data, Inputs) else read_rows(given, data, communicator)
@@ -78,19 +80,22 @@ def fit(
             with stopwatch.phase("choose folds"):
                 plan = resolve(given, problem, context)
                 folds = _choose_folds(problem, plan)
+            with stopwatch.phase("presort"):
+                binned = bin_problem(problem, plan.settings, context)
             if problem.dataset.documents:
                 with stopwatch.phase("score text"):
-                    problem = with_text_scores(problem, plan.random_state, context)
+                    binned = with_text_scores(binned, plan.settings, context)
             if plan.column_pairs:
                 with stopwatch.phase("pair columns"):
-                    problem = with_pairs(problem, plan, context)
-            stages = _Stages(Trainer(problem, folds, plan, context))
-            model = stages.run(callbacks, stopwatch)
+                    binned = with_pairs(binned, plan.settings, context)
+            fitting = Fitting(plan, report(given, plan, problem), context, stopwatch)
+            judge = fitting.run(binned, folds, callbacks)
+            model = fitting.model()
             with stopwatch.phase("check the validation"):
-                if warning := _doubt(given, stages.judge or stages.trainer, folds, model):
+                if warning := _doubt(given, plan, judge, model):
                     model.validation["warning"] = warning
     except KeyboardInterrupt as interrupt:
-        so_far = stages.model_so_far() if stages else model_to_continue(given)
+        so_far = fitting.model_so_far() if fitting and fitting.judge else model_to_continue(given)
         interrupt.model = so_far  # type: ignore[attr-defined]
         interrupt.add_note("Any rounds done so far are in this exception's .model.")
         raise
@@ -104,60 +109,35 @@ def warn_of_fits(models: Sequence[Model]) -> None:
         warn(doubted[0].validation["warning"])
 
 
-def _doubt(given: Parameters, judge: Trainer, folds: Folds | None, model: Model) -> str:
+def _doubt(given: Parameters, plan: Plan, judge: Run, model: Model) -> str:
     """What a user should know before trusting the model, if anything."""
-    problem, plan = judge.problem, judge.plan
-    if problem.earlier or judge.ending == BY_A_CALLBACK:
+    problem, ending = judge.prepared.problem, model.validation["ending"]
+    if problem.earlier or ending == BY_A_CALLBACK:
         return ""
-    distance = judge.n_kept_rounds * plan.learning_rate
-    if judge.has_stalled() and plan.ensemble == "boosting" and distance < LEAST_DISTANCE:
+    distance = judge.kept_rounds.max() * judge.settings.learning_rate
+    if judge.has_stalled and given.ensemble == "boosting" and distance < LEAST_DISTANCE:
         return (
             f"The fit kept only {model.n_rounds} round(s), so the model is nearly a constant: no "
             f"more helped on the validation rows ({model.validation['scheme']}). Either the "
             "columns tell little about y, or those rows are unlike the others."
         )
-    is_unhinted = folds and problem.times is None and problem.dataset.group is None
-    if is_unhinted and (found := find_dependence(problem, plan, judge.context, model)):
+    is_unhinted = problem.times is None and problem.dataset.group is None
+    if _holds_out(problem, plan) and is_unhinted and (found := find_dependence(judge, model)):
         return found
-    if given.n_estimators == "auto" and AT_THE_CAP in judge.ending:
-        return f"The fit {judge.ending}. Raise learning_rate to get further."
+    if given.n_estimators == "auto" and AT_THE_CAP in ending:
+        return f"The fit {ending}. Raise learning_rate to get further."
     return ""
 
 
-@dataclass
-class _Stages:
-    """A fit may train once to calibrate intervals, once in earnest, and once more to refit."""
-
-    trainer: Trainer  # Whose trees make the model.
-    judge: Trainer | None = None  # After a refit, the trainer that chose the rounds.
-    margins: list[list[float]] | None = None
-
-    def run(self, callbacks: Sequence[Callback], stopwatch: Stopwatch) -> Model:
-        plan = self.trainer.plan
-        if self.trainer.folds and not plan.early_stopping:
-            # Rows are held out only to calibrate intervals, so the model can have them all.
-            self.trainer.run((), stopwatch)
-            self.margins = self.trainer.margins()
-            self.trainer = Trainer(self.trainer.problem, None, plan, self.trainer.context)
-        self.trainer.run(callbacks, stopwatch)
-        self.margins = self.margins or self.trainer.margins()
-        if plan.refit:
-            refitter = self.trainer.refitter()
-            refitter.run((), stopwatch)
-            self.judge, self.trainer = self.trainer, refitter
-        return self.trainer.model(self.margins, self.judge)
-
-    def model_so_far(self) -> Model:
-        if self.trainer.context.is_alone:  # Calibrating takes every process, and some may be gone.
-            self.margins = self.margins or self.trainer.margins()
-        return self.trainer.model(self.margins, self.judge)
+def _holds_out(problem: Problem, plan: Plan) -> bool:
+    return problem.validation is None and bool(plan.settings.early_stopping or plan.calibrate)
 
 
 def _choose_folds(problem: Problem, plan: Plan) -> Folds | None:
-    if problem.validation is not None or not (plan.early_stopping or plan.calibrate):
+    if not _holds_out(problem, plan):
         return None
     dataset, sizes = problem.dataset, (plan.n_folds, plan.validation_fraction)
     if problem.times is not None:
         return hold_out_latest(dataset, problem.times, *sizes)
     has_classes = problem.classes is not None
-    return hold_out(dataset, problem.units(), *sizes, plan.random_state, has_classes)
+    return hold_out(dataset, problem.units(), *sizes, plan.settings.random_state, has_classes)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +16,6 @@ from gbdt.runtime.context import Context
 from gbdt.runtime.progress import track
 from gbdt.runtime.rows import Rows
 from gbdt.table.table import DenseTable, HeldTable, SparseTable, StreamedTable, Table
-
-if TYPE_CHECKING:
-    from gbdt.fit.tree_limits import TreeLimits
 
 # In exact search, more bins make histograms dearer and scans rarer. The model is the same.
 BINS_PER_ROOT = 2.2  # For trees of 31 leaves. Larger trees have more histograms to pay for.
@@ -33,6 +30,18 @@ CODED_TOGETHER = 32  # Columns.
 MOST_GATHERED_SHARE, FEWEST_GATHERED_VALUES = 0.1, 2**26
 
 
+class BinSpec(NamedTuple):
+    """How the columns will be searched, and by what kind of tree."""
+
+    search: Literal["exact", "histogram", "refined"]
+    max_bins: int
+    n_leaves: int
+    min_rows: int
+    min_level_rows: int
+    row_share: float  # That each tree sees.
+    verbose: bool | str
+
+
 class BinRules(NamedTuple):
     exact: bool
     bins_per_root: float  # A column of m non-zero values gets this many bins times sqrt(m).
@@ -45,34 +54,27 @@ class BinRules(NamedTuple):
 def bin_table(
     table: Table,
     rows: Rows,
-    limits: "TreeLimits",
+    spec: BinSpec,
     context: Context,
-    *,
-    n_levels: Mapping[int, int],
+    n_levels: Mapping[int, int] | None = None,
     left_out: Sequence[int] = (),
-    first_position: int = 0,
-    base: Layout | None = None,
     jumps: Jumps | None = None,
-) -> Layout:
-    """``n_levels`` has the category columns. These come after the columns of any ``base``.
-
-    Columns with ``jumps`` are binned for exact search, whatever the plan says of the others.
-    """
-    plan, exact = limits.plan, _exact_rules(table, limits, context)
-    rules = exact._replace(exact=False, bins_per_root=np.inf, max_bins=plan.max_bins)
-    search = plan.split_search
-    if search == "exact" or (search == "refined" and isinstance(table, SparseTable)):
-        rules = exact
-    binner = _Binner(
-        rules, exact, None if rules.exact else jumps, n_levels, first_position, context
-    )
+    first_position: int = 0,
+) -> BinnedColumns:
+    """``n_levels`` has the category columns. Those with ``jumps`` are binned for exact search."""
+    exact = _exact_rules(table, spec, context)
+    rules = exact._replace(exact=False, bins_per_root=np.inf, max_bins=spec.max_bins)
+    if spec.search == "exact" or (spec.search == "refined" and isinstance(table, SparseTable)):
+        rules, jumps = exact, None
+    binner = _Binner(rules, exact, jumps, n_levels or {}, first_position, context)
     if isinstance(table, StreamedTable):
-        binned = binner.stream(table, rows, left_out, plan.verbose)
-    else:
-        binned = binner.bin(table, rows, left_out)
-    samples_few = plan.ensemble == "boosting" and plan.subsample <= MOST_GATHERED_SHARE
+        return binner.stream(table, rows, left_out, spec.verbose)
+    return binner.bin(table, rows, left_out)
+
+
+def lay_out(binned: BinnedColumns, spec: BinSpec, table: Table, context: Context) -> Layout:
     is_large = table.n_rows * table.n_columns >= FEWEST_GATHERED_VALUES
-    return Layout(binned, context, base, has_rows=not (samples_few and is_large))
+    return Layout(binned, context, None, not (spec.row_share <= MOST_GATHERED_SHARE and is_large))
 
 
 @dataclass(frozen=True)
@@ -170,9 +172,8 @@ class _Binner:
         return BinnedColumns(table.n_rows, rows, [*idle])
 
 
-def _exact_rules(table: Table, limits: "TreeLimits", context: Context) -> BinRules:
-    plan, bounds = limits.plan, (MOST_BINS, limits.min_rows, limits.min_level_rows)
-    n_leaves = min(plan.max_leaf_nodes or 500, 2 ** min(plan.max_depth or 9, 9), 500)
+def _exact_rules(table: Table, spec: BinSpec, context: Context) -> BinRules:
+    bounds, n_leaves = (MOST_BINS, spec.min_rows, spec.min_level_rows), min(spec.n_leaves, 500)
     room = max(1, NARROW_COLUMNS / table.n_columns) ** (1 / 3)
     # Where every histogram must travel, more bins never pay.
     growth = max(1, table.n_rows / 1e6) ** 0.5 if context.is_alone else 1

@@ -11,7 +11,7 @@ from typing import Any
 import distributed
 
 from gbdt._warnings import warn
-from gbdt.auto.parameters import read_parameters
+from gbdt.auto.parameters import loss_of, read_parameters
 from gbdt.auto.plan import draw_seed
 from gbdt.auto.train import warn_of_fits
 from gbdt.dask import exchange
@@ -20,7 +20,6 @@ from gbdt.dask.partitions import Share, Summary, assign, check_summaries, summar
 from gbdt.dask.worker import Job, Report, train_share
 from gbdt.dataset.dataset import unpack_eval_set
 from gbdt.fit.monitor import Callback, Progress, check_callbacks
-from gbdt.fit.problem import choose_loss
 from gbdt.model.model import Model
 
 POLL_SECONDS = 0.01
@@ -98,7 +97,7 @@ class _ClusterFit:
         self.tasks: dict[str, Any] = {}  # By worker, in order of rank.
         self.journal: list[Any] = []
         self.model: Model | None = None
-        self.has_queries = choose_loss(read_parameters(parameters)).needs_queries
+        self.has_queries = loss_of(read_parameters(parameters)).needs_queries
         self.stops: dict[int, bool] = {}  # What the callbacks said after each round.
 
     def run(self, delayed: list[list[Any]]) -> Model:

@@ -1,15 +1,13 @@
 """Rows with their targets, read and checked once for training and validation alike."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.dataset.lifetimes import Lifetimes
-from gbdt.dataset.queries import Queries
 from gbdt.dataset.targets import read_groups, read_numbers, read_weights
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.rows import Rows
@@ -18,6 +16,8 @@ from gbdt.table.vectors import Coded
 
 MOST_ROWS = 2**30  # Row and node numbers are 32-bit.
 MOST_REPEATS = 1000  # Whole weights up to this mean act exactly as repeated rows.
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -69,14 +69,16 @@ class Dataset:
         least = float(self.rows.min(self.weight.min(initial=np.inf)))
         return max(least, self.rows.mean(self.weight) / 4)
 
-    @cached_property
-    def queries(self) -> Queries:
-        assert self.group is not None
-        return Queries(self.y[0], np.flatnonzero(np.diff(self.group, prepend=-1, append=-2)))
+    def cached(self, make: Callable[["Dataset"], Made]) -> Made:
+        """``make(self)``, which a loss would otherwise work out again in every round."""
+        if make not in self._made:
+            self._made[make] = make(self)
+        made: Made = self._made[make]
+        return made
 
     @cached_property
-    def lifetimes(self) -> Lifetimes:
-        return Lifetimes(self.y, self.rows)
+    def _made(self) -> dict[Any, Any]:
+        return {}
 
     def take(self, kept: Indices, *, with_table: bool = True) -> "Dataset":
         return replace(
@@ -90,8 +92,21 @@ class Dataset:
             documents={j: texts.take(kept) for j, texts in self.documents.items() if with_table},
         )
 
+    def gathered(self) -> "Dataset":
+        """All processes' rows, held here in a dense table. Documents stay behind."""
+
+        def collect(values: Any) -> Any:
+            return None if values is None else np.ascontiguousarray(self.rows.collect(values.T).T)
+
+        columns = [collect(self.table.column(j)) for j in range(self.table.n_columns)]
+        y, weight, offset, group = map(collect, (self.y, self.weight, self.offset, self.group))
+        table = DenseTable(columns, self.rows.total)
+        return Dataset(table, y, weight, self.weight_scale, offset, group, Rows(table.n_rows))
+
     def widened(self, added: list[Floats]) -> "Dataset":
         """With further columns after the table's own."""
+        if not added:
+            return self
         return replace(self, table=self.table.with_columns([*range(self.table.n_columns)], added))
 
     def chain(self, other: "Dataset") -> "Dataset":

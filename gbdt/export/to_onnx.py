@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.inference.ensemble import Ensemble
-from gbdt.model.streams import write_atomically
 from gbdt.runtime.extras import require
+from gbdt.runtime.files import write_atomically
 from gbdt.trees import NODE, Tree, Trees
 
 # The first versions with TreeEnsemble, the only tree operator that sums in float64.

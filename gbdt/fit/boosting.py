@@ -8,13 +8,13 @@ import numpy as np
 
 from gbdt._tree import Grower
 from gbdt.binning.layout import Layout
-from gbdt.dataset.dataset import Dataset
+from gbdt.fit.prepared import Fold, Prepared
 from gbdt.fit.sampling import GradientSampler, UniformSampler
-from gbdt.fit.tree_limits import TreeLimits
+from gbdt.fit.settings import Settings
 from gbdt.learner.leaves import Leaves
 from gbdt.learner.router import Router
 from gbdt.losses.objectives import Objective
-from gbdt.runtime.arrays import Doubles, Floats
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
 from gbdt.trees import Tree
 
@@ -33,42 +33,31 @@ class Round(NamedTuple):
 
 
 class Booster:
-    """Grows trees on the rows of positive ``weight``, and keeps ``raw`` up to date for all rows.
-
-    ``layout`` holds the data set's columns, and then the ``own_columns``.
-    """
+    """Grows trees on a fold's training rows, and keeps ``raw`` up to date for all rows."""
 
     def __init__(
-        self,
-        dataset: Dataset,
-        weight: Doubles | None,
-        raw: Doubles,
-        objective: Objective,
-        layout: Layout,
-        own_columns: list[Floats],
-        limits: TreeLimits,
-        context: Context,
+        self, prepared: Prepared, fold: Fold, raw: Doubles, settings: Settings, context: Context
     ) -> None:
-        self.dataset, self.weight, self.raw, self.plan = dataset, weight, raw, limits.plan
+        problem, (weight, learned, layout) = prepared.problem, fold
+        dataset, objective = problem.dataset, problem.objective
+        self.dataset, self.weight, self.raw, self.settings = dataset, weight, raw, settings
         self.objective, self.context = objective.with_threads(context.threads), context
         self.n_rounds = 0
         self.first_residuals = self.unexplained = np.ones(len(objective.targets(dataset)))
         self.all_rows = Leaves(dataset.n_rows, weight, context)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
-        self.sampler, self.sure_rows = None, limits.sure_rows
-        if self.plan.subsample < 1 and self.plan.ensemble == "boosting":
-            sampler = GradientSampler if self.plan.sampling == "gradient" else UniformSampler
-            self.sampler = sampler(dataset.rows, weight, self.plan.subsample, context.threads)
+        self.sampler, self.sure_rows = None, prepared.binned.sure_rows
+        if self.settings.subsample < 1 and self.settings.ensemble == "boosting":
+            sampler = GradientSampler if self.settings.sampling == "gradient" else UniformSampler
+            self.sampler = sampler(dataset.rows, weight, self.settings.subsample, context.threads)
         self.by_gradient = isinstance(self.sampler, GradientSampler)
         # The threads go either to the growers, one each, or all to a single grower.
-        is_shared = not context.is_alone or self._shares_one_tree(layout)
-        inner = context if is_shared else context.single()
-        self.threads = (context.single() if is_shared else context).threads
-        limits = limits.shared_by(self.threads.size)
-        self.growers = [Grower(layout, limits, inner) for _ in range(self.threads.size)]
-        self.routers = [
-            Router(dataset.table, inner.threads, own_columns, layout) for _ in self.growers
-        ]
+        self.threads, inner = context.share_out(1 if self._shares_one_tree(layout) else 2)
+        n_growers = len(prepared.by_fold) * self.threads.size
+        spec = settings.tree_spec(problem, [column.source for column in learned], n_growers)
+        self.growers = [Grower(layout, spec, inner) for _ in range(self.threads.size)]
+        own = [column.by_row for column in learned]
+        self.routers = [Router(dataset.table, inner.threads, own, layout) for _ in self.growers]
 
     @property
     def _varying_hess(self) -> Doubles | None:
@@ -81,7 +70,9 @@ class Booster:
 
     def resume(self, n_rounds: int, raw_after: Callable[[int], Doubles]) -> None:
         """Go on as if this booster had grown the rounds that are in ``raw`` already."""
-        if self.plan.min_split_significance:  # Repeat the first check of the noise, and the last.
+        if (
+            self.settings.min_split_significance
+        ):  # Repeat the first check of the noise, and the last.
             for checked in sorted({0, n_rounds - n_rounds % ROUNDS_PER_NOISE_CHECK}):
                 self.n_rounds = checked
                 self._derive(raw_after(checked))
@@ -107,7 +98,7 @@ class Booster:
         """Fill `grad` and `hess`, and return this round's objective."""
         objective = self.objective.adapt(self.dataset, raw, self.all_rows)
         objective.derivatives(self.dataset, raw, self.grad, self.hess)
-        if self.plan.min_split_significance and self.n_rounds % ROUNDS_PER_NOISE_CHECK == 0:
+        if self.settings.min_split_significance and self.n_rounds % ROUNDS_PER_NOISE_CHECK == 0:
             self._check_noise()
         return objective
 
@@ -128,7 +119,7 @@ class Booster:
 
     def _seed(self, round_number: int) -> int:
         """Leaves room to add the output, and depends on nothing but the round."""
-        seed: int = self.plan.random_state * 2**44 + round_number * 2**20
+        seed: int = self.settings.random_state * 2**44 + round_number * 2**20
         return seed % (2**63 - 25)
 
     def _draw(self, seed: int) -> Doubles | None:
@@ -150,28 +141,30 @@ class Booster:
         grower, grad = self.growers[thread], self.grad[output]
         hess = None if self._varying_hess is None else self.hess[output]
         unexplained = self.unexplained[output % len(self.unexplained)]
-        grower.significance = self.plan.min_split_significance * unexplained
+        grower.significance = self.settings.min_split_significance * unexplained
         self._search(grower, grad, hess, this.weight, this.seed + output)
         line_search = this.objective.leaf_values(self.dataset, this.raw, output, grower.leaves)
-        if this.weight is not self.dataset.weight and self.plan.ensemble == "boosting":
+        if this.weight is not self.dataset.weight and self.settings.ensemble == "boosting":
             self.routers[thread].place(self._number_leaves(grower), grower.leaves)
         if line_search is not None:
             grower.set_values(line_search)
         elif not self._search_gave_steps(grower):
             grower.set_values(grower.newton_steps(grad, hess, self._step_weight(this)))
-        grower.values *= self.plan.learning_rate
+        grower.values *= self.settings.learning_rate
         return Tree(*grower.export(grower.values, self.dataset.weight_scale), output)
 
     def _search(
         self, grower: Grower, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int
     ) -> None:
-        is_plain = self.plan.ensemble == "boosting" and not self.by_gradient
+        is_plain = self.settings.ensemble == "boosting" and not self.by_gradient
         is_mask = self.dataset.weight is None and is_plain
-        grower.grow(grad, hess if self.plan.criterion == "newton" else None, weight, seed, is_mask)
+        grower.grow(
+            grad, hess if self.settings.criterion == "newton" else None, weight, seed, is_mask
+        )
 
     def _search_gave_steps(self, grower: Grower) -> bool:
         """Whether the search saw the true derivatives, so that its values are Newton's steps."""
-        saw_hess = self._varying_hess is None or self.plan.criterion == "newton"
+        saw_hess = self._varying_hess is None or self.settings.criterion == "newton"
         return saw_hess and not (self.by_gradient or grower.was_rounded)
 
     def _step_weight(self, this: Round) -> Doubles | None:

@@ -35,7 +35,9 @@ class Forest(Booster):
             return self._grow_tree(Round(objective, raw, self._draw(seed), seed), output, thread)
 
         if not self.waiting:
-            n_rounds = min(ROUNDS_PER_THREAD * self.threads.size, self.plan.n_estimators - first)
+            n_rounds = min(
+                ROUNDS_PER_THREAD * self.threads.size, self.settings.n_estimators - first
+            )
             self.waiting = tuple(self.threads.map(grow, n_rounds * n_outputs))
         trees, self.waiting = list(self.waiting[:n_outputs]), self.waiting[n_outputs:]
         self.add_round(trees)
@@ -44,7 +46,7 @@ class Forest(Booster):
     def add_round(self, trees: list[Tree]) -> None:
         """`raw` is kept up to date only if it is scored."""
         _ = self._start  # It must be taken before `raw` changes.
-        is_scored = self.plan.eval_metric is not None or self.plan.train_metrics
+        is_scored = self.settings.eval_metric is not None or self.settings.train_metrics
         if is_scored or self.weight is not self.dataset.weight:
             for tree in trees:
                 self.routers[0].add(tree, self.raw)
@@ -52,7 +54,7 @@ class Forest(Booster):
 
     def _draw(self, seed: int) -> Doubles:
         """A Poisson count of each row: the bootstrap, without the rows having to agree."""
-        rate = self.plan.subsample
+        rate = self.settings.subsample
         chances = np.exp(-rate) * np.cumprod([1, *(rate / np.arange(1, MOST_COPIES))])
         counts: Doubles = chances.cumsum().searchsorted(self.dataset.rows.uniform(seed)) * 1.0
         return counts if self.weight is None else counts * self.weight

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.auto.plan import Plan
 from gbdt.dataset.dataset import Dataset
-from gbdt.fit.folds import Folds
-from gbdt.fit.problem import Problem
+from gbdt.fit.prepared import Prepared
 from gbdt.fit.scoreboard import Scoreboard
+from gbdt.fit.settings import Settings
 from gbdt.losses.metrics import Metric, make_metric, name_metrics
 from gbdt.losses.objectives import Objective
 from gbdt.runtime.arrays import Doubles
@@ -48,14 +47,10 @@ class Scorer:
 
 
 def make_scoreboard(
-    problem: Problem,
-    folds: Folds | None,
-    plan: Plan,
-    objective: Objective,
-    baseline: Doubles,
-    context: Context,
+    prepared: Prepared, settings: Settings, objective: Objective, context: Context
 ) -> Scoreboard:
     """Scores the held-out rows, or else those of ``eval_set``, or else the training rows."""
+    problem, folds, baseline = prepared.problem, prepared.folds, prepared.baseline
     scored = problem.validation or problem.dataset
     start, heaviest = problem.starting_raw(scored, baseline, context.threads.size), math.inf
     if folds:
@@ -69,9 +64,9 @@ def make_scoreboard(
         scored,
         start,
         objective,
-        Scorer(plan.eval_metric, scored, objective, problem.classes, context).metrics,
+        Scorer(settings.eval_metric, scored, objective, problem.classes, context).metrics,
         heaviest,
-        by_target=plan.ensemble == "boosting",
+        by_target=settings.ensemble == "boosting",
         slack=folds.slack if folds else 0,
     )
 
@@ -80,20 +75,16 @@ class TrainingScores:
     """The history of the fold models' mean score, each on the rows that it trains on."""
 
     def __init__(
-        self,
-        problem: Problem,
-        weights: list[Doubles | None],
-        plan: Plan,
-        objective: Objective,
-        baseline: Doubles,
-        context: Context,
+        self, prepared: Prepared, settings: Settings, objective: Objective, context: Context
     ) -> None:
-        dataset = problem.dataset
-        self.start = problem.starting_raw(dataset, baseline, context.threads.size)
+        problem, dataset = prepared.problem, prepared.problem.dataset
+        weights = [fold.weight for fold in prepared.by_fold]
+        self.start = problem.starting_raw(dataset, prepared.baseline, context.threads.size)
         self.rows = [np.arange(dataset.n_rows) if w is None else np.flatnonzero(w) for w in weights]
         parts = [dataset.take(rows, with_table=False) for rows in self.rows]
         self.scorers = [
-            Scorer(plan.eval_metric, part, objective, problem.classes, context) for part in parts
+            Scorer(settings.eval_metric, part, objective, problem.classes, context)
+            for part in parts
         ]
         self.history: dict[str, list[float]] = {}
 

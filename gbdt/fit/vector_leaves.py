@@ -25,7 +25,7 @@ class VectorBooster(Booster):
     def grow_round(self) -> list[Tree]:
         this, grower, hess = self._start_round(), self.growers[0], self._varying_hess
         sketch = self._sketch(self._direction(this.objective, this.seed), hess)
-        grower.significance = self.plan.min_split_significance * self.unexplained.mean()
+        grower.significance = self.settings.min_split_significance * self.unexplained.mean()
         self._search(grower, *sketch, this.weight, this.seed)
         line_searches = [
             this.objective.leaf_values(self.dataset, self.raw, output, grower.leaves)
@@ -38,7 +38,7 @@ class VectorBooster(Booster):
             steps = grower.newton_steps(self.grad, hess, self._step_weight(this))
         else:
             steps = np.array(line_searches, np.float64)
-        steps *= self.plan.learning_rate
+        steps *= self.settings.learning_rate
         grower.leaves.add(steps, self.raw)
         self.n_rounds += 1
         return [with_vectors(numbered, steps)]

@@ -1,5 +1,6 @@
 """Scores of a model's predictions, for its history and for early stopping."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ from numpy.typing import NDArray
 from gbdt.dataset.dataset import Dataset
 from gbdt.learner.leaves import Leaves
 from gbdt.losses import BY_NAME, Loss
+from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.links import LINKS, probabilities
 from gbdt.losses.objectives import Objective
+from gbdt.losses.queries import Queries
 from gbdt.losses.user_metrics import study
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
@@ -19,6 +22,7 @@ from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.table.table import renumber
 
 TINY = 1e-15  # Stands in for a prediction that has no logarithm.
+NDCG = r"ndcg(@[1-9]\d{0,8})?"
 
 Score = Callable[[Dataset, Doubles], float]
 
@@ -86,7 +90,8 @@ def _weights_by_score(dataset: Dataset, scores: Doubles, name: str) -> list[list
 
 def ndcg(dataset: Dataset, raw: Doubles, top: int, threads: ThreadPool) -> float:
     """The mean over queries, each weighted by the mean weight of its rows."""
-    scores, starts = dataset.queries.ndcg(raw[0], top, threads), dataset.queries.starts
+    queries = dataset.cached(Queries.of)
+    scores, starts = queries.ndcg(raw[0], top, threads), queries.starts
     if dataset.weight is None:
         return dataset.rows.mean(scores)
     weight = np.add.reduceat(dataset.weight, starts[:-1]) / np.diff(starts)
@@ -104,7 +109,7 @@ def by_label(score: Score, dataset: Dataset, raw: Doubles) -> float:
 
 
 def concordance(dataset: Dataset, risk: Doubles) -> float:
-    return dataset.lifetimes.concordance(risk, dataset.weight)
+    return dataset.cached(Lifetimes.of).concordance(risk, dataset.weight)
 
 
 _OF_VALUES: dict[str, Score] = {"rmse": rmse, "mae": mae}
@@ -130,7 +135,7 @@ def make_metric(
         return _user_metric(choice, predict, dataset, objective, classes)
     if choice in ("loss", objective.loss.name):
         return Metric(choice, None)
-    if choice.startswith("ndcg"):
+    if re.fullmatch(NDCG, str(choice)):
         if not objective.loss.needs_queries:
             raise ValueError(f"eval_metric={choice!r} needs loss='lambdarank' and group.")
         top = int(choice.partition("@")[2] or 10)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gbdt.dataset.dataset import Dataset
-from gbdt.dataset.queries import Queries
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, refuse_targets
 from gbdt.losses.lambdas import lambdas
 from gbdt.losses.objectives import Objective
+from gbdt.losses.queries import Queries
 from gbdt.runtime.arrays import Doubles
 
 
@@ -55,7 +55,9 @@ class LambdaRank(CompiledLoss):
                 f"Ranking needs one grade per row, but y has {len(dataset.y)} columns."
             )
         changes = np.flatnonzero(np.diff(dataset.y[0])) + 1
-        is_rankable = dataset.rows.max(not np.isin(changes, dataset.queries.starts).all())
+        is_rankable = dataset.rows.max(
+            not np.isin(changes, dataset.cached(Queries.of).starts).all()
+        )
         if not is_rankable and len(dataset.rows.union(dataset.y[0])) > 1:
             raise ValueError(
                 "Ranking learns from rows of one query, but no query has two different grades. "
@@ -70,7 +72,7 @@ class Ranking(Objective):
     loss: LambdaRank
 
     def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
-        self.loss.derivatives(dataset.y[0], raw[0], grad[0], hess[0], dataset.queries)
+        self.loss.derivatives(dataset.y[0], raw[0], grad[0], hess[0], dataset.cached(Queries.of))
 
     def value(self, dataset: Dataset, raw: Doubles) -> Doubles:
-        return self.loss.value(dataset.y[0], raw[0], dataset.queries)[None]
+        return self.loss.value(dataset.y[0], raw[0], dataset.cached(Queries.of))[None]

@@ -30,7 +30,15 @@ def read_data(
     rows = opened["rows"] or Rows(table.n_rows)
     check_size(table, rows, where)
     classes, y = loss.read_target(opened["y"], f"{where}y", table.n_rows, rows, classes)
-    dataset = read_dataset(table, **opened | {"rows": rows, "y": y}, where=where)
+    dataset = read_dataset(
+        table,
+        rows,
+        y,
+        opened.get("sample_weight"),
+        opened.get("offset"),
+        opened.get("group"),
+        where,
+    )
     for target in Objective([loss], loss.link).targets(dataset):
         loss.check(target)
     if loss.needs_queries and dataset.group is None:

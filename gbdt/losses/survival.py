@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
-from gbdt.dataset.lifetimes import Lifetimes
 from gbdt.dataset.targets import read_lifetimes
 from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, refuse_targets
 from gbdt.losses.curves import BaselineHazard, LogLogistic
 from gbdt.losses.derivatives import logistic, logistic_loss
+from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.objectives import Objective
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.rows import Rows
@@ -94,13 +94,15 @@ class ProportionalHazards(Survival):
         return adapted
 
     def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
-        _cox_derivatives(dataset.lifetimes, raw[0], self.training_weight, grad[0], hess[0])
+        _cox_derivatives(
+            dataset.cached(Lifetimes.of), raw[0], self.training_weight, grad[0], hess[0]
+        )
 
     def value(self, dataset: Dataset, raw: Doubles) -> Doubles:
-        return dataset.lifetimes.cox_losses(raw[0], dataset.weight)[None]
+        return dataset.cached(Lifetimes.of).cox_losses(raw[0], dataset.weight)[None]
 
     def curve(self, dataset: Dataset, raw: Doubles) -> BaselineHazard:
-        times, log_hazards = dataset.lifetimes.baseline_hazard(raw[0], dataset.weight)
+        times, log_hazards = dataset.cached(Lifetimes.of).baseline_hazard(raw[0], dataset.weight)
         kept = np.linspace(0, len(times) - 1, min(len(times), MOST_STEPS)).round().astype(np.intp)
         return BaselineHazard(times[kept].tolist(), log_hazards[kept].tolist())
 
@@ -189,22 +191,22 @@ class AcceleratedFailure(Survival):
     training_scale = 1.0
 
     def adapt(self, dataset: Dataset, raw: Doubles, rows: Leaves) -> Self:
-        adapted, residual = copy.copy(self), dataset.lifetimes.log_time - raw[0]
+        adapted, residual = copy.copy(self), dataset.cached(Lifetimes.of).log_time - raw[0]
         adapted.training_scale = self.loss._scale(residual, dataset.y[1], lambda v: rows.mean(v)[0])
         return adapted
 
     def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
         """Times the squared scale, so that regularisation means the same at any scale."""
-        z = (dataset.lifetimes.log_time - raw[0]) / self.training_scale
+        z = (dataset.cached(Lifetimes.of).log_time - raw[0]) / self.training_scale
         slope, curvature = self.loss._by_z(z, dataset.y[1])
         np.multiply(slope, -self.training_scale, out=grad[0])
         # The tails are straight, so there Newton's step would go far past the row's own time.
         np.maximum(curvature, np.abs(slope) / (np.abs(z) + 3), out=hess[0])
 
     def value(self, dataset: Dataset, raw: Doubles) -> Doubles:
-        residual = dataset.lifetimes.log_time - raw[0]
+        residual = dataset.cached(Lifetimes.of).log_time - raw[0]
         return self.loss._losses(residual, dataset.y[1], self.curve(dataset, raw).scale)[None]
 
     def curve(self, dataset: Dataset, raw: Doubles) -> LogLogistic:
-        residual = dataset.lifetimes.log_time - raw[0]
+        residual = dataset.cached(Lifetimes.of).log_time - raw[0]
         return LogLogistic(float(self.loss._scale(residual, dataset.y[1], dataset.mean)))

@@ -19,8 +19,8 @@ from gbdt.model.migrations import from_version_1, from_version_2
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
 from gbdt.model.peer_files import peer_format
-from gbdt.model.streams import File, name_of, read_content, write_atomically, write_stream
 from gbdt.runtime.arrays import Doubles
+from gbdt.runtime.files import File, name_of, read_content, write_atomically, write_stream
 from gbdt.schema.schema import Schema
 from gbdt.trees import NODE, Trees
 

@@ -6,7 +6,7 @@ from typing import Any
 from gbdt.explain.explained import Explained
 from gbdt.export.to_onnx import to_onnx
 from gbdt.export.to_treelite import to_treelite
-from gbdt.model.streams import File
+from gbdt.runtime.files import File
 
 
 class Model(Explained):

@@ -30,6 +30,12 @@ cdef class Context:
         """The context for work that all processes must do in the same order."""
         return self if self.is_alone else self.single()
 
+    def share_out(self, n_tasks):
+        """The threads that take whole tasks, and the context for the work inside each."""
+        if n_tasks > 1 and self.is_alone:
+            return self.threads, self.single()
+        return self.threads.single(), self
+
     cdef int add_up(self, double* values, Py_ssize_t n) except -1 nogil:
         # Turns sums over the rows held here into sums over all rows.
         if not self.is_alone:

@@ -173,7 +173,7 @@ def test_pruning_keeps_only_what_trees_use_and_changes_no_prediction(monkeypatch
     model = gbdt.train(X, y, **QUICK)
     assert model.schema.pairs.keys() <= set(model.trees.nodes["column"].tolist())
     for name in ("prune_levels", "prune_derived"):
-        monkeypatch.setattr(f"gbdt.fit.trainer.{name}", lambda *given: given[:2])
+        monkeypatch.setattr(f"gbdt.fit.assemble.{name}", lambda *given: given[:2])
     whole = gbdt.train(X, y, **QUICK)
     np.testing.assert_array_equal(model.predict(X), whole.predict(X))
 

@@ -154,7 +154,7 @@ def test_errors_name_the_remedy():
     for y, arguments, message in [
         (Y, {}, "Pass eval_metric"),
         (Y, {"eval_metric": "auc"}, "does not suit"),
-        (Y, {"eval_metric": "rsme"}, "eval_metric must be"),
+        (Y, {"eval_metric": "rsme"}, "Choose from"),
         (Y, {"n_repeats": 0}, "n_repeats"),
         (rows, {"eval_metric": "rmse"}, "targets as at fit"),
     ]:

@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,16 +13,19 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge as ReferenceRidge
 from sklearn.preprocessing import normalize
 
-from gbdt.fit.learned import corpus
+from gbdt.dataset.dataset import Dataset
+from gbdt.fit.learned import OUTSIDE, corpus
 from gbdt.fit.learned import text as text_fitting
 from gbdt.fit.learned.corpus import read_corpus
 from gbdt.fit.learned.ridge import Ridge
-from gbdt.fit.learned.text import fit_text_scores
+from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.derived import documents
 from gbdt.schema.derived.documents import normalise
 from gbdt.schema.derived.text import TextScores
+from gbdt.table.table import DenseTable
+from gbdt.table.vectors import read_objects
 
 SPACELESS = "\u0e00-\u0e7f\u3001-\u9fff"
 TOKEN = re.compile(rf"(?:[^\W_{SPACELESS}]|[\u0900-\u0963])+|\S")
@@ -46,11 +50,18 @@ def reference_matrix(texts, found):
     return normalize(present[:, order] @ sparse.diags(weight)), weight
 
 
-def fit(texts, y, weight=1.0, n_threads=1):
-    grad = np.atleast_2d(y.mean(axis=-1, keepdims=True) - y)
-    per_row = grad * weight, np.ones_like(grad) * weight, np.arange(len(texts)) % 5
+def fit(texts, y, weight=1.0, n_threads=1, is_held=False):
+    """The function that a model saves, and one fold's columns; or None."""
+    grad, inner = np.atleast_2d(y.mean(axis=-1, keepdims=True) - y), np.arange(len(texts)) % 5
+    table, documents = DenseTable([], len(texts)), {0: read_objects(list(texts)).coded()}
+    dataset = Dataset(table, grad, None, 1.0, None, None, Rows(len(texts)), documents)
     with ThreadPool(n_threads) as threads:
-        return fit_text_scores(0, np.array(texts, object), *per_row, Rows(len(texts)), threads, 0)
+        per_row = grad * weight, np.ones_like(grad) * weight, inner
+        if learner := text_fitting.choose_text_scores(0, dataset, *per_row, threads, 0):
+            fold = np.where(is_held, OUTSIDE, inner)
+            (columns,) = learner.learn(SimpleNamespace(dataset=dataset), [fold], Context(threads))
+            values = np.array([column.by_row for column in columns])
+            return SimpleNamespace(function=learner.functions[0], out_of_fold=values)
 
 
 def apply(fitted, texts):
@@ -123,10 +134,17 @@ def test_training_rows_score_no_better_than_new_ones(n_copies, most_rows, monkey
     assert correlation(fitted.out_of_fold[1], y[rows]) == pytest.approx(on_new_rows, abs=0.08)
 
 
+def test_a_folds_scores_do_not_follow_its_held_out_targets():
+    (texts, y), is_held = reviews(3000), np.arange(3000) >= 2400
+    one, other = (fit(texts, np.where(is_held, k * y, y), is_held=is_held) for k in (1, -1))
+    assert correlation(one.out_of_fold[1], other.out_of_fold[1]) > 0.98  # But for the penalty.
+    assert correlation(other.out_of_fold[1, is_held], y[is_held]) > 0.8
+
+
 def test_the_sample_is_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(text_fitting, "MOST_BYTES", 20_000)
-    texts, y = reviews(3000)
-    drawn = text_fitting.draw_examples(texts, y[None], y[None], np.zeros(3000), Rows(3000), 0)
+    texts, _ = reviews(3000)
+    drawn = text_fitting._draw_examples(texts, np.zeros(3000), Rows(3000), 0)
     assert sum(map(len, drawn.documents)) == pytest.approx(20_000, rel=0.2)
 
 
@@ -143,7 +161,7 @@ def test_a_word_of_one_document_is_not_kept_even_if_copied():
     assert not any("secret" in term for term in fit(texts, y).function.terms)
 
 
-def test_stock_phrases_are_told_apart():
+def test_set_phrases_are_told_apart():
     level = np.arange(300) % 3
     phrases = np.array(["late again", "on time", "lost in transit"])
     scores = apply(fit(phrases[level], level**2.0), phrases)[1]

@@ -19,7 +19,7 @@ from scipy.special import softmax
 
 import gbdt
 from gbdt.binning import binning, bundles
-from gbdt.fit import tree_limits
+from gbdt.fit import settings as fit_settings
 
 
 def with_gaps(rng, x):
@@ -80,7 +80,7 @@ def noisy_target(rng, X, categories=()):
 def shrink_limits(monkeypatch, rng):
     monkeypatch.setattr(bundles, "BLOCK_CELLS", int(rng.choice([1, 300, 5000])))
     monkeypatch.setattr(binning, "MOST_BINS", int(rng.choice([2, 7, 50])))
-    monkeypatch.setattr(tree_limits, "HISTOGRAM_BYTES", 0)
+    monkeypatch.setattr(fit_settings, "HISTOGRAM_BYTES", 0)
 
 
 def fit_and_check(X, y, weight=None, categories=None, **settings):
@@ -179,7 +179,7 @@ def test_limits_and_threads_never_change_the_model(seed, name, monkeypatch):
 
 @pytest.mark.parametrize("n_bytes", [0, 100_000])
 def test_leaves_that_lose_their_histograms(n_bytes, monkeypatch):
-    monkeypatch.setattr(tree_limits, "HISTOGRAM_BYTES", n_bytes)
+    monkeypatch.setattr(fit_settings, "HISTOGRAM_BYTES", n_bytes)
     rng = np.random.default_rng(0)
     X = np.column_stack([make(rng, 12_000) for make in KINDS.values()]).round(1)
     y = np.nan_to_num(X[:, :7] / np.nanstd(X[:, :7], axis=0)).sum(axis=1)

@@ -11,8 +11,8 @@ from scipy.special import expit
 from sklearn.metrics import ndcg_score
 
 import gbdt
-from gbdt.dataset.queries import Queries
 from gbdt.losses import LambdaRank
+from gbdt.losses.queries import Queries
 
 
 def make_data(n=900, seed=0):

@@ -13,8 +13,8 @@ from problems import reviews
 from scipy import optimize, special, stats
 
 import gbdt
-from gbdt.dataset.lifetimes import Lifetimes
 from gbdt.losses import AFT, Cox
+from gbdt.losses.lifetimes import Lifetimes
 
 QUICK = {"n_estimators": 10, "max_leaf_nodes": 4, "n_jobs": 1}
 TIMES = [0.2, 0.5, 1, 2]

@@ -1,7 +1,6 @@
 """Target statistics: a column of many levels is searched as a number, each level's mean effect.
 
-A training row's score comes from other rows only, so its own target cannot leak into it. The
-finished trees are translated back to splits on sets of levels, so a model knows nothing of this.
+The finished trees are translated back to splits on sets of levels, and a model saves only those.
 """
 
 from collections.abc import Mapping
@@ -11,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
+from gbdt.fit.learned import OUTSIDE, LearnedColumn
+from gbdt.fit.problem import Problem
 from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.table.table import Table
 from gbdt.trees import Trees
@@ -23,20 +25,36 @@ MOST_SEARCHED_LEVELS = 256
 ROWS_PER_SEARCHED_LEVEL = 200  # Levels this large are searched however many there are.
 MOST_SINGLE_ROW_LEVELS = 8192  # Splits list levels, so beyond this such levels count as missing.
 CLEAR_EXCESS = 3  # Small levels whose effects stand out less would only be searched for noise.
-N_FOLDS = 8
 STEPS_PER_SPREAD = 4  # Finer scores would only tell the folds apart.
 
 
 @dataclass(frozen=True)
-class LevelScore:
-    """A derived column that one fold model has for itself."""
+class LevelScores:
+    n_levels: Mapping[int, int]  # Of the columns to score.
+    functions = ()
 
-    source: int
-    by_level: Floats  # The last entry is for missing and unseen levels.
-    by_row: Floats  # Out of fold for the rows that it was learned from.
+    def learn(
+        self, problem: Problem, folds: list[Indices], context: Context
+    ) -> list[list[LearnedColumn]]:
+        dataset, derivatives = problem.dataset, problem.derivatives(context)
+        codes = {j: _codes(dataset.table.column(j), n) for j, n in self.n_levels.items()}
 
-    def apply(self, table: Table) -> Floats:
-        return self.by_level[_codes(table.column(self.source), len(self.by_level) - 1)]
+        def score(k: int, _thread: int) -> list[LearnedColumn]:
+            weight = dataset.row_weights() * (folds[k] != OUTSIDE)
+            on_grid = _on_grid(*derivatives, weight, dataset.rows)
+            return [
+                column
+                for j, n in self.n_levels.items()
+                for column in _score_levels(j, codes[j], n, on_grid, folds[k], dataset.rows)
+            ]
+
+        return context.in_step().threads.map(score, len(folds))
+
+
+def look_up(column: LearnedColumn, table: Table) -> Floats:
+    """A level score of other rows. Its last entry is for missing and unseen levels."""
+    assert column.by_level is not None
+    return column.by_level[_codes(table.column(column.source), len(column.by_level) - 1)]
 
 
 def choose_columns(
@@ -71,51 +89,34 @@ def _excess(grad: Doubles, hess: Doubles, noise: float) -> tuple[float, float]:
     return (grad[seen] ** 2 / hess[seen]).sum() - noise * seen.sum(), noise * np.sqrt(seen.sum())
 
 
-def score_levels(
-    dataset: Dataset,
-    n_levels: Mapping[int, int],
-    grad: Doubles,
-    hess: Doubles,
-    weight: Doubles | None,
+def _score_levels(
+    source: int,
+    codes: Indices,
+    n: int,
+    derivatives: list[tuple[Doubles, Doubles]],
     fold: Indices,
-) -> list[LevelScore]:
-    """Score the columns in ``n_levels`` by the derivatives of the rows that have ``weight``.
-
-    Rows that depend on each other must share a ``fold``, which is below `N_FOLDS`.
-    """
-    rows, weight = dataset.rows, np.ones(dataset.n_rows) if weight is None else weight
-    derivatives = _on_grid(grad, hess, weight, rows)
-    # The other rows make a last fold that adds nothing, so they get the scores of all.
-    fold = np.where(weight > 0, fold, N_FOLDS)
-    scores = []
-    for j, n in n_levels.items():
-        codes = _codes(dataset.table.column(j), n)
-        counts = _count_rows(codes[weight > 0], n, rows)
-        too_rare = int(np.count_nonzero(counts == 1) > MOST_SINGLE_ROW_LEVELS)
-        pooled = np.where(counts > too_rare, np.arange(n + 1), n)
-        codes = pooled[codes]
-        scores.append(_score(j, _frequencies(codes, n, fold, rows), pooled, codes, fold))
-        for g, h in derivatives:
-            scores.append(_score(j, _effects(codes, n, g, h, fold, rows), pooled, codes, fold))
-    return scores
-
-
-def _score(
-    source: int, table: Floats, pooled: Indices, codes: Indices, fold: Indices
-) -> LevelScore:
-    """``table`` has a score for each level without each fold."""
-    return LevelScore(source, table[pooled, N_FOLDS], table[codes, fold])
+    rows: Rows,
+) -> list[LearnedColumn]:
+    """The frequency of each row's level, and then its effect on each output."""
+    counts = _count_rows(codes[fold != OUTSIDE], n, rows)
+    too_rare = int(np.count_nonzero(counts == 1) > MOST_SINGLE_ROW_LEVELS)
+    pooled = np.where(counts > too_rare, np.arange(n + 1), n)
+    codes = pooled[codes]
+    # Each has a score for each level, without each inner fold and then with all.
+    tables = [_frequencies(codes, n, fold, rows)]
+    tables += [_effects(codes, n, g, h, fold, rows) for g, h in derivatives]
+    return [LearnedColumn(source, table[codes, fold], table[pooled, OUTSIDE]) for table in tables]
 
 
 def _by_fold(codes: Indices, n_levels: int, fold: Indices, values: Doubles, rows: Rows) -> Doubles:
-    shape = (n_levels + 1, N_FOLDS + 1)
+    shape = (n_levels + 1, OUTSIDE + 1)
     sums = np.bincount(codes * shape[1] + fold, values, shape[0] * shape[1]).astype(np.float64)
     return rows.sum(sums.reshape(shape))
 
 
 def _frequencies(codes: Indices, n_levels: int, fold: Indices, rows: Rows) -> Floats:
     """Each level's rows, coarsely. One that only a row's own fold has looks as new as it would."""
-    counts = _by_fold(codes, n_levels, fold, (fold < N_FOLDS).astype(np.float64), rows)
+    counts = _by_fold(codes, n_levels, fold, (fold < OUTSIDE).astype(np.float64), rows)
     totals = counts.sum(axis=1, keepdims=True)
     frequencies: Floats = np.round(4 * np.log1p(totals * (counts < totals))).astype(np.float32)
     frequencies[-1] = 0
@@ -158,10 +159,12 @@ def _count_rows(codes: Indices, n_levels: int, rows: Rows) -> NDArray[np.intp]:
     return rows.sum(np.bincount(codes, minlength=n_levels + 1))
 
 
-def translate(trees: Trees, scores: list[LevelScore], first_position: int) -> Trees:
-    """Return the same trees, with each split of a score as a split of its source."""
+def translate(trees: Trees, learned: list[LearnedColumn], first_position: int) -> Trees:
+    """Return the same trees, with each split of a level score as a split of its source."""
     nodes, levels, n_listed = trees.nodes.copy(), [trees.levels], len(trees.levels)
-    for column, score in enumerate(scores, first_position):
+    for column, score in enumerate(learned, first_position):
+        if score.by_level is None:
+            continue
         splits = np.flatnonzero(nodes["column"] == column)
         thresholds, order = nodes["threshold"][splits], score.by_level[:-1].argsort(kind="stable")
         n_left = score.by_level[order].searchsorted(thresholds, side="right")

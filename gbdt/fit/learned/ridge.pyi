@@ -3,8 +3,6 @@ from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Doubles, Indices
 
-N_MODELS: int
-
 class Ridge:
     coefficients: NDArray[np.float32]
     def __init__(

@@ -13,8 +13,6 @@ import numpy as np
 cdef enum:
     WIDTH = 8
 
-N_MODELS = WIDTH
-
 
 cdef class Ridge:
     """`coefficients` holds `weight * w` for each term and model, so no product needs `weight`."""

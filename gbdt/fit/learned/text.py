@@ -1,26 +1,31 @@
-"""Fit the scores of a text column to a loss's gradients, by cross-validated ridge regression.
+"""Text scores: ridge regressions of a loss's derivatives on a column's TF-IDF vectors.
 
-The fit sees only a bounded, seeded sample of rows. Its sums run in a fixed order and avoid BLAS,
-so the result is the same wherever the rows are held.
+They see only a bounded, seeded sample of rows. Their sums run in a fixed order and avoid BLAS, so
+the result is the same wherever the rows are held.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.dataset.dataset import Dataset
+from gbdt.fit.learned import OUTSIDE, LearnedColumn
 from gbdt.fit.learned.corpus import Corpus, read_corpus
-from gbdt.fit.learned.ridge import N_MODELS, Ridge
+from gbdt.fit.learned.ridge import Ridge
+from gbdt.fit.problem import Problem
 from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.derived.documents import batches, normalise
 from gbdt.schema.derived.text import LARGEST_ENTRY, TextScores
+from gbdt.table.levels import object_array
 
 MOST_ROWS, MOST_BYTES = 2**18, 2**26  # What the sample is expected to hold.
-MOST_COPIES = 16  # A document with more rows is a stock phrase, which new rows will have too.
-N_FOLDS = N_MODELS - 1  # The last model leaves no row out.
+MOST_COPIES = 16  # A document with more rows is a set phrase, which new rows will have too.
 # With more outputs than these add up to, those with the same remainder by one share a score.
 MODULI = (20, 21, 23)
 PENALTIES = (27, 9, 3, 1, 1 / 3, 1 / 9, 1 / 27)  # For a mean hessian of 1.
@@ -32,52 +37,141 @@ STEPS_PER_SPREAD = 3  # Of the rounded values that copies get.
 
 @dataclass(frozen=True)
 class Examples:
-    """The sampled rows, with copies added up. Derivatives are shaped (n_scores, n_examples)."""
+    """The sampled rows' documents. Copies make one example, so that they share an inner fold."""
 
+    drawn: Indices  # The sampled rows that are held here.
+    rows: Rows  # Of the sample.
+    of_sampled: Indices  # Each sampled row's example.
     documents: list[bytes]
     fold: Indices
     n_rows: Indices
-    grad: Doubles
-    hess: Doubles
-    position: dict[bytes, int]  # Of each document that is no stock phrase.
+    of_row: Indices  # For each row held here, the example that it is or is a copy of, or -1.
+
+    def total(self, values: Doubles) -> Doubles:
+        """Add up, by example, a value of each sampled row."""
+        return np.bincount(self.of_sampled, values).astype(np.float64)
 
 
 class Score(NamedTuple):
-    coefficients: NDArray[np.int16]  # For each term and model.
-    spread: float  # The standard deviation of its out-of-fold values.
+    """A regression's sampled rows' standardised derivatives, and its fit on all of them."""
+
+    grad: Doubles
+    hess: Doubles
+    penalty: float
+    scale: float  # Makes coefficients whole.
+    spread: float  # The standard deviation of its cross-fitted values.
+    coefficients: NDArray[np.int16]  # For each term, without each inner fold and then with all.
 
 
-class FittedText(NamedTuple):
-    function: TextScores
-    out_of_fold: NDArray[np.float32]  # The training rows' columns.
+@dataclass(frozen=True)
+class TextLearner:
+    source: int
+    examples: Examples
+    corpus: Corpus
+    scores: list[Score]
+
+    @property
+    def functions(self) -> list[TextScores]:
+        if not self.scores:
+            return [TextScores.of_length(self.source)]
+        columns = [self.corpus.weight, *(score.coefficients[:, OUTSIDE] for score in self.scores)]
+        return [TextScores(self.source, self.corpus.terms, np.column_stack(columns))]
+
+    def narrowed(self, is_kept: NDArray[np.bool_]) -> "TextLearner":
+        return replace(self, scores=[*compress(self.scores, is_kept)])
+
+    def learn(
+        self, problem: Problem, folds: list[Indices], context: Context
+    ) -> list[list[LearnedColumn]]:
+        examples, n_scores = self.examples, len(self.scores)
+        are_trained = [examples.rows.collect(fold[examples.drawn] != OUTSIDE) for fold in folds]
+        jobs = [*product(are_trained, self.scores)]
+        fits = context.threads.map(lambda k, _: self._refit(*jobs[k]), len(jobs))
+        is_outside = (np.array(folds) == OUTSIDE).repeat(n_scores, axis=0)
+        # A row has one inner fold in all the folds that train on it.
+        inner = np.where(examples.of_row < 0, np.min(folds, axis=0), examples.fold[examples.of_row])
+        lengths, values = self._score(
+            _documents(problem.dataset, self.source), inner, fits, is_outside
+        )
+
+        # Copies share their values, by which trees could single them out. Rounded, they cannot.
+        is_copy = (examples.of_row >= 0) & (examples.n_rows[examples.of_row] > 1)
+        fraction, exponent = np.frexp(lengths[is_copy])
+        lengths[is_copy] = np.ldexp(np.round(4 * fraction) / 4, exponent)
+        for column, (_, score) in zip(values, jobs, strict=True):
+            step = score.spread / STEPS_PER_SPREAD
+            column[is_copy] = np.round(column[is_copy] / step) * step
+        return [
+            [LearnedColumn(self.source, column) for column in (lengths, *own)]
+            for own in values.reshape(len(folds), n_scores, len(lengths))
+        ]
+
+    def _refit(self, is_trained: NDArray[np.bool_], score: Score) -> NDArray[np.int16]:
+        """The coefficients of some sampled rows alone, at the same penalty and scale."""
+        if is_trained.all():
+            return score.coefficients
+        grad, hess = (self.examples.total(each * is_trained) for each in (score.grad, score.hess))
+        grad -= hess * grad.sum() / (hess.sum() or 1)
+        ridge = _make_ridge(self.corpus, self.examples, grad, hess)
+        _solve(ridge, grad, hess, score.penalty)
+        return _whole(ridge.coefficients * score.scale)
+
+    def _score(
+        self,
+        documents: NDArray[np.object_],
+        inner: Indices,
+        fits: list[NDArray[np.int16]],
+        is_outside: NDArray[np.bool_],
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Each row's length, and its value in each fit. Every document is read once."""
+        corpus, values = self.corpus, np.empty((1 + len(fits), len(documents)), np.float32)
+        for k in np.unique(inner).tolist():
+            lanes = [k, OUTSIDE] if is_outside.any() else [k]
+            table = np.column_stack([corpus.weight, *(fit[:, j] for j in lanes for fit in fits)])
+            # A new row cannot make its own terms known, so neither may a training row.
+            table *= ~corpus.is_marginal[:, None]
+            parts = batches(map(normalise, documents[rows := inner == k]))
+            found = np.hstack([corpus.vocabulary.score(*part, table) for part in parts])
+            inside, outside = found[1 : 1 + len(fits)], found[len(found) - len(fits) :]
+            values[0, rows], values[1:, rows] = (
+                found[0],
+                np.where(is_outside[:, rows], outside, inside),
+            )
+        return values[0], values[1:]
 
 
-def fit_text_scores(
+def choose_text_scores(
     source: int,
-    documents: NDArray[np.object_],
+    dataset: Dataset,
     grad: Doubles,
     hess: Doubles,
-    fold: Indices,
-    rows: Rows,
+    inner: Indices,
     threads: ThreadPool,
     seed: int,
-) -> FittedText | None:
-    """Fit a score to each row of ``grad`` and ``hess``, which include the sample weights.
+) -> TextLearner | None:
+    """Try a score for each row of ``grad`` and ``hess``, which include the sample weights.
 
     Scores that do not predict held-out rows are left out. None means that the text tells nothing.
     """
-    fold = fold % N_FOLDS
-    examples = draw_examples(documents, _shared(grad), _shared(hess), fold, rows, seed)
+    examples = _draw_examples(_documents(dataset, source), inner, dataset.rows, seed)
+    grad, hess = (examples.rows.collect(_shared(each).T[examples.drawn]).T for each in (grad, hess))
     lengths = TextScores.of_length(source).score(examples.documents)[0]
-    corpus = read_corpus(examples.documents)
-    fits = threads.map(lambda k, _: _fit_score(corpus, examples, k, lengths), len(examples.grad))
-    scores = [score for score in fits if score]
-    if not scores and not _length_matters(examples, lengths):
-        return None
-    values = _score_out_of_fold(documents, fold, examples, corpus, scores)
-    if not scores:
-        return FittedText(TextScores.of_length(source), values)
-    return FittedText(TextScores(source, corpus.terms, _table(corpus, scores, N_FOLDS)), values)
+    corpus, has_words = read_corpus(examples.documents), (lengths > 0)[examples.of_sampled]
+
+    def fit(k: int, _thread: int) -> Score | None:
+        return _fit_score(
+            corpus, examples, *_standardised(grad[k] * has_words, hess[k] * has_words)
+        )
+
+    scores = [score for score in threads.map(fit, len(grad)) if score]
+    if scores or _length_matters(grad, hess, lengths[examples.of_sampled]):
+        return TextLearner(source, examples, corpus, scores)
+    return None
+
+
+def _documents(dataset: Dataset, source: int) -> NDArray[np.object_]:
+    texts = dataset.documents[source]
+    return object_array([*texts.levels, None])[texts.codes]
 
 
 def _shared(values: Doubles) -> Doubles:
@@ -86,123 +180,100 @@ def _shared(values: Doubles) -> Doubles:
     return np.array([sum(values[first::step]) for step in MODULI for first in range(step)])
 
 
-def draw_examples(
-    documents: NDArray[np.object_],
-    grad: Doubles,
-    hess: Doubles,
-    fold: Indices,
-    rows: Rows,
-    seed: int,
+def _draw_examples(
+    documents: NDArray[np.object_], inner: Indices, rows: Rows, seed: int
 ) -> Examples:
     n_bytes = rows.sum(sum(len(normalise(document)) for document in documents))
     draws = rows.uniform(seed)
     drawn = np.flatnonzero(draws < min(MOST_ROWS / rows.total, MOST_BYTES / max(n_bytes, 1)))
-    collect = rows.take(drawn).collect
-    order = np.argsort(collect(draws[drawn]), kind="stable")
-    texts = [normalise(document) for document in collect(documents[drawn])[order]]
-    fold, grad, hess = (collect(values.T[drawn])[order].T for values in (fold, grad, hess))
+    sample = rows.take(drawn)
+    order = np.argsort(sample.collect(draws[drawn]), kind="stable")
+    texts = [normalise(document) for document in sample.collect(documents[drawn])[order]]
 
     # A copy in another fold would give a row's target away, so copies join the first of them.
     firsts: dict[bytes, int] = {}
     first_copy = np.array([firsts.setdefault(text, row) for row, text in enumerate(texts)])
-    is_stock = np.bincount(first_copy)[first_copy] > MOST_COPIES
-    leader = np.where(is_stock, np.arange(len(texts)), first_copy)
+    is_phrase = np.bincount(first_copy)[first_copy] > MOST_COPIES
+    leader = np.where(is_phrase, np.arange(len(texts)), first_copy)
     leaders, example = np.unique(leader, return_inverse=True)
+    position = {texts[row]: i for i, row in enumerate(leaders) if not is_phrase[row]}
     return Examples(
+        drawn=drawn,
+        rows=sample,
+        of_sampled=example[order.argsort()],
         documents=[texts[row] for row in leaders],
-        fold=fold[leaders].astype(np.int64),
+        fold=sample.collect(inner[drawn])[order[leaders]].astype(np.int64),
         n_rows=np.bincount(example),
-        grad=np.array([np.bincount(example, values) for values in grad]),
-        hess=np.array([np.bincount(example, values) for values in hess]),
-        position={texts[row]: i for i, row in enumerate(leaders) if not is_stock[row]},
+        of_row=np.array([position.get(normalise(text), -1) for text in documents], np.intp),
     )
 
 
-def _standardised(
-    examples: Examples, k: int, is_used: NDArray[np.bool_]
-) -> tuple[Doubles, Doubles]:
-    """Score k's derivatives, with a mean hessian of 1.
+def _standardised(grad: Doubles, hess: Doubles) -> tuple[Doubles, Doubles]:
+    """Derivatives whose hessians, where there are any, have a mean of 1.
 
     If the gradients are noise, any sum of them has mean 0 and the hessians' sum as its variance.
     """
-    grad, hess = examples.grad[k] * is_used, examples.hess[k] * is_used
     if not (grad.any() and hess.any()):
         return np.zeros_like(grad), hess
-    grad, hess = grad / np.abs(grad).max(), hess / hess[is_used].mean()
+    grad, hess = grad / np.abs(grad).max(), hess / hess[hess > 0].mean()
     grad -= hess * grad.sum() / hess.sum()
-    noise = (grad**2 / examples.n_rows).sum() / (hess / examples.n_rows).sum()
+    noise = np.square(grad).sum() / hess.sum()
     is_constant = noise < 1e-24  # Only the rounding of the mean is left.
     return np.zeros_like(grad) if is_constant else grad / np.sqrt(noise), hess
 
 
 def _fit_score(
-    corpus: Corpus, examples: Examples, k: int, lengths: NDArray[np.float32]
+    corpus: Corpus, examples: Examples, by_row: Doubles, row_hess: Doubles
 ) -> Score | None:
     """Lower the penalty for as long as held-out rows gain."""
-    grad, hess = _standardised(examples, k, lengths > 0)
-    ridge = Ridge(corpus.starts, corpus.entries, corpus.weight, examples.fold, grad, hess)
-    random, best, best_evidence = np.random.default_rng(k), None, float(LEAST_EVIDENCE)
+    grad, hess = examples.total(by_row), examples.total(row_hess)
+    ridge, best, best_evidence = (
+        _make_ridge(corpus, examples, grad, hess),
+        None,
+        1.0 * LEAST_EVIDENCE,
+    )
+    # Copies whose targets agree are no more evidence than one of them.
+    overdispersion = max(1, np.square(grad).sum() / (hess.sum() or 1))
     for penalty in PENALTIES:
-        enough = TOLERANCE * (grad**2 / (hess + penalty)).sum()
-        for _ in range(MOST_SWEEPS):
-            if ridge.sweep(_shuffled_runs(len(grad), random), penalty) <= enough:
-                break
+        _solve(ridge, grad, hess, penalty)
         # Trees ignore a score's scale, so it is judged at the scale that suits it best.
         values = ridge.out_of_fold()
-        descent, curvature = -(grad * values).sum(), (hess * values**2).sum()
+        descent, curvature = -(grad * values).sum(), (hess * values**2).sum() * overdispersion
         evidence = descent**2 / curvature if descent > 0 and curvature > 0 else 0
         if evidence > best_evidence:
-            scale = LARGEST_ENTRY / np.abs(ridge.coefficients).max()
-            whole = np.round(ridge.coefficients * scale).astype(np.int16)
-            best, best_evidence = Score(whole, float(values.std() * scale)), evidence
+            scale = float(LARGEST_ENTRY / np.abs(ridge.coefficients).max())
+            spread, whole = float(values.std() * scale), _whole(ridge.coefficients * scale)
+            best, best_evidence = Score(by_row, row_hess, penalty, scale, spread, whole), evidence
         elif best or (penalty <= 1 and evidence < LEAST_EVIDENCE / 4):
             break
     return best
 
 
-def _shuffled_runs(n_examples: int, random: np.random.Generator) -> Indices:
-    order: Indices = random.permutation(np.arange(0, n_examples, RUN))[:, None] + np.arange(RUN)
-    return order[order < n_examples]
+def _make_ridge(corpus: Corpus, examples: Examples, grad: Doubles, hess: Doubles) -> Ridge:
+    return Ridge(corpus.starts, corpus.entries, corpus.weight, examples.fold, grad, hess)
 
 
-def _length_matters(examples: Examples, lengths: NDArray[np.float32]) -> bool:
+def _solve(ridge: Ridge, grad: Doubles, hess: Doubles, penalty: float) -> None:
+    random, enough = np.random.default_rng(0), TOLERANCE * (grad**2 / (hess + penalty)).sum()
+    used = np.flatnonzero((grad != 0) | (hess != 0))
+    for _ in range(MOST_SWEEPS):
+        order = random.permutation(np.arange(0, len(used), RUN))[:, None] + np.arange(RUN)
+        if ridge.sweep(used[order[order < len(used)]], penalty) <= enough:
+            break
+
+
+def _whole(coefficients: NDArray[np.float32]) -> NDArray[np.int16]:
+    return np.round(coefficients).clip(-32767, 32767).astype(np.int16)
+
+
+def _length_matters(grads: Doubles, hessians: Doubles, lengths: NDArray[np.float32]) -> bool:
     """Whether gradients differ among blank documents and the quartiles of the others' lengths."""
     known = np.sort(lengths[lengths > 0])
     if not len(known):
         return False
     band = np.where(lengths > 0, known[np.arange(1, 4) * len(known) // 4].searchsorted(lengths), 4)
-    for k in range(len(examples.grad)):
-        grad, hess = (np.bincount(band, each) for each in _standardised(examples, k, band >= 0))
+    for derivatives in zip(grads, hessians, strict=True):
+        grad, hess = (np.bincount(band, each) for each in _standardised(*derivatives))
         if (grad[hess > 0] ** 2 / hess[hess > 0]).sum() > LEAST_EVIDENCE:
             return True
     return False
-
-
-def _table(corpus: Corpus, scores: list[Score], model: int) -> NDArray[np.int16]:
-    return np.column_stack([corpus.weight, *(score.coefficients[:, model] for score in scores)])
-
-
-def _score_out_of_fold(
-    documents: NDArray[np.object_],
-    fold: Indices,
-    examples: Examples,
-    corpus: Corpus,
-    scores: list[Score],
-) -> NDArray[np.float32]:
-    example = np.array([examples.position.get(normalise(text), -1) for text in documents], np.intp)
-    fold = np.where(example < 0, fold, examples.fold[example])
-    values = np.empty((1 + len(scores), len(documents)), np.float32)
-    for k in range(N_FOLDS):
-        # A new row cannot make its own terms known, so neither may a training row.
-        table = _table(corpus, scores, k) * ~corpus.is_marginal[:, None]
-        parts = batches(map(normalise, documents[fold == k]))
-        values[:, fold == k] = np.hstack([corpus.vocabulary.score(*part, table) for part in parts])
-
-    # Copies share their values, by which trees could single them out. Rounded, they cannot.
-    is_copy = (example >= 0) & (examples.n_rows[example] > 1)
-    fraction, exponent = np.frexp(values[0, is_copy])
-    values[0, is_copy] = np.ldexp(np.round(4 * fraction) / 4, exponent)
-    for column, score in zip(values[1:], scores, strict=True):
-        step = score.spread / STEPS_PER_SPREAD
-        column[is_copy] = np.round(column[is_copy] / step) * step
-    return values

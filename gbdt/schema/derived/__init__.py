@@ -17,5 +17,6 @@ __all__ = [
     "Cross",
     "Derived",
     "Pair",
+    "Sum",
     "TextScores",
 ]

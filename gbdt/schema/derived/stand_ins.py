@@ -8,8 +8,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from gbdt.auto.pair_search import dots
-from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
 from gbdt.runtime.draws import uniform
 
 N_STAND_INS = 128

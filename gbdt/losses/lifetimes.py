@@ -4,7 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gbdt.dataset.risk_sets import count_pairs, expect_events, logarithms
+from gbdt.dataset.dataset import Dataset
+from gbdt.losses.risk_sets import count_pairs, expect_events, logarithms
 from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.rows import Rows
 from gbdt.table.table import renumber
@@ -16,6 +17,10 @@ class Lifetimes:
     def __init__(self, y: Doubles, rows: Rows | None = None) -> None:
         self.time, self.event = np.ascontiguousarray(y, np.float64)
         self.rows = rows or Rows(len(self.time))
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Lifetimes":
+        return cls(dataset.y, dataset.rows)
 
     @cached_property
     def log_time(self) -> Doubles:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.dataset.dataset import Dataset
 from gbdt.losses.lambdas import dcg
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.thread_pool import ThreadPool
@@ -15,6 +16,11 @@ class Queries:
         self.starts = np.array([0, len(y)]) if starts is None else starts
         self._gain = np.exp2(y) - 1
         self._shares: dict[int, Doubles] = {}
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Queries":
+        assert dataset.group is not None
+        return cls(dataset.y[0], np.flatnonzero(np.diff(dataset.group, prepend=-1, append=-2)))
 
     def gain_shares(self, top: int, threads: ThreadPool) -> Doubles:
         """Each row's gain, as a share of the best that its query's first places can total."""
