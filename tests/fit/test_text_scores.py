@@ -134,10 +134,11 @@ def test_training_rows_score_no_better_than_new_ones(n_copies, most_rows, monkey
     assert correlation(fitted.out_of_fold[1], y[rows]) == pytest.approx(on_new_rows, abs=0.08)
 
 
-def test_a_folds_scores_do_not_follow_its_held_out_targets():
+def test_a_folds_scores_do_not_follow_its_held_out_targets(monkeypatch):
+    monkeypatch.setattr(text_fitting, "PENALTIES", (3,))  # That choice alone sees all rows.
     (texts, y), is_held = reviews(3000), np.arange(3000) >= 2400
     one, other = (fit(texts, np.where(is_held, k * y, y), is_held=is_held) for k in (1, -1))
-    assert correlation(one.out_of_fold[1], other.out_of_fold[1]) > 0.98  # But for the penalty.
+    assert correlation(one.out_of_fold[1], other.out_of_fold[1]) > 0.9999
     assert correlation(other.out_of_fold[1, is_held], y[is_held]) > 0.8
 
 
