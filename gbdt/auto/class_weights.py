@@ -35,7 +35,7 @@ def weigh(dataset: Dataset, factors: Doubles | None, where: str) -> Dataset:
     weight = factors[dataset.y[0].astype(np.intp)]
     if dataset.weight is not None:
         weight *= dataset.weight
-    if not dataset.rows.max(weight.any()):
+    if not dataset.rows.communicator.max(weight.any()):
         raise ValueError(f"class_weight gives every row of {where}y the weight 0. Raise a factor.")
     return replace(dataset, weight=weight)
 

@@ -106,7 +106,9 @@ class Fitting:
             judge.prepared.problem.dataset.rows,
         )
         folds = judge.prepared.folds
-        n_trained = rows.sum(np.sum(folds.trains)) / folds.n_folds if folds else rows.total
+        n_trained = (
+            rows.communicator.sum(np.sum(folds.trains)) / folds.n_folds if folds else rows.total
+        )
         if binned.problem.validation:
             # Its rows are new to the learned columns, and so need no cross-fitting.
             problem = binned.problem.with_columns(*binned.cross_fitted(self.context))

@@ -104,7 +104,7 @@ def read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:
             f"time_column {column!r} must hold times or numbers, but its kind is {kind!r}. "
             "Convert it, or give its format in column_kinds."
         )
-    if n_missing := dataset.rows.sum(np.count_nonzero(np.isnan(times))):
+    if n_missing := dataset.rows.communicator.sum(np.count_nonzero(np.isnan(times))):
         raise ValueError(
             f"Every row needs a time, but time_column {column!r} is missing in {n_missing:,}. "
             "Drop or mend those rows."
@@ -159,7 +159,9 @@ def _check_continuation(earlier: Model, dataset: Dataset, objective: Objective) 
 
 def _keep_present_classes(n_classes: int, dataset: Dataset) -> tuple[Indices, Dataset]:
     """Return the classes that have rows, and the data set with only those numbered."""
-    counts = dataset.rows.sum(np.bincount(dataset.y[0].astype(np.intp), minlength=n_classes))
+    counts = dataset.rows.communicator.sum(
+        np.bincount(dataset.y[0].astype(np.intp), minlength=n_classes)
+    )
     present = np.flatnonzero(counts)
     if len(present) == n_classes:
         return present, dataset

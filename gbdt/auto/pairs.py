@@ -192,11 +192,11 @@ def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
             binned = binned.with_learners(pair)
             continue
         columns = [dataset.table.column(j) for j in pair.sources]
-        ranges = dataset.rows.reduce(np.array([*map(find_range, columns)]), np.maximum)
+        ranges = dataset.rows.communicator.reduce(np.array([*map(find_range, columns)]), np.maximum)
         ranges[[j in schema.levels for j in pair.sources]] = np.inf  # Levels have no nearest one.
         pair = with_ranges(pair, ranges)
         if isinstance(pair, Cross):
-            cells = dataset.rows.reduce(find_cells(pair, columns), np.union1d)
+            cells = dataset.rows.communicator.reduce(find_cells(pair, columns), np.union1d)
             if len(cells) > MOST_CELLS:
                 continue
             pair = with_cells(pair, cells)

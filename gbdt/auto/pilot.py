@@ -45,7 +45,7 @@ def take_sample(binned: Binned, kept: Indices, settings: Settings, context: Cont
     Text scores are too dear to learn for each trial, so here they are cross-fitted once for all.
     """
     learned, problem, alone = binned.cross_fitted(context), binned.problem, Context(context.threads)
-    is_whole = problem.dataset.rows.sum(len(kept)) == problem.dataset.rows.total
+    is_whole = problem.dataset.rows.communicator.sum(len(kept)) == problem.dataset.rows.total
     problem = replace(problem, validation=None)
     if is_whole and context.is_alone:
         return replace(binned, problem=problem, learners=()).with_columns(*learned, context)

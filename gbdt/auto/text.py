@@ -87,9 +87,13 @@ def _continuing(
 def _regress(x: Floats, y: Floats, rows: Rows) -> tuple[float, float, float]:
     """The correlation of ``x`` and ``y``, and the slope and intercept of ``y`` on ``x``."""
     x, y = (values[~np.isnan(x)].astype(np.float64) for values in (x, y))
-    mean_x, mean_y = rows.mean(x), rows.mean(y)
+    mean_x, mean_y = rows.communicator.mean(x), rows.communicator.mean(y)
     x, y = x - mean_x, y - mean_y
-    xx, xy, yy = rows.mean(x * x), rows.mean(x * y), rows.mean(y * y)
+    xx, xy, yy = (
+        rows.communicator.mean(x * x),
+        rows.communicator.mean(x * y),
+        rows.communicator.mean(y * y),
+    )
     if not (xx > 0 and yy > 0):
         return 0.0, 0.0, mean_y
     return xy / np.sqrt(xx) / np.sqrt(yy), xy / xx, mean_y - xy / xx * mean_x

@@ -48,8 +48,10 @@ class Dataset:
     def mean(self, values: NDArray[Any]) -> float:
         """The weighted mean over rows, which come last, and over any outputs."""
         if self.weight is None:
-            return self.rows.mean(values)
-        return self.rows.mean(values * self.weight) / self.rows.mean(self.weight)
+            return self.rows.communicator.mean(values)
+        return self.rows.communicator.mean(values * self.weight) / self.rows.communicator.mean(
+            self.weight
+        )
 
     def row_weights(self) -> Doubles:
         """`weight`, even if all are equal. Never write to it."""
@@ -66,8 +68,8 @@ class Dataset:
         """The least weight, unless that is far below the mean."""
         if self.weight is None:
             return 1.0
-        least = float(self.rows.min(self.weight.min(initial=np.inf)))
-        return max(least, self.rows.mean(self.weight) / 4)
+        least = float(self.rows.communicator.min(self.weight.min(initial=np.inf)))
+        return max(least, self.rows.communicator.mean(self.weight) / 4)
 
     def cached(self, make: Callable[["Dataset"], Made]) -> Made:
         """``make(self)``, which a loss would otherwise work out again in every round."""
@@ -117,7 +119,9 @@ class Dataset:
             weight = np.append(self.row_weights(), scale * other.row_weights())
         if self.group is not None:
             others = other.rows.numbers() if other.group is None else other.group
-            group = np.append(self.group, others + 1 + self.rows.max(self.group.max(initial=0)))
+            group = np.append(
+                self.group, others + 1 + self.rows.communicator.max(self.group.max(initial=0))
+            )
         offset = None
         if self.offset is not None and other.offset is not None:
             n_outputs = max(len(self.offset), len(other.offset))
@@ -156,18 +160,22 @@ def read_dataset(
 def tidy(dataset: Dataset, has_queries: bool) -> Dataset:
     """Bring each query's rows together, drop rows of weight 0, and rescale the other weights."""
     rows = dataset.rows
-    if has_queries and dataset.group is not None and rows.max((np.diff(dataset.group) < 0).any()):
+    if (
+        has_queries
+        and dataset.group is not None
+        and rows.communicator.max((np.diff(dataset.group) < 0).any())
+    ):
         dataset = dataset.take(np.argsort(dataset.group, kind="stable"))
     if dataset.weight is None:
         return dataset
     weight = dataset.weight[dataset.weight > 0]
-    if rows.sum(len(weight)) < rows.total:
+    if rows.communicator.sum(len(weight)) < rows.total:
         dataset = dataset.take(np.flatnonzero(dataset.weight))
-    heaviest = float(rows.max(weight.max(initial=0)))
-    if rows.min(weight.min(initial=np.inf)) == heaviest:
+    heaviest = float(rows.communicator.max(weight.max(initial=0)))
+    if rows.communicator.min(weight.min(initial=np.inf)) == heaviest:
         return replace(dataset, weight=None, weight_scale=heaviest)
-    mean = heaviest * rows.mean(weight / heaviest)
-    if mean <= MOST_REPEATS and rows.min((weight == np.rint(weight)).all()):
+    mean = heaviest * rows.communicator.mean(weight / heaviest)
+    if mean <= MOST_REPEATS and rows.communicator.min((weight == np.rint(weight)).all()):
         return dataset
     return replace(dataset, weight=weight / mean, weight_scale=mean)
 

@@ -61,7 +61,7 @@ def read_weights(
             f"{name} must not be negative, but {name}[{row}] is {weights[row]:g}. "
             "Use 0 to leave a row out."
         )
-    if not (rows or Rows(n_rows)).max(weights.any()):
+    if not (rows or Rows(n_rows)).communicator.max(weights.any()):
         raise ValueError(f"Every weight in {name} is zero. Give some row a positive weight.")
     return weights
 
@@ -94,7 +94,7 @@ def read_lifetimes(y: Any, name: str, n_rows: int, rows: Rows) -> Doubles:
             f"{name}'s first column, the time, must not be negative, but in row {odd[0]} it is "
             f"{time[odd[0]]:g}. Mark a censored row by an event of 0, not by its sign."
         )
-    if not rows.max(event.any()):
+    if not rows.communicator.max(event.any()):
         raise ValueError(
             f"{name} has no event: its second column is all 0. Use 1 where the event was seen."
         )
@@ -128,7 +128,7 @@ def read_labels(
     """Return the sorted classes, and each row's position among them."""
     vector = _read_label_column(y, "y", n_rows)
     classes, codes = _find_classes(vector)
-    if len(found := (rows or Rows(n_rows)).gather(classes)) > 1:
+    if len(found := (rows or Rows(n_rows)).communicator.gather(classes)) > 1:
         are_alike = len({each.dtype.kind for each in found}) == 1
         labels = np.concatenate(found, dtype=None if are_alike else object)
         own, (classes, _) = classes, _find_classes(_read_label_column(labels, "y", len(labels)))
@@ -180,7 +180,7 @@ def read_groups(values: Any, name: str, n_rows: int, rows: Rows) -> NDArray[np.i
     else:
         ids = sort_levels(vector.levels)
         codes = _positions(vector, ids)
-    if len(found := rows.gather(ids)) == 1:
+    if len(found := rows.communicator.gather(ids)) == 1:
         return codes
     every = sort_levels(level for each in found for level in read_array(each).coded().levels)
     return _positions(read_array(ids).coded(), every)[codes]

@@ -1,7 +1,6 @@
 """Where one process's rows lie among all rows."""
 
 import operator
-from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Indices
-from gbdt.runtime.communicator import Communicator, Value
+from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows, join
 
 
@@ -18,12 +17,8 @@ class DistributedRows(Rows):
 
     def __init__(self, communicator: Communicator, sizes: list[int], held: list[int]) -> None:
         super().__init__(sum(sizes))
-        self.communicator, self.rank, self.size = communicator, communicator.rank, communicator.size
-        self.sizes, self.held = sizes, held
+        self.communicator, self.sizes, self.held = communicator, sizes, held
         self.ends = np.cumsum([sizes[k] for k in held], dtype=np.intp)
-
-    def reduce(self, value: Value, merge: Callable[[Value, Value], Value]) -> Value:
-        return self.communicator.reduce(value, merge)
 
     def spans(self) -> list[tuple[int, int]]:
         firsts = list(accumulate(self.sizes, initial=0))
@@ -33,7 +28,7 @@ class DistributedRows(Rows):
         """No row may leave its partition."""
         sizes, places = np.zeros(len(self.sizes), np.intp), self.ends.searchsorted(kept, "right")
         sizes[self.held] = np.bincount(places, minlength=len(self.held))
-        return DistributedRows(self.communicator, self.sum(sizes).tolist(), self.held)
+        return DistributedRows(self.communicator, self.communicator.sum(sizes).tolist(), self.held)
 
     def every(self, step: int) -> tuple[Indices, "DistributedRows"]:
         """Find the rows numbered by multiples of ``step``, and `take` them. Nothing travels."""
@@ -50,5 +45,5 @@ class DistributedRows(Rows):
 
     def collect(self, values: NDArray[Any]) -> NDArray[Any]:
         own = dict(zip(self.held, np.split(values, self.ends), strict=False))
-        by_partition = self.reduce(own, operator.or_)
+        by_partition = self.communicator.reduce(own, operator.or_)
         return join([by_partition[k] for k in sorted(by_partition)])

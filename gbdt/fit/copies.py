@@ -55,7 +55,7 @@ def _take_probe(dataset: Dataset, n_inputs: int) -> tuple[Indices, Doubles]:
     rows, columns = dataset.rows, np.arange(min(n_inputs, MOST_COLUMNS))
     chosen = rows.spread(min(rows.total, PROBED_ROWS))
     if n_inputs > MOST_COLUMNS:
-        counts = rows.sum(_count_nonzero(dataset.table.take(chosen)))[:n_inputs]
+        counts = rows.communicator.sum(_count_nonzero(dataset.table.take(chosen)))[:n_inputs]
         columns = np.union1d(columns, np.flatnonzero(counts))  # Millions may be empty.
         columns = np.sort(columns[np.argsort(-counts[columns], kind="stable")[:MOST_COLUMNS]])
     values = rows.take(chosen).collect(as_matrix(dataset.table.select(columns).take(chosen)))

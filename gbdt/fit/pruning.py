@@ -27,7 +27,7 @@ def count_levels(schema: Schema, dataset: Dataset) -> dict[int, Indices]:
     counts: dict[int, Indices] = {}
     for position, levels in schema.encoded_levels.items():
         codes = dataset.table.column(position)
-        counts[position] = dataset.rows.sum(
+        counts[position] = dataset.rows.communicator.sum(
             np.bincount(codes[codes >= 0].astype(np.intp), minlength=len(levels))
         )
     return counts

@@ -55,7 +55,7 @@ class Scoreboard:
 
     def _unit(self, losses: Doubles, y: Doubles) -> float:
         unit = self.dataset.mean(np.abs(losses))
-        size = self.dataset.rows.max(np.abs(y).max(initial=0))
+        size = self.dataset.rows.communicator.max(np.abs(y).max(initial=0))
         if math.isinf(unit) or (unit < 1e-290 and 0 < size < 1e-140):
             raise ValueError(
                 f"With targets of size {size:g}, the loss is outside the range of float64, so "

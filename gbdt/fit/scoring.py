@@ -58,7 +58,7 @@ def make_scoreboard(
         if scored.weight is not None:
             # Weights that balance classes must not let a few held-out rows decide for all.
             most_rows = max(MOST_VOTES, scored.rows.total / FEWEST_VOTERS)
-            heaviest = scored.rows.mean(scored.weight) * most_rows
+            heaviest = scored.rows.communicator.mean(scored.weight) * most_rows
     return Scoreboard(
         "train" if scored is problem.dataset else "validation",
         scored,

@@ -93,14 +93,14 @@ def ndcg(dataset: Dataset, raw: Doubles, top: int, threads: ThreadPool) -> float
     queries = dataset.cached(Queries.of)
     scores, starts = queries.ndcg(raw[0], top, threads), queries.starts
     if dataset.weight is None:
-        return dataset.rows.mean(scores)
+        return dataset.rows.communicator.mean(scores)
     weight = np.add.reduceat(dataset.weight, starts[:-1]) / np.diff(starts)
-    return dataset.rows.mean(scores * weight) / dataset.rows.mean(weight)
+    return dataset.rows.communicator.mean(scores * weight) / dataset.rows.communicator.mean(weight)
 
 
 def by_label(score: Score, dataset: Dataset, raw: Doubles) -> float:
     """The mean score of a multi-label target's columns. Only those with 0 and 1 can be ranked."""
-    is_mixed = np.array([0 < dataset.rows.mean(y) < 1 for y in dataset.y])
+    is_mixed = np.array([0 < dataset.rows.communicator.mean(y) < 1 for y in dataset.y])
     scores = [
         score(replace(dataset, y=dataset.y[[k]]), probabilities("logistic", raw[k, :, None]))
         for k in np.flatnonzero(is_mixed | (score is error) | ~is_mixed.any())
@@ -173,9 +173,9 @@ def _user_metric(
 
     def call(raw: Doubles) -> float:
         # One verdict stands for all, even if the user's function is not repeatable.
-        return rows.gather(function(rows.collect(predict(raw)), y, weight))[0]
+        return rows.communicator.gather(function(rows.collect(predict(raw)), y, weight))[0]
 
-    return Metric(function.name, call, rows.gather(function.greater_is_better)[0])
+    return Metric(function.name, call, rows.communicator.gather(function.greater_is_better)[0])
 
 
 def _other_losses(objective: Objective, classes: NDArray[Any] | None) -> list[str]:

@@ -41,7 +41,7 @@ class Survival(Objective):
 
     def __init__(self, loss: SurvivalLoss, dataset: Dataset) -> None:
         super().__init__([loss], loss.link)
-        if not dataset.rows.max(dataset.y[1].any()):
+        if not dataset.rows.communicator.max(dataset.y[1].any()):
             raise ValueError(
                 "None of these rows has both an event and a positive sample_weight. "
                 "Add rows, or give weight to some event."

@@ -12,11 +12,13 @@ from gbdt.runtime.draws import uniform
 PIECE_ROWS = 2**16
 
 
-class Rows(Communicator):
+class Rows:
     """All ``total`` rows, held here. Decisions depend on this count, never on an array's length.
 
-    `sum`, `max` and the like take a statistic of the arrays at hand, and give that of all rows.
+    The `communicator` turns a statistic of the arrays at hand into that of all rows.
     """
+
+    communicator = Communicator()
 
     def __init__(self, total: int) -> None:
         self.total = total

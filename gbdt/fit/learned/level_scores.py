@@ -78,8 +78,13 @@ def choose_columns(
 
 
 def _has_effect(codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, rows: Rows) -> bool:
-    G, H = (rows.sum(np.bincount(codes, w, n_levels + 1).astype(np.float64)) for w in (grad, hess))
-    excess, chance = _excess(G, H, rows.mean(np.square(grad)) / rows.mean(hess))
+    G, H = (
+        rows.communicator.sum(np.bincount(codes, w, n_levels + 1).astype(np.float64))
+        for w in (grad, hess)
+    )
+    excess, chance = _excess(
+        G, H, rows.communicator.mean(np.square(grad)) / rows.communicator.mean(hess)
+    )
     return excess > CLEAR_EXCESS * chance
 
 
@@ -111,7 +116,7 @@ def _score_levels(
 def _by_fold(codes: Indices, n_levels: int, fold: Indices, values: Doubles, rows: Rows) -> Doubles:
     shape = (n_levels + 1, OUTSIDE + 1)
     sums = np.bincount(codes * shape[1] + fold, values, shape[0] * shape[1]).astype(np.float64)
-    return rows.sum(sums.reshape(shape))
+    return rows.communicator.sum(sums.reshape(shape))
 
 
 def _frequencies(codes: Indices, n_levels: int, fold: Indices, rows: Rows) -> Floats:
@@ -128,7 +133,7 @@ def _on_grid(
 ) -> list[tuple[Doubles, Doubles]]:
     """Each telling output's weighted derivatives, as whole numbers, which sum exactly."""
     values = np.array([grad, np.maximum(hess, 0)]) * (1 if weight is None else weight)
-    largest = rows.max(np.abs(values).max(axis=2, keepdims=True, initial=0))
+    largest = rows.communicator.max(np.abs(values).max(axis=2, keepdims=True, initial=0))
     grid = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
     return [
         (g, h)
@@ -144,7 +149,7 @@ def _effects(
     G, H = (_by_fold(codes, n_levels, fold, values, rows) for values in (grad, hess))
     all_g, all_h = G.sum(axis=1, keepdims=True), H.sum(axis=1, keepdims=True)
     # Levels differ by chance too. What is left over is the variance of their true effects.
-    noise = rows.mean(np.square(grad)) / rows.mean(hess)
+    noise = rows.communicator.mean(np.square(grad)) / rows.communicator.mean(hess)
     variance = max(_excess(all_g, all_h, noise)) / all_h.sum()
     effects = -(all_g - G) / (all_h - H + noise / variance)
     steps: Floats = np.round(effects / (np.sqrt(variance) / STEPS_PER_SPREAD)).astype(np.float32)
@@ -156,7 +161,7 @@ def _codes(values: Floats, n_levels: int) -> NDArray[np.intp]:
 
 
 def _count_rows(codes: Indices, n_levels: int, rows: Rows) -> NDArray[np.intp]:
-    return rows.sum(np.bincount(codes, minlength=n_levels + 1))
+    return rows.communicator.sum(np.bincount(codes, minlength=n_levels + 1))
 
 
 def translate(trees: Trees, learned: list[LearnedColumn], first_position: int) -> Trees:

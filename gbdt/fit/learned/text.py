@@ -183,7 +183,7 @@ def _shared(values: Doubles) -> Doubles:
 def _draw_examples(
     documents: NDArray[np.object_], inner: Indices, rows: Rows, seed: int
 ) -> Examples:
-    n_bytes = rows.sum(sum(len(normalise(document)) for document in documents))
+    n_bytes = rows.communicator.sum(sum(len(normalise(document)) for document in documents))
     draws = rows.uniform(seed)
     drawn = np.flatnonzero(draws < min(MOST_ROWS / rows.total, MOST_BYTES / max(n_bytes, 1)))
     sample = rows.take(drawn)
