@@ -15,8 +15,9 @@ from gbdt.learner.leaves cimport Leaves, count_outputs
 from gbdt.learner.partition cimport Route
 from gbdt.learner.split.cuts cimport Cut
 from gbdt.learner.split.gain cimport LeafFit, Rules, fit_leaf, split_gain
+from gbdt.nodes cimport Node
 from gbdt.runtime.arena cimport Arena
-from gbdt.runtime.buffers cimport doubles, writable_doubles
+from gbdt.runtime.buffers cimport address_of, doubles, writable_doubles
 from gbdt.runtime.context cimport Context
 from gbdt.runtime.sorting cimport scramble
 
@@ -398,10 +399,21 @@ cdef class Grower:
         self.queue[place] = last
         return first
 
-    def export(self, values, double weight_scale):
-        """Return the last tree's nodes and levels. Weights and gains are times `weight_scale`."""
+    def export(self, double weight_scale):
+        """Return the last tree's nodes and levels. Weights and gains are times `weight_scale`.
+
+        Each leaf has its number as its value, until `write_values`.
+        """
         weights = self.leaves.total_weight()
         return export_nodes(
-            self.grown, 2 * self.n_leaves - 1, doubles(values, self.n_leaves),
-            doubles(weights, self.n_leaves), self.scale, weight_scale,
+            self.grown, 2 * self.n_leaves - 1, doubles(weights, self.n_leaves), self.scale,
+            weight_scale,
         )
+
+    def write_values(self, exported):
+        """Give the last tree's exported nodes their `values`."""
+        cdef const double* values = doubles(self.values, self.n_leaves)
+        cdef Node* nodes = <Node*>address_of(exported)
+        cdef Py_ssize_t leaf
+        for leaf in range(self.n_leaves):
+            nodes[self.open_leaves[leaf].node].value = values[leaf]

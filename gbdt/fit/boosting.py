@@ -46,10 +46,7 @@ class Booster:
         self.first_residuals = self.unexplained = np.ones(len(objective.targets(dataset)))
         self.all_rows = Leaves(dataset.n_rows, weight, context)
         self.grad, self.hess = np.empty_like(raw), np.empty_like(raw)
-        self.sampler, self.sure_rows = None, prepared.binned.sure_rows
-        if self.settings.subsample < 1 and self.settings.ensemble == "boosting":
-            sampler = GradientSampler if self.settings.sampling == "gradient" else UniformSampler
-            self.sampler = sampler(dataset.rows, weight, self.settings.subsample, context.threads)
+        self.sampler, self.sure_rows = self._make_sampler(), prepared.binned.sure_rows
         self.by_gradient = isinstance(self.sampler, GradientSampler)
         # The threads go either to the growers, one each, or all to a single grower.
         self.threads, inner = context.share_out(1 if self._shares_one_tree(layout) else 2)
@@ -64,15 +61,19 @@ class Booster:
         """None if all are 1, as kernels take that."""
         return None if self.objective.loss.unit_hessian else self.hess
 
+    def _make_sampler(self) -> UniformSampler | None:
+        if self.settings.subsample >= 1:
+            return None
+        kind = GradientSampler if self.settings.sampling == "gradient" else UniformSampler
+        return kind(self.dataset.rows, self.weight, self.settings.subsample, self.context.threads)
+
     def _shares_one_tree(self, layout: Layout) -> bool:
         is_small = self.dataset.n_rows * layout.cells_per_row < SMALL_TREE_WORK
         return self.objective.n_outputs == 1 or not is_small
 
     def resume(self, n_rounds: int, raw_after: Callable[[int], Doubles]) -> None:
         """Go on as if this booster had grown the rounds that are in ``raw`` already."""
-        if (
-            self.settings.min_split_significance
-        ):  # Repeat the first check of the noise, and the last.
+        if self.settings.min_split_significance:  # Repeat the first noise check, and the last.
             for checked in sorted({0, n_rounds - n_rounds % ROUNDS_PER_NOISE_CHECK}):
                 self.n_rounds = checked
                 self._derive(raw_after(checked))
@@ -144,23 +145,30 @@ class Booster:
         grower.significance = self.settings.min_split_significance * unexplained
         self._search(grower, grad, hess, this.weight, this.seed + output)
         line_search = this.objective.leaf_values(self.dataset, this.raw, output, grower.leaves)
-        if this.weight is not self.dataset.weight and self.settings.ensemble == "boosting":
-            self.routers[thread].place(self._number_leaves(grower), grower.leaves)
+        tree = Tree(*grower.export(self.dataset.weight_scale), output)
+        self._place_other_rows(this, tree, thread)
         if line_search is not None:
             grower.set_values(line_search)
         elif not self._search_gave_steps(grower):
             grower.set_values(grower.newton_steps(grad, hess, self._step_weight(this)))
         grower.values *= self.settings.learning_rate
-        return Tree(*grower.export(grower.values, self.dataset.weight_scale), output)
+        grower.write_values(tree.nodes)
+        return tree
+
+    def _place_other_rows(self, this: Round, numbered: Tree, thread: int) -> None:
+        """Put the rows that the tree was not grown on in its leaves."""
+        if this.weight is not self.dataset.weight:
+            self.routers[thread].place(numbered, self.growers[thread].leaves)
+
+    def _draws_masks(self) -> bool:
+        """Whether every row that `_draw` gives a weight gets 1."""
+        return self.dataset.weight is None and not self.by_gradient
 
     def _search(
         self, grower: Grower, grad: Doubles, hess: Doubles | None, weight: Doubles | None, seed: int
     ) -> None:
-        is_plain = self.settings.ensemble == "boosting" and not self.by_gradient
-        is_mask = self.dataset.weight is None and is_plain
-        grower.grow(
-            grad, hess if self.settings.criterion == "newton" else None, weight, seed, is_mask
-        )
+        searched_hess = hess if self.settings.criterion == "newton" else None
+        grower.grow(grad, searched_hess, weight, seed, self._draws_masks())
 
     def _search_gave_steps(self, grower: Grower) -> bool:
         """Whether the search saw the true derivatives, so that its values are Newton's steps."""
@@ -170,8 +178,3 @@ class Booster:
     def _step_weight(self, this: Round) -> Doubles | None:
         """A sample that is drawn by gradient chooses only the splits. All rows set the steps."""
         return self.weight if self.by_gradient else this.weight
-
-    def _number_leaves(self, grower: Grower) -> Tree:
-        """The grower's tree, with each leaf's number as its value."""
-        numbers = np.arange(float(grower.leaves.n_leaves))
-        return Tree(*grower.export(numbers, self.dataset.weight_scale), 0)

@@ -19,6 +19,15 @@ class Forest(Booster):
 
     waiting: tuple[Tree, ...] = ()  # Grown ahead of their rounds.
 
+    def _make_sampler(self) -> None:
+        """`_draw` needs none."""
+
+    def _draws_masks(self) -> bool:
+        return False
+
+    def _place_other_rows(self, this: Round, numbered: Tree, thread: int) -> None:
+        """No later tree depends on them."""
+
     def _shares_one_tree(self, layout: Layout) -> bool:
         return False
 

@@ -31,9 +31,8 @@ class VectorBooster(Booster):
             this.objective.leaf_values(self.dataset, self.raw, output, grower.leaves)
             for output in range(len(self.raw))
         ]
-        numbered = self._number_leaves(grower)
-        if this.weight is not self.dataset.weight:
-            self.routers[0].place(numbered, grower.leaves)
+        numbered = Tree(*grower.export(self.dataset.weight_scale), ALL_OUTPUTS)
+        self._place_other_rows(this, numbered, 0)
         if line_searches[0] is None:
             steps = grower.newton_steps(self.grad, hess, self._step_weight(this))
         else:

@@ -17,6 +17,6 @@ cdef int order_values(
 ) except -1
 
 cdef tuple export_nodes(
-    const GrownNode* grown, Py_ssize_t n_nodes, const double* values, const double* weights,
-    Pair scale, double weight_scale,
+    const GrownNode* grown, Py_ssize_t n_nodes, const double* weights, Pair scale,
+    double weight_scale,
 )

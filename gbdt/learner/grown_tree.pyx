@@ -46,8 +46,8 @@ cdef int order_values(
 
 
 cdef tuple export_nodes(
-    const GrownNode* grown, Py_ssize_t n_nodes, const double* values, const double* weights,
-    Pair scale, double weight_scale,
+    const GrownNode* grown, Py_ssize_t n_nodes, const double* weights, Pair scale,
+    double weight_scale,
 ):
     node_array = np.zeros(n_nodes, NODE)
     cdef Node* nodes = <Node*>address_of(node_array)
@@ -57,7 +57,7 @@ cdef tuple export_nodes(
     for index in reversed(range(n_nodes)):
         source, node = &grown[index], &nodes[index]
         if not source.left:
-            node.column, node.value, node.weight = -1, values[source.leaf], weights[source.leaf]
+            node.column, node.value, node.weight = -1, source.leaf, weights[source.leaf]
             continue
         node.column, node.left = source.cut.column.position, source.left
         node.threshold = source.cut.threshold
