@@ -235,10 +235,32 @@ class _Estimator(Parameters, BaseEstimator):
                     f"Use {kind}, or another loss."
                 )
 
-    def _train(self, X: Any, y: Any, **arguments: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        group: Any = None,
+        offset: Any = None,
+        eval_set: Any = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> Self:
+        """Fit to ``y``. The arguments are `gbdt.train`'s.
+
+        A regressor takes numbers, with a column per target. A classifier takes labels, or a 0/1
+        column for each. A ranker takes the grades within each ``group``.
+        """
+        self._check_parameters()
+        if isinstance(self, ClassifierMixin) and _is_column_vector(y):
+            message = "A column-vector y was passed when a 1d array was expected. Flatten y."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
         parameters = {field.name: getattr(self, field.name) for field in fields(Parameters)}
         try:
-            self.model_ = train(X, y, **arguments, **parameters)
+            self.model_ = train(
+                X, y, **per_row, eval_set=eval_set, callbacks=callbacks, **parameters
+            )
         except KeyboardInterrupt as interrupt:
             if (model := getattr(interrupt, "model", None)) and model.n_rounds:
                 self.model_ = model
@@ -256,22 +278,6 @@ class GBDTRegressor(RegressorMixin, _Estimator):
     """
 
     _kind = "GBDTRegressor"
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        group: Any = None,
-        offset: Any = None,
-        eval_set: Any = None,
-        callbacks: Sequence[Callback] | None = None,
-    ) -> Self:
-        """Fit to ``y``, which may have a column per target. The arguments are `gbdt.train`'s."""
-        self._check_parameters()
-        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
-        return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The coefficient of determination, R², averaged over the targets.
@@ -320,25 +326,6 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
     decision_function = _model_method(_decision_function, "decision_function")
     classes = classes_ = _model_attribute("classes")
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        group: Any = None,
-        offset: Any = None,
-        eval_set: Any = None,
-        callbacks: Sequence[Callback] | None = None,
-    ) -> Self:
-        """Fit to the labels ``y``, or a 0/1 column for each. The arguments are `gbdt.train`'s."""
-        self._check_parameters()
-        if _is_column_vector(y):
-            message = "A column-vector y was passed when a 1d array was expected. Flatten y."
-            warnings.warn(message, DataConversionWarning, stacklevel=2)
-        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
-        return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
-
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose label is predicted, or all of whose labels are."""
         X, y, sample_weight, offset = _split(
@@ -372,22 +359,6 @@ class GBDTRanker(_Estimator):
     loss: str | Loss = "lambdarank"
 
     _kind = "GBDTRanker"
-
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        group: Any = None,
-        offset: Any = None,
-        eval_set: Any = None,
-        callbacks: Sequence[Callback] | None = None,
-    ) -> Self:
-        """Fit to the grades ``y`` within each ``group``. The arguments are `gbdt.train`'s."""
-        self._check_parameters()
-        per_row = {"sample_weight": sample_weight, "offset": offset, "group": group}
-        return self._train(X, y, **per_row, eval_set=eval_set, callbacks=callbacks)
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, group: Any = None, offset: Any = None

@@ -12,6 +12,7 @@ from gbdt.binning.coder import Coder, sampled_positions
 from gbdt.binning.jumps import Jumps
 from gbdt.binning.layout import Layout
 from gbdt.binning.presort import BinnedColumns, ColumnList, Presorter
+from gbdt.runtime.arrays import sort_by_high_bits
 from gbdt.runtime.context import Context
 from gbdt.runtime.progress import track
 from gbdt.runtime.rows import Rows
@@ -112,10 +113,8 @@ class _Binner:
         if not (jumps := self.jumps):
             return []
         numeric = np.setdiff1d(np.arange(table.n_columns), [*left_out, *self.n_levels]).tolist()
-        sample, n_bins = table.take(jumps.kept), self.rules.max_bins
         found = self.context.in_step().threads.map(
-            lambda k, _: jumps.search(table.column(numeric[k]), sample.column(numeric[k]), n_bins),
-            len(numeric),
+            lambda k, _: jumps.search(table.column(numeric[k]), self.rules.max_bins), len(numeric)
         )
         return list(compress(numeric, found))
 
@@ -150,7 +149,7 @@ class _Binner:
         positions = self.first_position + chosen
         levels = np.array([self.n_levels.get(j, 0) for j in chosen.tolist()], np.int64)
         idle = [
-            Presorter(table.n_rows, len(chosen), context.communicator, rows.total, self.rules)
+            Presorter(table.n_rows, len(chosen), context, rows.total, self.rules)
             for _ in range(min(threads.size, len(chosen)))
         ]
         n_values = len(values) if isinstance(table, SparseTable) else table.n_rows * len(chosen)
@@ -182,15 +181,12 @@ def _exact_rules(table: Table, spec: BinSpec, context: Context) -> BinRules:
 
 
 def _by_column(table: SparseTable) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[Any]]:
-    # NumPy sorts packed integers several times faster than it finds a stable order.
     entry_bits = len(table.values).bit_length()
     if entry_bits + table.n_columns.bit_length() > 63:
         raise ValueError(
             f"A sparse X of {table.n_columns:,} columns can store fewer than "
             f"2**{63 - table.n_columns.bit_length()} values. Drop its empty columns."
         )
-    keys = table.columns.astype(np.int64) << entry_bits | np.arange(len(table.values))
-    keys.sort()
-    order = keys & ((1 << entry_bits) - 1)
+    columns, order = sort_by_high_bits(table.columns.astype(np.int64) << entry_bits, entry_bits)
     rows = np.repeat(np.arange(table.n_rows, dtype=np.uint32), np.diff(table.row_starts))
-    return keys >> entry_bits, rows[order], table.values[order]
+    return columns, rows[order], table.values[order]

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.runtime.arrays import Doubles, Floats, Indices, sort_by_high_bits
 from gbdt.runtime.rows import Rows
 
-SAMPLED_ROWS = 2**15
+SAMPLED_BITS = 15
+SAMPLED_ROWS = 2**SAMPLED_BITS
 WINDOWS = (8, 64, 512, 2048)  # Rows of the sample. Small ones find rare rules, large ones faint.
 PLACES_PER_WINDOW = 4
 SIGNIFICANCE = 5.5  # Standard errors. Chance reaches it in one column in a thousand.
@@ -33,9 +34,9 @@ class Jumps:
         self.grad = (self.grad - self.grad.mean()) / (self.grad.std() or 1)
         self.is_near = np.zeros(grad.shape[1], bool)
 
-    def search(self, column: Floats, sampled: Floats, n_bins: int) -> bool:
-        """Whether a column, which is ``sampled`` at the rows `kept`, needs more than its bins."""
-        values = self.sample.collect(sampled)
+    def search(self, column: Floats, n_bins: int) -> bool:
+        """Whether a column needs more than its bins."""
+        values = self.sample.collect(column[self.kept])
         order = _nearly_sorted(values)
         values = values[order]
         if np.count_nonzero(values[1:] != values[:-1]) < n_bins:
@@ -50,9 +51,7 @@ def _nearly_sorted(values: Floats) -> Indices:
     """The order of the values that are present, by all but their last bits."""
     places = np.flatnonzero(values == values)
     bits = values[places].astype(np.float64).view(np.int64)
-    keys = (bits ^ (bits >> 63 & 2**63 - 1)) & -SAMPLED_ROWS | places
-    keys.sort()  # Several times quicker than `argsort`, and it leaves no tie to the CPU.
-    return keys & SAMPLED_ROWS - 1
+    return places[sort_by_high_bits(bits ^ (bits >> 63 & 2**63 - 1), SAMPLED_BITS)[1]]
 
 
 def _find_steps(series: Doubles) -> Iterator[tuple[int, int]]:

@@ -4,6 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, read
 from gbdt.runtime.grid cimport bits_of
+from gbdt.runtime.sorting cimport last_at_most
 
 
 # Bin 0 holds the missing values. Bins 1 to n_bins ascend, and never part equal values.
@@ -53,11 +54,7 @@ cdef inline void set_code(const Column* column, Py_ssize_t row, int bin) noexcep
 
 cdef inline int bin_of(const Column* column, double value) noexcept nogil:
     # The last bin of a numeric column that starts at or below the value, or else 0.
-    cdef int bin = 0, n = column.n_bins + 1
-    while n > 1:
-        bin += n // 2 * (column.low[bin + n // 2] <= value)
-        n -= n // 2
-    return bin
+    return last_at_most[double](column.low, column.n_bins + 1, value, 1)
 
 
 cdef inline bint is_plain(const Column* column) noexcept nogil:

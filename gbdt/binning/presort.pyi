@@ -3,7 +3,7 @@ from numpy.typing import NDArray
 
 from gbdt.binning.binning import BinRules
 from gbdt.runtime.arrays import Floats
-from gbdt.runtime.communicator import Communicator
+from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 
 class ColumnList: ...
@@ -13,7 +13,7 @@ class Presorter(ColumnList):
         self,
         n_rows: int,
         n_columns: int,
-        communicator: Communicator,
+        context: Context,
         total_rows: int,
         rules: BinRules,
     ) -> None: ...

@@ -5,6 +5,7 @@ from libc.math cimport INFINITY, NAN, sqrt
 from libc.string cimport memcpy, memset
 
 from gbdt.runtime.buffers cimport view_of
+from gbdt.runtime.context cimport Context
 
 import numpy as np
 
@@ -40,8 +41,7 @@ cdef class ColumnList:
 cdef class Presorter(ColumnList):
     """Bins some columns on one thread, by `BinRules`. Bins describe all rows, wherever held."""
 
-    cdef object communicator
-    cdef bint is_shared
+    cdef Context context
     cdef Py_ssize_t n_rows, total_rows, min_rows, min_level_rows
     cdef double bins_per_root
     cdef int max_bins, most_codes, row_bits
@@ -56,9 +56,8 @@ cdef class Presorter(ColumnList):
     cdef double[::1] ascending
     cdef uint32_t[::1] bin_starts
 
-    def __init__(self, n_rows, n_columns, communicator, total_rows, rules):
-        self.communicator, self.total_rows = communicator, total_rows
-        self.is_shared = communicator.size > 1
+    def __init__(self, n_rows, n_columns, Context context, total_rows, rules):
+        self.context, self.total_rows = context, total_rows
         ColumnList.__init__(self, n_columns)
         self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
         self.exact, self.bins_per_root = rules.exact, rules.bins_per_root
@@ -189,11 +188,9 @@ cdef class Presorter(ColumnList):
         return 0
 
     cdef int count_entries(self) except -1 nogil:
-        self.total_entries, self.total_missing = self.n_entries, self.n_missing
-        if self.is_shared:
-            with gil:
-                counts = np.array([self.n_entries, self.n_missing])
-                self.total_entries, self.total_missing = self.communicator.sum(counts)
+        cdef double[2] counts = [self.n_entries, self.n_missing]
+        self.context.add_up(counts, 2)
+        self.total_entries, self.total_missing = <Py_ssize_t>counts[0], <Py_ssize_t>counts[1]
         return 0
 
     cdef inline int count_steps(self) noexcept nogil:
@@ -251,7 +248,7 @@ cdef class Presorter(ColumnList):
         cdef int step, n_steps = self.count_cuts()
         own = np.asarray(self.ascending)[self.n_missing:self.n_entries]
         wanted = np.array([boundary_at(step, n_steps, n_present) for step in range(n_steps + 1)])
-        runs, sizes = self.communicator.outline(own, wanted, n_present, self.max_bins)
+        runs, sizes = self.context.communicator.outline(own, wanted, n_present, self.max_bins)
         cdef const double[::1] values = runs
         cdef const int64_t[::1] ranks = np.concatenate([[0], sizes.cumsum()])
         self.choose_bins(column, &values[0], &ranks[0], 0, len(runs))
@@ -263,25 +260,23 @@ cdef class Presorter(ColumnList):
         cdef const uint32_t* starts = &self.bin_starts[0]
         cdef int bin
         self.allocate_bins(column)
+        # `low` is negated at first, so that one exchange finds both ends of each bin.
         for bin in range(1, column.n_bins + 1):
-            column.low[bin], column.high[bin] = INFINITY, -INFINITY
+            column.low[bin] = column.high[bin] = -INFINITY
             if bin == column.zero_bin:
-                column.low[bin] = column.high[bin] = 0
+                column.low[bin], column.high[bin] = -0.0, 0.0
             elif starts[bin] < starts[bin + 1]:
-                column.low[bin] = self.ascending[starts[bin]]
+                column.low[bin] = -self.ascending[starts[bin]]
                 column.high[bin] = self.ascending[starts[bin + 1] - 1]
-        if self.is_shared:
-            with gil:
-                ends = np.asarray(<double[:2, :column.n_bins + 1]>column.low)
-                signs = np.array([[1.0], [-1.0]])  # The greatest is the least of the negated.
-                ends[:] = signs * self.communicator.min(signs * ends)
+        self.context.take_largest(column.low, 2 * (column.n_bins + 1))
         for bin in range(1, column.n_bins + 1):
+            column.low[bin] = -column.low[bin]
             column.has_inner_cuts |= self.exact and column.low[bin] < column.high[bin]
         return 0
 
     cdef bint bin_numbers(self, Column* column) except -1 nogil:
         cdef bint is_sparse = self.total_entries * SPARSE_BELOW_ONE_IN < self.total_rows
-        if self.is_shared:
+        if not self.context.is_alone:
             with gil:
                 self.choose_shared_bins(column)
         else:
@@ -336,7 +331,7 @@ cdef class Presorter(ColumnList):
             if value == value:
                 bin_of_level[<Py_ssize_t>value] += 1
         with gil:
-            counts[:] = self.communicator.sum(counts)
+            counts[:] = self.context.communicator.sum(counts)
             frequent = counts >= self.min_level_rows
             n_binned, column.n_bins = counts[frequent].sum(), frequent.sum()
             counts[:] = frequent.cumsum() * frequent

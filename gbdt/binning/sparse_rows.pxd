@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint32_t
 
 from gbdt.binning.presort cimport Column
 from gbdt.runtime.arena cimport Arena
+from gbdt.runtime.sorting cimport last_at_most
 
 
 cdef struct Entry:
@@ -26,8 +27,4 @@ cdef inline Py_ssize_t count_listed(const Column* column) noexcept nogil:
 
 cdef inline int bin_at(const Column* column, Py_ssize_t rank) noexcept nogil:
     # The last bin that starts at or before this rank, and so not an empty one.
-    cdef int bin = 0, n = column.n_bins + 1
-    while n > 1:
-        bin += n // 2 * (column.starts[bin + n // 2] <= rank)
-        n -= n // 2
-    return bin
+    return last_at_most[uint32_t](column.starts, column.n_bins + 1, rank, 1)

@@ -3,6 +3,7 @@
 cimport cython
 
 from gbdt.binning.layout cimport Layout
+from gbdt.runtime.sorting cimport last_at_most
 
 
 @cython.final
@@ -30,9 +31,7 @@ cdef class SparseRows:
         # The row's rank in this column, or -1 if it is not listed there.
         cdef const Entry* entry = self.entries + self.starts[row]
         cdef Py_ssize_t n = self.starts[row + 1] - self.starts[row], index = column - self.columns
-        while n > 1:
-            entry += n // 2 * (entry[n // 2].column <= index)
-            n -= n // 2
+        entry += last_at_most[uint32_t](&entry.column, n, index, 2)
         if n and entry.column == index:
             return entry.rank
         return -1

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
 from gbdt.fit.copies import find_originals
-from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.runtime.arrays import Doubles, Indices, sort_by_high_bits
 from gbdt.runtime.draws import uniform
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
@@ -76,16 +76,12 @@ class Units:
 
 
 def ascending_order(places: Doubles) -> NDArray[np.int64]:
-    """A stable `argsort` of numbers from 0 up. Sorting packed integers is several times quicker."""
-    row_bits = len(places).bit_length()
-    keys = places.view(np.int64) >> row_bits << row_bits
-    keys |= np.arange(len(places))
-    keys.sort()
-    is_close = keys[1:] ^ keys[:-1] < 1 << row_bits  # These may differ in the bits that made room.
-    keys &= (1 << row_bits) - 1
+    """A stable `argsort` of numbers from 0 up, but several times quicker."""
+    high, order = sort_by_high_bits(places.view(np.int64).copy(), len(places).bit_length())
+    is_close = high[1:] == high[:-1]  # These may differ in their low bits.
     close = np.flatnonzero(np.append(is_close, False) | np.append(False, is_close))
-    keys[close] = keys[close][np.argsort(places[keys[close]], kind="stable")]
-    return keys
+    order[close] = order[close][np.argsort(places[order[close]], kind="stable")]
+    return order
 
 
 def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:

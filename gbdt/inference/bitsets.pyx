@@ -12,6 +12,8 @@ the size of the trees, get none: a level is searched for among the places where 
 cimport cython
 from libc.stdint cimport int64_t
 
+from gbdt.runtime.sorting cimport last_at_most
+
 from bisect import bisect_right
 
 import numpy as np
@@ -65,15 +67,11 @@ cdef class CategoryBitsets:
         # Whether the set holds `x`, which is a level and not its code.
         if not 0 <= x < self.categories[test.category].n_levels:
             return False
-        cdef Py_ssize_t middle, low = self.edges[<Py_ssize_t>x], end = self.edges[<Py_ssize_t>x + 1]
-        cdef Py_ssize_t high = end
-        while low < high:
-            middle = (low + high) >> 1
-            if self.places[middle] < test.first:
-                low = middle + 1
-            else:
-                high = middle
-        return low < end and self.places[low] < test.stop
+        cdef Py_ssize_t at = self.edges[<Py_ssize_t>x], n = self.edges[<Py_ssize_t>x + 1] - at
+        if n == 0:
+            return False
+        at += last_at_most[Py_ssize_t](&self.places[at], n, test.stop - 1, 1)
+        return test.first <= self.places[at] < test.stop
 
     cdef Py_ssize_t table_start(self, const Membership* test) noexcept nogil:
         cdef const Category* category = &self.categories[test.category]

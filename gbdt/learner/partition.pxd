@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int32_t, uint8_t, uint16_t, uint32_t
 
 from gbdt.binning.presort cimport Column
 from gbdt.binning.sparse_rows cimport SparseRows
@@ -32,7 +32,7 @@ cdef inline void set_leaf(LeafIds leaf_ids, Py_ssize_t row, uint32_t leaf) noexc
 
 
 cdef struct LevelSide:
-    int bin
+    int32_t bin
     bint goes_left
 
 

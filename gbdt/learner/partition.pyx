@@ -1,12 +1,14 @@
 """Which rows are in which leaf."""
 
 cimport cython
+from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
 from gbdt.binning.presort cimport Code, has_narrow_codes
 from gbdt.binning.sparse_rows cimport bin_at, count_listed
 from gbdt.runtime.buffers cimport read
 from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
+from gbdt.runtime.sorting cimport last_at_most
 
 cdef enum:
     BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.
@@ -80,17 +82,12 @@ cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) 
 
 cdef inline bint rank_goes_left(const Route* route, Py_ssize_t rank) noexcept nogil:
     # For a sparse column. A level must be one that the route lists.
-    cdef const LevelSide* level = route.levels
-    cdef int bin, n = route.n_levels
     if not route.column.is_categorical:
         if rank < route.column.starts[1]:
             return route.missing_left
         return read(route.column.values, rank) <= route.threshold
-    bin = bin_at(route.column, rank)
-    while n > 1:
-        level += n // 2 * (level[n // 2].bin <= bin)
-        n -= n // 2
-    return level.goes_left
+    cdef int32_t bin = bin_at(route.column, rank)
+    return route.levels[last_at_most[int32_t](&route.levels.bin, route.n_levels, bin, 2)].goes_left
 
 
 cdef inline void move_rows(Move move, const Code* codes, Py_ssize_t n, uint8_t* ids) noexcept nogil:

@@ -26,6 +26,7 @@ from gbdt.learner.partition cimport (
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, writable_doubles
 from gbdt.runtime.compress cimport Masks, store_places, tabulate
+from gbdt.runtime.sorting cimport last_at_most
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
 from gbdt.table.table import SparseTable, StreamedTable
@@ -207,10 +208,7 @@ cdef class Router:
         if self.is_listed[index]:
             return level_goes_left(self.is_listed[index][place], node.missing_left)
         cdef const int32_t* found = self.levels + node.first_level
-        cdef Py_ssize_t n = node.n_levels
-        while n > 1:
-            found += n // 2 * (found[n // 2] <= place)
-            n -= n // 2
+        found += last_at_most[int32_t](found, node.n_levels, place, 1)
         return level_goes_left(found[0] == place, node.missing_left)
 
     cdef int find_sides(self, Py_ssize_t index, const Column* column) except -1 nogil:
@@ -313,7 +311,6 @@ cdef class Router:
 
     cdef inline double sparse_value(self, Py_ssize_t row, int32_t column) noexcept nogil:
         cdef Py_ssize_t place = self.row_starts[row], n = self.row_starts[row + 1] - place
-        while n > 1:
-            place += n // 2 * (self.entry_columns[place + n // 2] <= column)
-            n -= n // 2
+        if n:
+            place += last_at_most[int32_t](&self.entry_columns[place], n, column, 1)
         return read(self.entries, place) if n and self.entry_columns[place] == column else 0

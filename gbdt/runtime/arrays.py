@@ -14,3 +14,19 @@ def dots(a: Doubles, b: Doubles) -> Doubles:
     """``a @ b.T``, but not by BLAS, whose threads would ignore ``n_jobs``."""
     products: Doubles = np.einsum("ik,jk->ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
     return products
+
+
+def sort_by_high_bits(
+    keys: NDArray[np.int64], n_low_bits: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Sort stably by all but the low bits. Return the high bits, ascending, and where each was.
+
+    The low bits make room for each key's place, and ``keys`` is overwritten. Sorting these
+    integers is several times quicker than `argsort`, and leaves no tie to the CPU.
+    """
+    keys &= -1 << n_low_bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    order = keys & (1 << n_low_bits) - 1
+    keys >>= n_low_bits
+    return keys, order

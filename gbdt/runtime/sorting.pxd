@@ -1,11 +1,30 @@
-# Sorting for the short lists inside kernels, where NumPy's cannot be called.
+# Sorting and searching inside kernels, where NumPy's cannot be called.
 
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 
 cdef struct Keyed:
     double key  # Never NaN.
     Py_ssize_t index
+
+
+ctypedef fused Key:
+    double
+    int32_t
+    uint32_t
+    Py_ssize_t
+
+
+cdef inline Py_ssize_t last_at_most(
+    const Key* keys, Py_ssize_t n, Key key, Py_ssize_t stride
+) noexcept nogil:
+    # Which of `n` ascending keys, `stride` apart, is the last at or below `key`, or else 0.
+    # No branch depends on a key, and the first is never read.
+    cdef Py_ssize_t place = 0
+    while n > 1:
+        place += n // 2 * (keys[(place + n // 2) * stride] <= key)
+        n -= n // 2
+    return place
 
 
 cdef inline uint64_t scramble(uint64_t seed) noexcept nogil:

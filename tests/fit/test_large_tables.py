@@ -134,7 +134,7 @@ def test_only_columns_with_a_step_have_jumps(n_rows):
     X, y, _ = curves(n_rows)
     X[::9, 4] = np.nan
     jumps = Jumps((y + 4 * (X[:, 4] > -0.5))[None], None, Rows(n_rows))
-    found = [j for j, x in enumerate(X.T) if jumps.search(x, x[jumps.kept], 255)]
+    found = [j for j, x in enumerate(X.T) if jumps.search(x, 255)]
     assert found == ([4] if n_rows > 255 else [])
     assert jumps.is_near[np.nanargmin(np.abs(X[:, 4] + 0.5))] == bool(found)
     assert jumps.is_near.mean() < 0.03
