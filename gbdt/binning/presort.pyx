@@ -10,7 +10,6 @@ from gbdt.runtime.context cimport Context
 import numpy as np
 
 cdef enum:
-    TILE_VALUES = 1 << 18
     SPARSE_BELOW_ONE_IN = 8
     SHORT_COLUMN = 1000  # Entries of a sparse one.
 
@@ -51,9 +50,7 @@ cdef class Presorter(ColumnList):
     cdef Py_ssize_t total_entries, total_missing  # Among all rows.
     cdef object key_array
     cdef uint64_t[::1] keys
-    cdef double[:, ::1] tile
-    cdef double* by_row
-    cdef double[::1] ascending
+    cdef double[::1] by_row, ascending
     cdef uint32_t[::1] bin_starts
 
     def __init__(self, n_rows, n_columns, Context context, total_rows, rules):
@@ -64,8 +61,7 @@ cdef class Presorter(ColumnList):
         self.max_bins, self.most_codes = min(rules.max_bins, rules.most_codes), rules.most_codes
         self.min_rows, self.min_level_rows = rules.min_rows, rules.min_level_rows
         self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
-        self.tile = np.empty((min(16, 1 + TILE_VALUES // max(n_rows, 1)), n_rows))
-        self.by_row, self.ascending = &self.tile[0, 0], np.empty(n_rows)
+        self.by_row, self.ascending = np.empty(n_rows + 1), np.empty(n_rows)
         self.bin_starts = np.empty(self.max_bins + 8, np.uint32)
 
     def add_dense(self, const int64_t[::1] positions, list vectors, const int64_t[::1] n_levels):
@@ -76,19 +72,9 @@ cdef class Presorter(ColumnList):
             values[index] = view_of(vectors[index]).last_axis
         if self.exact:  # Nothing else reads values again.
             self.owners.append(vectors)
-        cdef Py_ssize_t row, start = 0, width, n_rows = self.n_rows
-        cdef double* tile = &self.tile[0, 0]
         with nogil:
-            # Copying a few columns at once reads a row-major matrix by whole cache lines.
-            while start < n_columns:
-                width = min(self.tile.shape[0], n_columns - start)
-                for row in range(n_rows):
-                    for index in range(width):
-                        tile[index * n_rows + row] = read(values[start + index], row)
-                for index in range(start, start + width):
-                    self.by_row = tile + (index - start) * n_rows
-                    self.add(positions[index], values[index], NULL, n_rows, n_levels[index])
-                start += width
+            for index in range(n_columns):
+                self.add(positions[index], values[index], NULL, self.n_rows, n_levels[index])
 
     def add_sparse(
         self, const int64_t[::1] positions, const int64_t[::1] starts, const int64_t[::1] ends,
@@ -139,13 +125,11 @@ cdef class Presorter(ColumnList):
     cdef void load(self, Strided values, const uint32_t* rows, Py_ssize_t n) noexcept nogil:
         # Zeros stay out of the sort, so that dense and sparse input take one path from here.
         cdef uint64_t* keys = &self.keys[0]
-        cdef double* by_row = self.by_row
+        cdef double* by_row = &self.by_row[0]
         cdef Py_ssize_t i, row, n_entries = 0
         for i in range(n):
-            row = i
-            if rows:
-                row = rows[i]
-                by_row[row] = read(values, i)
+            row = rows[i] if rows else i
+            by_row[row] = read(values, i)
             keys[n_entries] = row
             n_entries += by_row[row] != 0
         self.n_entries = n_entries
