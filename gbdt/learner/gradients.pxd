@@ -38,7 +38,6 @@ cdef class Gradients:
     ) except -1 nogil
     cdef double chance_gain(self, rows, Py_ssize_t total_rows) except -1 nogil
     cdef object take(self, const Py_ssize_t[::1] chosen)
-    cdef object as_array(self)
     cdef int add_chunks(self, Cell* total) except -1 nogil
     cdef void measure_chunk(self, Py_ssize_t chunk) noexcept nogil
     cdef void find_largest(self, Py_ssize_t chunk) noexcept nogil

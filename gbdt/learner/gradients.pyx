@@ -171,10 +171,6 @@ cdef class Gradients:
             out[i] = pair_at(&self.pairs, chosen[i])
         return pairs
 
-    cdef object as_array(self):
-        # Only at full precision.
-        return np.asarray(<double[:self.n_rows + 1, :2]><double*>self.pairs.full)
-
     cdef int add_chunks(self, Cell* total) except -1 nogil:
         cdef Py_ssize_t chunk
         total[0] = Cell(0, 0, 0, 0)

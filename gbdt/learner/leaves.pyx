@@ -261,11 +261,10 @@ cdef class Leaves:
         cdef Py_ssize_t n_rows = self.partition.n_rows
         cdef uint32_t[::1] rows = np.empty(n_rows, np.uint32)
         self.gradients.load(&self.by_row(keys)[0], NULL, self.weight_data)
-        weights = self.gradients.as_array()[:, 1]
         groups = []
         for leaf in range(self.n_leaves):
-            own = np.asarray(rows)[:self.partition.gather(leaf, &rows[0])]
-            whole = weights[own] if self.weight_data else np.ones(len(own))
+            own = np.asarray(rows)[:self.partition.gather(leaf, &rows[0])].astype(np.intp)
+            whole = self.gradients.take(own)[:, 1] if self.weight_data else np.ones(len(own))
             groups.append((keys[own], whole.astype(np.int64)))
         totals = self.context.communicator.sum(np.array([group[1].sum() for group in groups]))
         needed = np.array([weight_needed(level, total) for total in totals])
