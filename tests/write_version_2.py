@@ -138,7 +138,7 @@ def as_request(X):
 
 
 def main():
-    results = runpy.run_path(str(FOLDER.parent / "saved_models.py"))["results"]
+    results = runpy.run_path(str(FOLDER.parent / "support" / "saved_models.py"))["results"]
     FOLDER.mkdir(exist_ok=True)
     rng, fitted, lines = np.random.default_rng(0), {}, []
     for name, (X, y, arguments) in (with_tables(rng) | with_targets(rng)).items():

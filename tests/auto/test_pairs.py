@@ -2,11 +2,11 @@
 
 import json
 import pickle
-from functools import cache
 
 import numpy as np
 import pytest
 from problems import KINDS, make_task
+from problems import paired_model as fitted
 from problems import paired_table as table
 
 import gbdt
@@ -15,11 +15,6 @@ from gbdt.schema.derived import Cross, Product, Ratio, Sum
 from gbdt.schema.schema import Schema
 
 QUICK = {"n_folds": 1, "learning_rate": 0.25, "n_jobs": 1}
-
-
-@cache
-def fitted():
-    return gbdt.train(*table(0), **QUICK)
 
 
 def awkward_rows():

@@ -18,14 +18,6 @@ SKEWED = (0, 7, 7, 1200, 1500, 1501, 2600, N_ROWS)  # With an empty partition an
 SMALL = {"n_estimators": 3, "max_leaf_nodes": 8}
 
 
-@pytest.fixture(scope="module")
-def client():
-    # Three is no power of two, so every kind of step in an exchange is taken.
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
-    with distributed.Client(n_workers=3, threads_per_worker=2, **options) as client:
-        yield client
-
-
 def deal(client, rows, bounds=SKEWED):
     """Cut the rows into partitions, and hand those to the workers in turn."""
     workers = sorted(client.nthreads())

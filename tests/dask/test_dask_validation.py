@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
+from dependent_rows import independent, people, series
 from numpy.testing import assert_array_equal
-from test_dask import client  # noqa: F401
-from test_validation import independent, people, series
 
 import gbdt
 
@@ -27,7 +26,7 @@ def cases():
 @pytest.mark.parametrize(
     ("scheme", "X", "y", "hints"), [*cases()], ids=[case[0] for case in cases()]
 )
-def test_the_model_is_that_of_one_machine(client, scheme, X, y, hints):  # noqa: F811
+def test_the_model_is_that_of_one_machine(client, scheme, X, y, hints):
     def fit(train, wrap):
         eval_set = (wrap(frame[:200]), "y") if "eval_set" in scheme else None
         return train(wrap(frame[200 * bool(eval_set) :]), "y", eval_set=eval_set, **settings)
@@ -39,7 +38,7 @@ def test_the_model_is_that_of_one_machine(client, scheme, X, y, hints):  # noqa:
     assert_array_equal(ours.predict(frame), fit(gbdt.train, lambda f: f).predict(frame))
 
 
-def test_class_weights_and_training_scores_are_those_of_one_machine(client):  # noqa: F811
+def test_class_weights_and_training_scores_are_those_of_one_machine(client):
     X, y = independent(600)
     frame = pd.DataFrame(X).add_prefix("x").assign(y=np.digitize(y, np.quantile(y, [0.6, 0.9])))
     frame = frame.sort_values("y", ignore_index=True)  # Some partitions lack a class.

@@ -6,7 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_convert import FRAME, FRAME_Y, TARGETS, X, Y, edge_rows, extreme, light
+from peer_models import FRAME, FRAME_Y, TARGETS, X, Y, edge_rows, extreme, light
 
 import gbdt
 

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 import shap
 from numpy.testing import assert_allclose, assert_array_equal
-from random_trees import CATEGORY_COLUMN, random_model, random_rows, random_tree
+from random_trees import CATEGORY_COLUMN, model_of, random_model, random_rows, random_tree
 from scipy import sparse
 from sklearn.ensemble import RandomForestRegressor
-from test_shap import model_of
 
 import gbdt
 from gbdt.schema.derived import Cross, Product, Ratio, Sum

@@ -5,27 +5,11 @@ from math import factorial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from random_trees import CATEGORY_COLUMN, N_COLUMNS, N_LEVELS, random_rows, random_tree
+from random_trees import CATEGORY_COLUMN, model_of, random_rows, random_tree
 
-import gbdt
 from gbdt.explain.values import explain
-from gbdt.schema.schema import Schema
 from gbdt.table.table import DenseTable
-from gbdt.trees import NODE, Tree, Trees
-
-
-def model_of(trees, n_columns=N_COLUMNS, n_outputs=1, categories=None, **settings):
-    X = np.zeros((N_LEVELS, n_columns)) + np.arange(N_LEVELS)[:, None]
-    return gbdt.Model(
-        schema=Schema.learn(X, categorical_features=categories)[0],
-        trees=Trees.join(trees),
-        baseline=np.arange(n_outputs) + 0.5,
-        link="identity",
-        trees_per_round=1,
-        parameters={},
-        history={},
-        **settings,
-    )
+from gbdt.trees import NODE, Tree
 
 
 def worth(tree, X, known, position=0):

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from test_pairs import fitted
-from test_pairs import table as pairs_table
+from problems import paired_model, paired_table
 
 import gbdt
 from gbdt.schema.schema import Schema
@@ -88,7 +87,7 @@ def test_the_table_predicts_as_the_model_does(fit):
 
 
 def test_pair_columns_speak_of_their_inputs():
-    model, rows = fitted(), pairs_table(1, 20)[0]
+    model, rows = paired_model(), paired_table(1, 20)[0]
     table, schema = model.tree_table(), model.schema
     labels = map(schema.encoded_label, range(schema.n_encoded))
     features = pd.DataFrame(model.encode(rows), columns=list(labels)).assign(**rows)

@@ -3,13 +3,11 @@
 import json
 
 import numpy as np
-import onnx
-import onnxruntime
 import pandas as pd
 import pytest
-import treelite
 from numpy.testing import assert_allclose, assert_array_equal
 from random_trees import CATEGORY_COLUMN, N_COLUMNS, N_LEVELS, random_rows, random_tree
+from runtimes import open_onnx, run_treelite
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 
@@ -38,18 +36,6 @@ def make_model(link="identity", n_outputs=1, sizes=(1, 2, 3, 3, 8, 30), seed=0, 
         history={},
         **{"classes": n_classes and 10 * np.arange(n_classes)} | settings,
     )
-
-
-def open_onnx(model, folder):
-    model.to_onnx(folder / "model.onnx")
-    onnx.checker.check_model(folder / "model.onnx", full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(folder / "model.onnx", options)
-
-
-def run_treelite(model, X, **options):
-    return treelite.gtil.predict(model.to_treelite(**options), model.encode(X), nthread=1).squeeze()
 
 
 def test_treelite_must_be_asked_by_name_where_levels_are_not_their_positions():

@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from random_trees import find_leaves, random_rows, random_tree, sum_trees
-from test_export import open_onnx, run_treelite
-from test_shap import model_of
+from random_trees import find_leaves, model_of, random_rows, random_tree, sum_trees
+from runtimes import open_onnx, run_treelite
 
 import gbdt
 from gbdt.model.packing import pack

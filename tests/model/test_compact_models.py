@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fuzzing import damage
 from numpy.testing import assert_allclose, assert_array_equal
 from random_trees import random_model, random_rows
-from test_export import open_onnx, run_treelite
-from test_saved_models import damage
+from runtimes import open_onnx, run_treelite
 
 import gbdt
 from gbdt.model.packing import as_text, pack, unpack

@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from fuzzing import each_seed, garble
+from fuzzing import damage, each_seed, garble
 from numpy.testing import assert_allclose, assert_array_equal
 from random_trees import find_leaves, random_tree
-from test_saved_models import damage
 
 import gbdt
 from gbdt.model.packing import as_text, pack, unpack

@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+from fuzzing import damage
 from numpy.testing import assert_allclose, assert_array_equal
 from saved_models import FOLDER, FOLDER_2, PATHS, make_table, results, table_for
 
@@ -15,12 +16,6 @@ from gbdt.schema.derived import BY_KIND, PAIRS_BY_KIND
 
 EXPECTED = json.loads((FOLDER.parent / "version_1_results.json").read_text())
 RECORDED = json.loads((FOLDER.parent / "version_2_results.json").read_text())
-ODD_VALUES = [
-    *(None, True, False, "", "inf", "-inf", "nan", "softmax", "shares", "category", "O", "<M8"),
-    *(-2, -1, 0, 1, 2, 3, 64, 2**31 - 1, 2**31, -(2**31), 2**63, 10**400),
-    *(0.0, 0.5, 5e-324, 1.7e308, -1.7e308),
-    *([], {}, [[]], [0], [None], {"int": "1"}, {"float": "nan"}, {"datetime": "1"}),
-]
 
 
 def assert_results(model, X, recorded):
@@ -109,28 +104,6 @@ def test_the_files_of_version_2_use_every_part_of_the_format():
     assert kinds == {"number", "category", "datetime", "duration", "text", "id", "ignore", "empty"}
     assert split_kinds == {*BY_KIND, *PAIRS_BY_KIND}
     assert has_shared_levels
-
-
-def damage(text, rng):
-    """Change one character, or one member at any depth."""
-    if rng.random() < 0.1:
-        at = rng.randrange(len(text))
-        return text[:at] + rng.choice(["", *'-019e.,"[]{}']) + text[at + 1 :]
-    document = json.loads(text)
-    parent, key = document, rng.choice([*document, *["trees"] * 15, *["schema"] * 4])
-    while isinstance(parent[key], dict | list) and parent[key] and rng.random() < 0.9:
-        parent = parent[key]
-        key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
-    edit = rng.random()
-    if edit < 0.1:
-        del parent[key]
-    elif edit < 0.4 and type(parent[key]) in (int, float):
-        parent[key] += rng.choice([-2, -1, 1, 2])
-    elif edit < 0.5 and isinstance(parent, list):
-        rng.shuffle(parent)
-    else:
-        parent[key] = rng.choice(ODD_VALUES)
-    return json.dumps(document)
 
 
 def use(model, rng):

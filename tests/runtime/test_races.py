@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from oracle import assert_same_trees
 from problems import make_task, paired_table, reviews
+from random_columns import KINDS
 from scipy import sparse
-from test_shapes import KINDS
 
 import gbdt
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-FOLDER = Path(__file__).parent / "version_1"
+FOLDER = Path(__file__).parents[1] / "version_1"
 PATHS = sorted(FOLDER.glob("*.json"))
 FOLDER_2 = FOLDER.with_name("version_2")
 

@@ -8,8 +8,8 @@ from math import comb
 import numpy as np
 import pandas as pd
 import pytest
+from fuzzing import damage
 from numpy.testing import assert_allclose, assert_array_equal
-from test_saved_models import damage
 
 import gbdt
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-SOURCE = Path(__file__).parents[1] / "gbdt"
+SOURCE = Path(__file__).parents[2] / "gbdt"
 # From the top down. Packages on one line may not import each other.
 LAYERS = """
     dask  estimators  exchange  plot

@@ -1,9 +1,12 @@
 """A target to suit each loss, and probes of a fitted model."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 from numpy.testing import assert_array_equal
 
+import gbdt
 from gbdt.losses import BY_NAME
 
 KINDS = [*BY_NAME, "three classes", "three quantiles", "two targets", "two labels"]
@@ -98,3 +101,8 @@ def paired_table(seed, n=3000):
     y = 2 * np.sin(X.u + X.v - X.w) + 2 * (X.top > 2 * X.bottom) + 2 * (X.u + X.v - X.w)
     y += effects.normal(size=150)[shop] + 1.5 * effects.normal(size=(12, 12))[a, b]
     return X, y.to_numpy() + 0.2 * rng.normal(size=n)
+
+
+@cache
+def paired_model():
+    return gbdt.train(*paired_table(0), n_folds=1, learning_rate=0.25, n_jobs=1)

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import numpy as np
+from manual import ROOT, examples_in, sample_names
 from numpy.testing import assert_array_equal
-from test_docs import ROOT, examples_in, sample_names
 
 import gbdt
 

@@ -85,3 +85,17 @@ def sum_trees(trees, X, start):
     for tree in trees:
         raw[:, tree.output] += tree.nodes["value"][find_leaves(tree, X)]
     return raw
+
+
+def model_of(trees, n_columns=N_COLUMNS, n_outputs=1, categories=None, **settings):
+    X = np.zeros((N_LEVELS, n_columns)) + np.arange(N_LEVELS)[:, None]
+    return Model(
+        schema=Schema.learn(X, categorical_features=categories)[0],
+        trees=Trees.join(trees),
+        baseline=np.arange(n_outputs) + 0.5,
+        link="identity",
+        trees_per_round=1,
+        parameters={},
+        history={},
+        **settings,
+    )

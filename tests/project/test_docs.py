@@ -2,20 +2,14 @@
 
 import re
 import runpy
-from pathlib import Path
 
-import lightgbm
 import numpy as np
-import onnxruntime
-import pandas as pd
 import pytest
 import sklearn
-import treelite
-from sklearn.model_selection import cross_val_score
+from manual import ROOT, examples_in, sample_names
 
 import gbdt
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -23,34 +17,9 @@ def name_of(path):
     return path.name
 
 
-def examples_in(page):
-    """Each is padded so that a traceback gives its line in the page."""
-    text = page.read_text(encoding="utf-8")
-    blocks = re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    return ["\n" * text.count("\n", 0, block.start(1)) + block[1] for block in blocks]
-
-
 SELF_CONTAINED = {"guide.md", "by-hand.md", "losses.md", "training.md"}
 # The recipes for other tools have tests of their own.
 SCRIPTS = [page for page in PAGES if examples_in(page) and page.name != "integrations.md"]
-
-
-def sample_names():
-    """What a short example may take for granted."""
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"age": rng.uniform(18, 80, 200), "city": rng.choice(["Lima", "Oslo"], 200)})
-    X["city"] = X["city"].astype("category")
-    y = (X["age"] + rng.normal(scale=10, size=200) > 50).to_numpy(int)
-    return {
-        **dict.fromkeys(["X", "frame"], X),
-        **dict.fromkeys(["X_new", "new_frame"], X[:5]),
-        **dict.fromkeys(["y", "labels"], y),
-        "offset": rng.normal(size=200),
-        "model": gbdt.train(X, y, loss="log_loss", n_estimators=5),
-        **{module.__name__: module for module in (gbdt, lightgbm, onnxruntime, sklearn, treelite)},
-        "GBDTRegressor": gbdt.GBDTRegressor,
-        "cross_val_score": cross_val_score,
-    }
 
 
 @pytest.mark.parametrize("page", SCRIPTS, ids=name_of)
