@@ -117,6 +117,20 @@ def test_a_linear_score_is_near_the_definition_and_adds_up(n_background):
     assert_allclose(found.sum(axis=1), expected.sum(axis=1), atol=1e-11)
 
 
+@pytest.mark.parametrize("most_ordered", [3, 4])
+def test_minor_columns_that_share_a_step_stay_near_the_definition(most_ordered, monkeypatch):
+    monkeypatch.setattr("gbdt.model.mixing.MOST_ORDERED", most_ordered)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 6))
+    y = X[:, :3].sum(axis=1) + np.abs(X[:, 3:]).sum(axis=1) / 3
+    model = gbdt.train(X, y, n_folds=1, learning_rate=0.25, n_jobs=1)
+    assert (0, 1, 2) in [pair.sources for pair in model.schema.pairs.values()]
+    found, expected = model.shap_values(X[:9], background=X[:50]), brute_force(model, X[:9], X[:50])
+    assert relative_error(found, expected) < 0.05
+    assert_allclose(found.sum(axis=1), expected.sum(axis=1), atol=1e-11)
+    assert_array_equal(model.shap_values(X[4:5], background=X[:50]), found[4:5])
+
+
 @pytest.mark.parametrize("extra", [[], [SCORE]])
 @pytest.mark.parametrize("has_background", [False, True])
 def test_with_pairs_a_row_gets_the_same_bits_however_it_arrives(extra, has_background):

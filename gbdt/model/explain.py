@@ -67,38 +67,45 @@ def against_background(
     out = np.zeros((table.n_rows, model.schema.n_columns, model.n_outputs))
     per_thread = -(-table.n_rows // thread_count(model.n_jobs))
     players, depth = _players(model), _greatest_depth(trees)
+    used = _gather(background, columns, 0, background.n_rows, 1)
+    explainer = BackgroundExplainer(trees, players, depth, columns, used)
+    # Rows of a chunk share work, so it is as long as leaves some for every thread.
+    size = min(explainer.chunk_rows, _MIXED_ROWS if pairs else 16 * _chunk_rows(trees))
 
-    if not pairs:
-        rows = _gather(background, columns, 0, background.n_rows, 1)
-        explainer = BackgroundExplainer(trees, players, depth, columns, rows)
-        # Rows of a chunk share work, so it is as long as leaves some for every thread.
-        size = min(explainer.chunk_rows, 16 * _chunk_rows(trees))
+    def by_groups(start: int, stop: int) -> None:
+        explainer.add(_gather(table, columns, start, stop), out[start:stop, :, None], False)
 
-        def explain_chunk(start: int, stop: int) -> None:
-            explainer.add(_gather(table, columns, start, stop), out[start:stop, :, None], False)
+    def by_walks(start: int, stop: int) -> None:
+        x = _gather(table, every, start, stop, 1)
+        for first in range(0, background.n_rows, BACKGROUND_ROWS):
+            block = rows[:, first : first + BACKGROUND_ROWS]
+            mixed = mixed_pairs(pairs.values(), x, block)
+            walker.add(x[columns], block[columns], mixed, out[start:stop])
+        out[start:stop] /= background.n_rows
 
-    else:
-        every, size = np.arange(model.schema.n_encoded), _MIXED_ROWS
+    def by_orders(start: int, stop: int) -> None:
+        x, minor = _gather(table, every, start, stop, 1), orders.minor
+        # Minor inputs divide their joint value as they would if each pair were an input.
+        rough = np.zeros((stop - start, len(every), 1, model.n_outputs))
+        if minor:
+            explainer.add(x[columns], rough, False)
+        for row, values, parts in zip(x.T, out[start:stop], rough[:, :, 0], strict=True):
+            found = orders.values(row)
+            values[orders.inputs] = found[: len(orders.inputs)]
+            if minor:
+                values[minor] = parts[minor] + (found[-1] - parts[minor].sum(axis=0)) / len(minor)
+
+    explain_chunk = by_groups
+    if pairs:
+        every = np.arange(model.schema.n_encoded)
         rows = _gather(background, every, 0, background.n_rows, 1)
         if all(len(pair.sources) == 2 for pair in pairs.values()):
             inputs = [pairs[j].sources if j in pairs else [players[j]] * 2 for j in columns]
             walker = MixtureExplainer(trees.unrolled(), depth, columns, np.array(inputs, np.int32))
-
-            def explain_chunk(start: int, stop: int) -> None:
-                x = _gather(table, every, start, stop, 1)
-                for first in range(0, background.n_rows, BACKGROUND_ROWS):
-                    block = rows[:, first : first + BACKGROUND_ROWS]
-                    mixed = mixed_pairs(pairs.values(), x, block)
-                    walker.add(x[columns], block[columns], mixed, out[start:stop])
-                out[start:stop] /= background.n_rows
-
+            explain_chunk = by_walks
         else:
-            orders = Orders(model, rows, n_orders)
-
-            def explain_chunk(start: int, stop: int) -> None:
-                for row, x in enumerate(_gather(table, every, start, stop, 1).T, start):
-                    out[row, orders.inputs] = orders.values(x)
-
+            orders = Orders(model, rows, n_orders, by_input(model, "gain"))
+            explain_chunk = by_orders
     share_rows(explain_chunk, table.n_rows, max(1, min(size, per_thread)), model.n_jobs)
     return out, sums.mean(axis=0)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gbdt.model.model import Model
 
 FEWEST_ORDERS = 600  # A smaller background is used several times over.
+MOST_ORDERED = 32  # Inputs with a step of their own, unless pairs have more sources.
 _MOST_VALUES = 1 << 19  # In one table of mixtures.
 WIDE, FEWEST_SPLITS = 0.25, 8  # Splits that see this share of the rows, and enough for quantiles.
 
@@ -43,23 +44,30 @@ class Orders:
 
     Each input is credited with the change that it makes, so the values add up. Each order is also
     run backwards, which is exact where inputs interact only in twos. All rows take the same orders.
+
+    Time grows with the steps, so the ``minor`` inputs, which are in no pair, share one.
     """
 
-    def __init__(self, model: "Model", background: Doubles, fewest: int) -> None:
+    def __init__(self, model: "Model", background: Doubles, fewest: int, gains: Doubles) -> None:
         schema, used = model.schema, model._explainer.columns.tolist()
         self.predictor, self.n_outputs = model._predictor, model.n_outputs
         self.pairs = {j: pair for j, pair in schema.pairs.items() if j in used}
         sources = {j for pair in self.pairs.values() for j in pair.sources}
         self.plain = sorted(sources.union(used) - self.pairs.keys())
-        self.inputs, self.input_of = np.unique(schema.sources[self.plain], return_inverse=True)
+        inputs = schema.sources[self.plain].tolist()
+        ranked = sorted(set(inputs), key=lambda j: (j not in sources, -gains[j], j))
+        n_own = max(MOST_ORDERED, len(sources))
+        self.inputs, self.minor = ranked[:n_own], ranked[n_own:]
+        self.input_of = [min(ranked.index(j), n_own) for j in inputs]
         self.background = background.repeat(-(-fewest // background.shape[1]), axis=1)
         # By order and input, the step that makes it known. Rotations give each input every step.
-        n, n_orders = len(self.inputs), self.background.shape[1]
+        n, n_orders = max(self.input_of) + 1, self.background.shape[1]
         self.steps = np.array([(shuffled_ranks(k // n, n) + k) % n for k in range(n_orders)])
 
     def values(self, x: Doubles) -> Doubles:
-        """Of one row, shaped ``(len(self.inputs), n_outputs)``."""
-        n, total = len(self.inputs), np.zeros((len(self.inputs), self.n_outputs))
+        """Of one row: for each of ``inputs``, and then for any ``minor`` ones together."""
+        n = self.steps.shape[1]
+        total = np.zeros((n, self.n_outputs))
         size = max(1, _MOST_VALUES // (2 * n * max(len(self.plain), self.n_outputs)))
         for first in range(0, len(self.steps), size):
             steps, rows = self.steps[first:][:size], self.background[:, first:][:, :size]
