@@ -18,6 +18,7 @@ from gbdt.losses.derivatives import logistic, logistic_loss
 from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.objectives import Objective
 from gbdt.runtime.arrays import Doubles
+from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
 
 MOST_STEPS = 1000  # Of a saved baseline hazard.
@@ -131,11 +132,11 @@ class AFT(SurvivalLoss):
 
     def value(self, y: Doubles, raw: Doubles) -> Doubles:
         residual = Lifetimes(y).log_time - raw
-        return self._losses(residual, y[1], self._scale(residual, y[1], Rows(len(raw)).mean))
+        return self._losses(residual, y[1], self._scale(residual, y[1], Communicator().mean))
 
     def derivatives(self, y: Doubles, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
         residual = Lifetimes(y).log_time - raw
-        scale = self._scale(residual, y[1], Rows(len(raw)).mean)
+        scale = self._scale(residual, y[1], Communicator().mean)
         slope, curvature = self._by_z(residual / scale, y[1])
         grad[:], hess[:] = -slope / scale, curvature / scale**2
 

@@ -119,7 +119,7 @@ def test_a_linear_score_is_near_the_definition_and_adds_up(n_background):
 
 @pytest.mark.parametrize("most_ordered", [3, 4])
 def test_minor_columns_that_share_a_step_stay_near_the_definition(most_ordered, monkeypatch):
-    monkeypatch.setattr("gbdt.model.mixing.MOST_ORDERED", most_ordered)
+    monkeypatch.setattr("gbdt.explain.mixing.MOST_ORDERED", most_ordered)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(2000, 6))
     y = X[:, :3].sum(axis=1) + np.abs(X[:, 3:]).sum(axis=1) / 3
