@@ -362,3 +362,13 @@ def test_any_combination_on_a_raw_frame(seed, tmp_path):
         check_history(X, arguments)
     if seed % 3 == 0:
         check_cross_validation(X, arguments)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.xfail(strict=True, raises=ValueError, reason="It recorded column_pairs=True")
+def test_a_model_with_pair_columns_continues_under_its_own_parameters():
+    X = np.random.default_rng(0).normal(size=(1000, 3))
+    y = X[:, 0] * X[:, 1]
+    model = gbdt.train(X, y, learning_rate=0.5, n_jobs=1)
+    assert model.schema.pairs
+    assert gbdt.train(X, y, **model.parameters | {"init": model}).n_rounds >= model.n_rounds
