@@ -1,5 +1,5 @@
 cimport cython
-from libc.stdint cimport int8_t, int32_t, uint8_t
+from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
 
 from gbdt.binning.layout cimport Layout
 from gbdt.binning.presort cimport Column
@@ -43,6 +43,8 @@ cdef struct Scratch:  # One thread's state. It searches two siblings at a time.
 cdef class Splitter:
     cdef Rules rules
     cdef double floor  # No cut that gains this or less is of any use.
+    cdef bint is_random  # Each column of numbers then offers one cut, drawn by `seed`.
+    cdef uint64_t seed
     cdef const int8_t[::1] directions  # Monotone constraints by position in the table.
     cdef Arena tree_arena  # What leaves keep. Cleared for each tree.
 
@@ -72,6 +74,9 @@ cdef class Splitter:
     cdef void search_slice(self, Py_ssize_t index, Scratch* scratch) noexcept nogil
     cdef void search_run(
         self, Scratch* scratch, int child, Py_ssize_t start, Py_ssize_t end
+    ) noexcept nogil
+    cdef void try_random_cut(
+        self, Search* search, const Leaf* leaf, const Column* column
     ) noexcept nogil
     cdef bint is_too_rare(self, const Leaf* leaf, const Column* column) noexcept nogil
     cdef void try_edges(

@@ -9,7 +9,7 @@ from libc.math cimport sqrt
 
 from gbdt.binning.layout cimport Block
 from gbdt.binning.presort cimport LONG_COLUMN, end_cell, is_plain
-from gbdt.learner.cells cimport bin_sum
+from gbdt.learner.cells cimport bin_sum, minus
 from gbdt.learner.split.cuts cimport aim, is_better, offer, start_search
 from gbdt.learner.split.gain cimport ceiling_of, least_gain
 from gbdt.learner.split.levels cimport describe_levels, search_levels
@@ -28,6 +28,7 @@ from gbdt.learner.split.screening cimport (
     score_gaps,
 )
 from gbdt.runtime.buffers cimport round_up
+from gbdt.runtime.sorting cimport scramble
 
 cdef enum:
     CELLS_PER_RUN = 4096
@@ -233,6 +234,8 @@ cdef class Splitter:
             if column.is_categorical:
                 aim(search, column, cells[0].count, False)
                 search_levels(search, cells, column.n_bins, scratch.items)
+            elif self.is_random:
+                self.try_random_cut(search, leaf, column)
             elif follows_plain and is_plain(column):
                 stretches[n - 1].last += column.n_bins + 1
             else:
@@ -245,6 +248,26 @@ cdef class Splitter:
         while n:
             self.try_edges(search, stretches, n, scratch.edges)
             stretches, n = stretches + n, self.open_gaps(scratch, child, stretches, n)
+
+    cdef void try_random_cut(
+        self, Search* search, const Leaf* leaf, const Column* column
+    ) noexcept nogil:
+        # Cuts after the bin of a random row, or before it if that bin is the leaf's last.
+        cdef const Cell* cells = leaf.histogram + column.first_cell
+        cdef uint64_t draw = scramble(self.seed + (<uint64_t>leaf.node << 32) + column.position)
+        cdef double n_missing = cells[0].count, n_rows = leaf.fit.total.count
+        cdef double rank = n_missing + (n_rows - n_missing) * (draw >> 32) / 4294967296.0
+        cdef int bin = 1, last = column.n_bins, middle
+        while bin < last:
+            middle = (bin + last) // 2
+            if cells[middle].count <= rank:
+                bin = middle + 1
+            else:
+                last = middle
+        bin -= cells[bin].count == n_rows and cells[bin - 1].count > n_missing
+        for missing_left in range(1 + (n_missing > 0)):
+            aim(search, column, n_missing, missing_left)
+            offer(search, cells[bin] if missing_left else minus(cells[bin], cells[0]), bin)
 
     cdef inline bint is_too_rare(self, const Leaf* leaf, const Column* column) noexcept nogil:
         # One side of a cut has no zeros. A plain column is quicker to score than to skip.

@@ -82,6 +82,7 @@ cdef class Grower:
             self.leaves.gradients.allow_low_precision(layout.rows.bytes(spec.rounding_seed))
         histograms = Histograms(layout, self.leaves.partition, self.leaves.gradients)
         self.splitter = Splitter(histograms, spec.directions)
+        self.splitter.is_random = spec.is_random
         self.directions, self.groups = spec.directions, spec.groups
         self.is_monotone = spec.directions.any()
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
@@ -103,7 +104,7 @@ cdef class Grower:
         cdef const double* hess_data = doubles(hess, self.layout.n_rows)
         self.leaves.set_weight(weight, is_mask)
         cdef const double* weight_data = self.leaves.weight_data
-        self.seed = scramble(seed)
+        self.seed = self.splitter.seed = scramble(seed)
         self.splitter.tree_arena.clear()
         with nogil:
             self.leaves.partition.reset(weight_data)
@@ -220,7 +221,7 @@ cdef class Grower:
 
     cdef inline bint has_few_rows(self, const Leaf* leaf) noexcept nogil:
         # Then taking the columns one by one is quicker than passing over a whole histogram.
-        return self.context.is_alone and (
+        return self.context.is_alone and not self.splitter.is_random and (
             self.splitter.small_leaves.cost(leaf.fit.total.count, self.max_features)
             * self.splitter.threads.size < self.layout.n_cells
         )

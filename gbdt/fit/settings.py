@@ -25,7 +25,7 @@ class Settings:
     ensemble: Literal["boosting", "forest"]
     criterion: Literal["newton", "gradient"]
     multi_strategy: Literal["one_output_per_tree", "multi_output_tree"]
-    split_search: Literal["exact", "histogram", "refined"]
+    split_search: Literal["exact", "histogram", "refined", "random"]
     max_bins: int
     gradient_precision: Literal["full", "low"]
     target_statistics: bool
@@ -49,7 +49,7 @@ class Settings:
 
     def bin_spec(self, n_rows: int) -> BinSpec:
         return BinSpec(
-            search=self.split_search,
+            search="histogram" if self.split_search == "random" else self.split_search,
             max_bins=self.max_bins,
             n_leaves=min(self.max_leaf_nodes or n_rows, 2 ** min(self.max_depth or 32, 32)),
             min_rows=min(self.min_samples_leaf, n_rows),
@@ -81,6 +81,7 @@ class Settings:
             max_step=problem.objective.loss.max_step,
             steps_by_newton=self.criterion == "newton",
             max_features=self.max_features,
+            is_random=self.split_search == "random",
             insists=self.ensemble == "forest",
             significance=self.min_split_significance,
             free_leaves=max(

@@ -20,6 +20,7 @@ class TreeSpec(NamedTuple):
     max_step: float
     steps_by_newton: bool
     max_features: float
+    is_random: bool  # Whether each column of numbers offers only one cut, at a random row.
     insists: bool  # Whether to draw more columns for a leaf that the first ones cannot split.
     significance: float  # In multiples of what a random split gains.
     free_leaves: int  # A tree may have these, however little they gain.
