@@ -257,7 +257,7 @@ cdef class Splitter:
         cdef uint64_t draw = scramble(self.seed + (<uint64_t>leaf.node << 32) + column.position)
         cdef double n_missing = cells[0].count, n_rows = leaf.fit.total.count
         cdef double rank = n_missing + (n_rows - n_missing) * (draw >> 32) / 4294967296.0
-        cdef int bin = 1, last = column.n_bins, middle
+        cdef int bin = 1, last = column.n_bins, middle, missing_left
         while bin < last:
             middle = (bin + last) // 2
             if cells[middle].count <= rank:
