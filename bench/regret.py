@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ class Outcome:
     references: dict[str, float]
     mean: float  # The loss of the training rows' mean.
     losses: dict[str, float]  # The default's, by change.
+    hinted: float | None  # The loss with the `group` or `time_column` that suits the future.
     warnings: list[str]  # Of the default on the table as it ships.
 
     @property
@@ -102,6 +104,7 @@ def other_values(trial: Trial) -> Iterator[tuple[str, float]]:
 def other_requests(trial: Trial, model: Any) -> Iterator[tuple[str, float]]:
     """Whatever a request moves the predictions by, and should not, is added to them."""
     X, seen = trial.test.X, trial.train.X.select_dtypes("number").dropna(axis=1, how="all")
+    seen = seen.drop(columns=trial.train.entity_column, errors="ignore")  # A new id is no near one.
     raw, at_edge, outside = model.predict_raw(X), X.copy(), X.copy()
     for k, (name, values) in enumerate(seen.items()):
         step = 1 if (values.dropna() % 1 == 0).all() else values.std() / 1000
@@ -118,6 +121,17 @@ def other_requests(trial: Trial, model: Any) -> Iterator[tuple[str, float]]:
         yield "one-row CSV files", trial.loss(raw)
     except ValueError:
         yield "one-row CSV files", np.inf
+
+
+def with_hint(trial: Trial, future: str) -> float | None:
+    """For new entities, the better of keeping their column as an input and leaving it out."""
+    train = trial.train
+    if future == "later rows":
+        return trial.after(train, time_column=train.time_column)
+    if future == "new entities":
+        groups = [train.entity, *filter(None, [train.entity_column])]
+        return min(trial.after(train, group=group) for group in groups)
+    return None
 
 
 def measure(name: str, future: str, trial: Trial, rng: np.random.Generator) -> Outcome:
@@ -143,10 +157,13 @@ def measure(name: str, future: str, trial: Trial, rng: np.random.Generator) -> O
         }
         # With a quarter more rows than this, the default must be no worse.
         fewer = trial.after(train.take(np.flatnonzero(rng.random(len(train.y)) < 0.8)))
+        hinted = with_hint(trial, future)
     losses["more rows"] = losses["as shipped"] * max(1, min(references.values()) / fewer)
     mean = np.bincount(train.y) / len(train.y) if train.n_classes else train.y.mean()
     constant = split.loss(np.repeat([mean], len(split.y_test), axis=0))
-    return Outcome(name, future, references, constant, losses, [str(w.message) for w in said])
+    return Outcome(
+        name, future, references, constant, losses, hinted, [str(w.message) for w in said]
+    )
 
 
 def _dates_as_numbers(X: pd.DataFrame) -> pd.DataFrame:
@@ -190,4 +207,12 @@ def print_summary(outcomes: list[Outcome]) -> None:
     summary = pd.DataFrame({name: describe(part.regret) for name, part in parts}).T
     worst = cases.sort_values("regret", ascending=False).drop_duplicates(["table", "future"])
     print("\nregret", summary.round(3), "\nThe worst change of the worst cases", sep="\n")
-    print(worst.head(N_SHOWN).round(3).to_string(index=False))
+    print(worst.head(N_SHOWN).round(3).to_string(index=False), "\n")
+    for future in ("new entities", "later rows"):
+        found = (each for each in outcomes if each.future == future)
+        if ratios := {each.table: each.losses["as shipped"] / each.hinted for each in found}:
+            low, high = min(ratios, key=ratios.__getitem__), max(ratios, key=ratios.__getitem__)
+            print(
+                f"{future}, no hint over the hint: mean {geometric_mean(ratios.values()):.3f}, "
+                f"from {ratios[low]:.3f} ({low}) to {ratios[high]:.3f} ({high})"
+            )

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -26,10 +26,13 @@ class Rows:
     n_classes: int = 0
     entity: np.ndarray | None = None
     time: np.ndarray | None = None
+    entity_column: str = ""  # Where the table has them.
+    time_column: str = ""
 
     def take(self, rows: np.ndarray) -> "Rows":
-        keys = (None if key is None else key[rows] for key in (self.entity, self.time))
-        return Rows(self.X.iloc[rows].reset_index(drop=True), self.y[rows], self.n_classes, *keys)
+        entity, time = (None if key is None else key[rows] for key in (self.entity, self.time))
+        X = self.X.iloc[rows].reset_index(drop=True)
+        return replace(self, X=X, y=self.y[rows], entity=entity, time=time)
 
     def split(self, test: "Rows") -> Split:
         return Split(self.X, self.y, test.X, test.y, self.n_classes)
@@ -55,7 +58,7 @@ def _with_present_classes(train: Rows, test: Rows) -> tuple[Rows, ...]:
         return train, test
     present = np.unique(train.y)
     return tuple(
-        Rows(rows.X, present.searchsorted(rows.y), len(present), rows.entity, rows.time)
+        replace(rows, y=present.searchsorted(rows.y), n_classes=len(present))
         for rows in (train, test)
     )
 
@@ -67,7 +70,7 @@ def real(source: Table, entity: str, time: str, rng: np.random.Generator) -> Row
     times = pd.factorize(X[time], sort=True)[0] if time else None
     unit = np.arange(len(y)) if entities is None else entities
     is_kept = rng.permutation(unit.max() + 1) < (unit.max() + 1) * MOST_ROWS / len(y)
-    return Rows(X, y, n_classes, entities, times).take(np.flatnonzero(is_kept[unit]))
+    return Rows(X, y, n_classes, entities, times, entity, time).take(np.flatnonzero(is_kept[unit]))
 
 
 def people(rng: np.random.Generator, *, with_id: bool) -> Rows:
@@ -76,14 +79,27 @@ def people(rng: np.random.Generator, *, with_id: bool) -> Rows:
     person, month = np.divmod(np.arange(4_000), 5)
     X = traits.iloc[person].assign(month=month, usage=rng.normal(size=4_000))
     X = X.assign(person=as_text(person)) if with_id else X
-    return Rows(X, observe(2 * signal - 1, rng, labels=True)[person], 2, person, month)
+    return Rows(
+        X,
+        observe(2 * signal - 1, rng, labels=True)[person],
+        2,
+        person,
+        month,
+        "person" * with_id,
+        "month",
+    )
 
 
 def drift(rng: np.random.Generator) -> Rows:
     """One column matters. Six others drift, as the noise does, and so give away a row's period."""
     step, x = np.arange(3_200), rng.normal(size=3_200)
     X = pd.DataFrame(wander(rng, 0.98, 3_200, 6)).add_prefix("slow").assign(x=x, step=step)
-    return Rows(X, x + wander(rng, 0.97, 3_200) + 0.3 * rng.normal(size=3_200), time=step)
+    return Rows(
+        X,
+        x + wander(rng, 0.97, 3_200) + 0.3 * rng.normal(size=3_200),
+        time=step,
+        time_column="step",
+    )
 
 
 def stores(rng: np.random.Generator) -> Rows:
@@ -92,7 +108,7 @@ def stores(rng: np.random.Generator) -> Rows:
     date, promo = pd.Timestamp("2023-01-01") + pd.to_timedelta(day, "D"), rng.random(4_800) < 0.5
     y = 2 * rng.normal(size=40)[store] + promo + 0.7 * (date.day_of_week > 4)
     X = pd.DataFrame({"store": as_text(store), "date": date, "promo": promo})
-    return Rows(X, y + 0.5 * rng.normal(size=4_800), 0, store, day)
+    return Rows(X, y + 0.5 * rng.normal(size=4_800), 0, store, day, "store", "date")
 
 
 def fraud(rng: np.random.Generator) -> Rows:
@@ -100,7 +116,7 @@ def fraud(rng: np.random.Generator) -> Rows:
     y, when = (np.arange(12_000) < 240) * 1, rng.integers(16 * 10**8, 17 * 10**8, 12_000)
     X = pd.DataFrame(rng.normal(size=(12_000, 5)) + np.outer(y, [1, 0.8, -0.8, 0, 0]))
     X = X.add_prefix("x").assign(when=pd.to_datetime(when, unit="s"))
-    return Rows(X, y, 2, time=when).take(np.lexsort([when, -y]))
+    return Rows(X, y, 2, time=when, time_column="when").take(np.lexsort([when, -y]))
 
 
 def products(rng: np.random.Generator) -> Rows:
@@ -108,7 +124,7 @@ def products(rng: np.random.Generator) -> Rows:
     product = rng.integers(150, size=4_000)
     brand, price = rng.integers(8, size=150)[product], rng.normal(size=150)[product]
     X = pd.DataFrame({"sku": as_text(product), "brand": as_text(brand), "n": rng.random(4_000)})
-    return Rows(X, price + 0.1 * rng.normal(size=4_000), entity=product)
+    return Rows(X, price + 0.1 * rng.normal(size=4_000), entity=product, entity_column="sku")
 
 
 def ratio(rng: np.random.Generator) -> Rows:

@@ -45,6 +45,7 @@ cdef class Splitter:
     cdef double floor  # No cut that gains this or less is of any use.
     cdef bint is_random  # Each column of numbers then offers one cut, drawn by `seed`.
     cdef uint64_t seed
+    cdef bint is_coarse  # Then a search ends with its first pass.
     cdef const int8_t[::1] directions  # Monotone constraints by position in the table.
     cdef Arena tree_arena  # What leaves keep. Cleared for each tree.
 

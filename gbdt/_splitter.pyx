@@ -247,6 +247,8 @@ cdef class Splitter:
         search.direction = self.directions[self.layout.columns[start].position]
         while n:
             self.try_edges(search, stretches, n, scratch.edges)
+            if self.is_coarse:
+                break
             stretches, n = stretches + n, self.open_gaps(scratch, child, stretches, n)
 
     cdef void try_random_cut(

@@ -82,7 +82,7 @@ cdef class Grower:
             self.leaves.gradients.allow_low_precision(layout.rows.bytes(spec.rounding_seed))
         histograms = Histograms(layout, self.leaves.partition, self.leaves.gradients)
         self.splitter = Splitter(histograms, spec.directions)
-        self.splitter.is_random = spec.is_random
+        self.splitter.is_random, self.splitter.is_coarse = spec.is_random, spec.is_coarse
         self.directions, self.groups = spec.directions, spec.groups
         self.is_monotone = spec.directions.any()
         self.allowed = <uint8_t*>self.arena.take(2, self.n_columns)
@@ -221,7 +221,9 @@ cdef class Grower:
 
     cdef inline bint has_few_rows(self, const Leaf* leaf) noexcept nogil:
         # Then taking the columns one by one is quicker than passing over a whole histogram.
-        return self.context.is_alone and not self.splitter.is_random and (
+        # That finds the same cut only if the search tries them all.
+        cdef bint tries_all = not (self.splitter.is_random or self.splitter.is_coarse)
+        return self.context.is_alone and tries_all and (
             self.splitter.small_leaves.cost(leaf.fit.total.count, self.max_features)
             * self.splitter.threads.size < self.layout.n_cells
         )

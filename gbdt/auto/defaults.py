@@ -1,53 +1,33 @@
-"""The rules for each "auto". docs/parameters.md gives their results.
+"""What each "auto" becomes.
 
-Every fit starts from the textbook's choices. A forest changes a few. Boosting without a number of
-rounds is *tuned* instead, in layers, each of which overrides those before it:
-
-    small tables    exact search, on a few folds
-    medium tables   rounded gradients, on a sample of the rows
-    large tables    bins too, a sample that shrinks with the size, and one fold
-    many classes    one tree a round for all
+Every fit starts from the textbook's choices, of which a forest changes a few. Boosting that stops
+early is *tuned* instead. Its trees follow how much the rows can tell, and the work that goes into
+them follows the `budget`. Both are smooth in the size of the table.
 """
 
 import math
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gbdt.auto.inputs import PROBED_ROWS
-from gbdt.auto.parameters import Parameters, stopping_options
+from gbdt.auto.parameters import Parameters, is_tuned, stopping_options
+from gbdt.fit.copies import count_nonzero
 from gbdt.fit.problem import Problem
-from gbdt.table.table import SparseTable, StreamedTable, as_matrix
+from gbdt.table.table import StreamedTable, as_matrix
 
 Choices: TypeAlias = dict[str, Any]
-Size: TypeAlias = Literal["small", "medium", "large"]
 
-# Where the sizes begin. Values are rows times columns, and count only in a dense table.
-FEW_ROWS = 10_000  # Up to here a table is small however wide, and noise matters more than time.
-MEDIUM_VALUES = 750_000  # Exact search on all rows would take more than a few seconds.
-LARGE_ROWS = 150_000
-LARGE_VALUES, FEWEST_LARGE_ROWS = 2_500_000, 40_000  # A wide table is large with fewer rows.
-MANY_CLASSES = 8
-FEWEST_PAIRED_ROWS, MOST_PAIRED_COLUMNS = 500, 300  # Unless `column_pairs` is asked for.
-
-LEARNING_RATES: dict[Size, float] = {"small": 0.08, "medium": 0.1, "large": 0.15}
 TEXTBOOK_ROUNDS, TEXTBOOK_LEAVES = 100, 31
-FEWEST_LEAVES, MOST_LEAVES = 8, 255
-MOST_SCORED_OUTPUTS = 10  # Target statistics and linear scores add a column for each output.
-
-# Rounds times the learning rate: how far a fit may go, and how long it waits for an improvement.
-STOPPED_DISTANCE, LARGE_DISTANCE, UNCHECKED_DISTANCE = 160, 450, 16
-SHORT_PATIENCE, LONG_PATIENCE = 1.6, 2.5
-ROWS_PER_CONTINUED_DISTANCE = 25  # A lucky batch of few rows must not move a good model far.
-MOST_ROUNDS = 20_000
-
-# What validation needs, and what it may cost.
-FEWEST_ROWS_TO_HOLD_OUT, FEWEST_ROWS_TO_CALIBRATE = 50, 20
+AMPLE_WORK = 250_000  # Values that one round may visit before the budget begins to shrink.
+ROW_WORK = 8  # What a row costs a round besides its values, in values.
+RATE, FOLDS = 0.08, 6  # At a budget of 1.
+DISTANCE = 160  # Rounds times the learning rate that a fit may go, at a budget of 1.
+FEWEST_ROWS = 8  # To hold some out. With fewer, the only thing to do is to fit them.
 FEWEST_GROUPS, FEWEST_QUERIES = 4, 16  # A query gives a single, noisy score.
-HELD_OUT_SHARE, LARGE_HELD_OUT_SHARE, MOST_HELD_OUT_ROWS = 0.15, 0.1, 100_000
-MOST_FOLDED_ROWS = 400_000  # Times a quarter of the outputs.
-MOST_FOLDED_CLASS_ROWS = 350_000  # Rows times classes.
-N_TIME_FOLDS, LATEST_SHARE = 3, 0.45  # With a time column: periods, and the rows in all of them.
+HELD_OUT_SHARE = 0.15  # By a single fold.
+N_TIME_FOLDS = 3
+MANY_CLASSES = 8  # From here on, one tree for all is as good as one for each.
 
 
 def choose(given: Parameters, problem: Problem, unit: float) -> Choices:
@@ -55,7 +35,7 @@ def choose(given: Parameters, problem: Problem, unit: float) -> Choices:
     choices = _textbook(given, problem, unit)
     if given.ensemble == "forest":
         choices |= _forest(given, problem)
-    elif given.n_estimators == "auto":
+    elif is_tuned(given):
         choices |= _tuned(given, problem, unit)
     if isinstance(problem.dataset.table, StreamedTable):  # Exact search would hold every value.
         choices["split_search"] = "refined"
@@ -64,11 +44,11 @@ def choose(given: Parameters, problem: Problem, unit: float) -> Choices:
 
 def _textbook(given: Parameters, problem: Problem, unit: float) -> Choices:
     n_rows = problem.dataset.rows.total
-    n_folds = 1 if given.n_folds == "auto" else given.n_folds
     may_hold_out = bool(given.early_stopping) and not problem.earlier
     may_calibrate = problem.validation is not None or may_hold_out
-    has_quantiles = problem.objective.link == "sorted"
     return {
+        "budget": 1.0,
+        "n_estimators": TEXTBOOK_ROUNDS,
         "learning_rate": 0.1,
         "multi_strategy": "one_output_per_tree",
         "split_search": "exact" if given.max_bins == "auto" else "refined",
@@ -86,9 +66,9 @@ def _textbook(given: Parameters, problem: Problem, unit: float) -> Choices:
         "sampling": "uniform",
         "max_features": 1.0,
         "early_stopping": bool(stopping_options(given)),
-        "validation_fraction": HELD_OUT_SHARE if n_folds == 1 else _fold_share(given, n_folds),
+        "validation_fraction": _fold_share(given, 1 if given.n_folds == "auto" else given.n_folds),
         "n_iter_no_change": 20,
-        "calibrate": has_quantiles and may_calibrate and n_rows >= FEWEST_ROWS_TO_CALIBRATE,
+        "calibrate": problem.objective.link == "sorted" and may_calibrate and n_rows >= 20,
     }
 
 
@@ -97,11 +77,10 @@ def _textbook_leaf_rows(n_rows: int) -> int:
 
 
 def _forest(given: Parameters, problem: Problem) -> Choices:
-    n_trees = TEXTBOOK_ROUNDS if given.n_estimators == "auto" else given.n_estimators
     is_quantile = problem.objective.loss.predicts_quantile
     return {
-        "n_estimators": n_trees,
-        "learning_rate": 1 / n_trees,
+        "learning_rate": 1
+        / (TEXTBOOK_ROUNDS if given.n_estimators == "auto" else given.n_estimators),
         "max_leaf_nodes": None,
         "min_samples_leaf": _textbook_leaf_rows(problem.dataset.rows.total) if is_quantile else 1,
         "min_child_weight": 0.0,
@@ -111,53 +90,63 @@ def _forest(given: Parameters, problem: Problem) -> Choices:
 
 
 def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
-    size, n_rows = _size_of(problem), problem.dataset.rows.total
-    if _can_validate(problem):
-        choices = _stopping(given, problem, size) | _small_table(given, problem, unit)
-        if size == "medium":
-            choices |= _medium_table(problem)
-        elif size == "large":
-            choices |= _large_table(problem, unit)
-    else:
-        n_leaves = 4 if n_rows < FEWEST_ROWS_TO_HOLD_OUT else count_leaves(n_rows)
-        choices = {"n_estimators": TEXTBOOK_ROUNDS}
-        choices["max_leaf_nodes"] = min(n_leaves, TEXTBOOK_LEAVES)
-    if _has_many_classes(given, problem):
-        choices |= _many_classes(n_rows, size, unit)
-    return choices
+    objective, n_rows = problem.objective, problem.dataset.rows.total
+    has_vectors = objective.link == "softmax" and objective.n_outputs >= MANY_CLASSES
+    has_vectors &= given.multi_strategy != "one_output_per_tree"
+    n_values, continuous_share = _probe(problem)
+    # A tree for all outputs searches once, but still passes over the rows for each.
+    n_trees, n_passes = (1, objective.n_outputs / 4) if has_vectors else (objective.n_outputs, 1)
+    work = n_rows * math.sqrt(n_trees) * (n_values + ROW_WORK * n_passes)
+    thrift = min(1, math.sqrt(AMPLE_WORK / work))
+    budget = given.effort * thrift
+    choices = _trees(given, problem, unit, has_vectors)
+    # Continuous columns make large trees dear, and need them less than levels and counts do.
+    n_leaves = choices["max_leaf_nodes"] * thrift ** (0.9 * continuous_share)
+    choices |= {"budget": budget, "max_leaf_nodes": round(_clip(n_leaves, 6, 255))}
+    if (share := 120 * math.sqrt(given.effort / n_rows)) < 0.7 and budget < 1:
+        # With rows to spare, a tree needs only those that the model gets most wrong, and roughly.
+        share = max(share * (1.6 - 0.6 * continuous_share), 0.03)
+        choices |= {"sampling": "gradient", "gradient_precision": "low"}
+        choices |= {"subsample": round(min(share, 0.7), 3)}
+        choices["l2_regularization"] /= choices["subsample"]
+    if budget < 0.5 * continuous_share or budget < 0.25:
+        choices |= {"split_search": "refined", "max_bins": round(_clip(n_rows**0.5 / 2, 64, 255))}
+    return choices | (_stopping(given, problem, budget) if _can_validate(problem) else {})
 
 
-def _size_of(problem: Problem) -> Size:
-    n_rows, table = problem.dataset.rows.total, problem.dataset.table
-    n_values = 0 if isinstance(table, SparseTable) else n_rows * table.n_columns
-    if n_rows >= LARGE_ROWS or (n_rows >= FEWEST_LARGE_ROWS and n_values >= LARGE_VALUES):
-        return "large"
-    return "medium" if n_rows > FEW_ROWS and n_values >= MEDIUM_VALUES else "small"
-
-
-def _small_table(given: Parameters, problem: Problem, unit: float) -> Choices:
+def _trees(given: Parameters, problem: Problem, unit: float, has_vectors: bool) -> Choices:
+    """What suits these rows, whatever the budget."""
     n_rows, is_rough = problem.dataset.rows.total, problem.objective.loss.is_rough
-    leaf_rows = min(20, n_rows // 20 + 1) if is_rough else round(n_rows**0.25 / 3 + 0.5)
-    column_share = _clip(math.sqrt(n_rows) / 500, 0.3, 0.8)
-    if problem.validation is None and problem.times is not None:
-        column_share = 0.8  # Left out, a true cause is replaced by whatever drifts along with it.
-    has_few_outputs = problem.objective.n_outputs <= MOST_SCORED_OUTPUTS
     # Whoever asks for stumps wants a model in which no columns interact.
     has_stumps = given.max_depth == 1 or given.max_leaf_nodes == 2
-    return {
-        "max_leaf_nodes": count_leaves(n_rows),
-        "min_samples_leaf": leaf_rows,
+    choices = {
+        "max_leaf_nodes": count_leaves(problem),
+        "min_samples_leaf": min(20, n_rows // 20 + 1)
+        if is_rough
+        else round(n_rows**0.25 / 3 + 0.5),
         "min_split_significance": 3.0 if is_rough else 12.0,
         "l2_regularization": unit * (1 if problem.classes is None else 2),
         # Sampling trades bias for variance, which pays less the more rows there are.
-        "subsample": 0.8 if n_rows <= FEW_ROWS else 1.0,
-        "max_features": min(1.0, max(column_share, 3 / problem.schema.n_columns)),
-        "target_statistics": has_few_outputs,
-        "column_pairs": has_few_outputs
-        and not (has_stumps or why_no_pairs(given, problem))
-        and n_rows >= FEWEST_PAIRED_ROWS
-        and problem.schema.n_encoded <= MOST_PAIRED_COLUMNS,
+        "subsample": round(_clip(0.8 + (n_rows - 10_000) / 50_000, 0.8, 1), 1),
+        "max_features": _clip(max(math.sqrt(n_rows) / 500, 3 / problem.schema.n_columns), 0.3, 1),
+        "target_statistics": True,
+        "column_pairs": given.effort >= 0.5 and not (has_stumps or why_no_pairs(given, problem)),
     }
+    if has_vectors:  # The sketch is random enough, and a class has little hessian in any one leaf.
+        choices |= {"multi_strategy": "multi_output_tree", "subsample": 1.0}
+        choices |= {"l2_regularization": 0.2 * unit, "max_leaf_nodes": 1.5 * count_leaves(problem)}
+        choices["min_samples_leaf"] = int(_clip(n_rows // 100, 1, 8))
+    return choices
+
+
+def count_leaves(problem: Problem) -> float:
+    """Rows of a class that nearly all rows have tell little, so they count for less."""
+    dataset, n_rows = problem.dataset, float(problem.dataset.rows.total)
+    if problem.classes is not None:
+        counts = np.bincount(dataset.y[0].astype(np.intp), minlength=len(problem.classes))
+        shares = dataset.rows.communicator.sum(counts) / n_rows
+        n_rows *= min(1, 2 * (1 - np.square(shares).sum()))
+    return max(math.sqrt(n_rows) / 3, 8)
 
 
 def why_no_pairs(given: Parameters, problem: Problem) -> str:
@@ -166,76 +155,22 @@ def why_no_pairs(given: Parameters, problem: Problem) -> str:
         "a continued model keeps the columns that it has": problem.earlier,
         "a pair column would combine columns that interaction_cst parts": given.interaction_cst,
         "ranking has no pair columns": problem.objective.loss.needs_queries,
-        f"it takes {FEWEST_ROWS_TO_HOLD_OUT} rows to test a pair column": (
-            problem.dataset.rows.total < FEWEST_ROWS_TO_HOLD_OUT
-        ),
+        "it takes 50 rows to test a pair column": problem.dataset.rows.total < 50,
     }
     return next((reason for reason, applies in reasons.items() if applies), "")
 
 
-def count_leaves(n_rows: int) -> int:
-    return round(_clip(math.sqrt(n_rows) / 3, FEWEST_LEAVES, MOST_LEAVES))
-
-
-def _medium_table(problem: Problem) -> Choices:
-    choices = {"gradient_precision": "low", "sampling": "gradient", "subsample": 0.4}
-    if _is_mostly_continuous(problem):
-        choices |= {"split_search": "refined", "max_leaf_nodes": TEXTBOOK_LEAVES}
-    return choices
-
-
-def _large_table(problem: Problem, unit: float) -> Choices:
-    """With rows to spare, a tree needs only those that the model gets most wrong, and roughly."""
-    # The values at 300,000 rows. Levels and counts act through many small cells, which take more
-    # rows and more leaves.
-    share, n_leaves = (0.25, 24) if _is_mostly_continuous(problem) else (0.4, 127)
-    growth = problem.dataset.rows.total / 300_000
-    return {
-        "split_search": "refined",
-        "max_bins": 255,
-        "gradient_precision": "low",
-        "sampling": "gradient",
-        "subsample": round(_clip(share / math.sqrt(growth), 0.03, 0.5), 3),
-        "max_leaf_nodes": round(min(n_leaves * growth ** (1 / 3), MOST_LEAVES)),
-        "min_samples_leaf": 10,
-        "l2_regularization": 10 * unit,
-        "max_features": 1.0,
-        "column_pairs": False,
-    }
-
-
-def _is_mostly_continuous(problem: Problem) -> bool:
-    """Whether most columns are numbers that seldom repeat."""
+def _probe(problem: Problem) -> tuple[float, float]:
+    """The values in a row that are not 0, and the share of those that seldom repeat."""
     dataset = problem.dataset
-    if isinstance(dataset.table, SparseTable):
-        return False
-    kept = dataset.rows.spread(PROBED_ROWS)
-    sample = dataset.rows.take(kept).collect(as_matrix(dataset.table.take(kept)))
-    n_distinct = (np.diff(np.sort(sample, axis=0), axis=0) > 0).sum(axis=0)
-    n_distinct[list(problem.schema.encoded_levels)] = 0
-    return bool(np.mean(n_distinct > PROBED_ROWS / 2) > 0.5)
-
-
-def _has_many_classes(given: Parameters, problem: Problem) -> bool:
-    return (
-        problem.objective.link == "softmax"
-        and problem.objective.n_outputs >= MANY_CLASSES
-        and problem.dataset.rows.total >= FEWEST_ROWS_TO_HOLD_OUT
-        and given.multi_strategy != "one_output_per_tree"
-    )
-
-
-def _many_classes(n_rows: int, size: Size, unit: float) -> Choices:
-    choices: Choices = {"multi_strategy": "multi_output_tree"}
-    if size == "small":
-        choices["subsample"] = 1.0  # The sketch is random enough.
-    if size != "large":
-        choices |= {
-            "l2_regularization": 0.2 * unit,  # Most classes have little hessian in any one leaf.
-            "min_samples_leaf": int(_clip(n_rows // 100, 1, 8)),
-            "max_leaf_nodes": round(_clip(math.sqrt(n_rows) / 2, FEWEST_LEAVES, MOST_LEAVES)),
-        }
-    return choices
+    kept = dataset.rows.spread(min(dataset.rows.total, PROBED_ROWS))
+    rows, table = dataset.rows.take(kept), dataset.table.take(kept)
+    counts = rows.communicator.sum(count_nonzero(table))
+    filled = np.setdiff1d(np.flatnonzero(counts > rows.total / 2), [*problem.schema.encoded_levels])
+    ascending = np.sort(rows.collect(as_matrix(table.select(filled))), axis=0)
+    n_distinct = (ascending[1:] > ascending[:-1]).sum(axis=0)
+    n_values = max(counts.sum() / rows.total, 1)
+    return n_values, min(np.count_nonzero(n_distinct > rows.total / 2) / n_values, 1)
 
 
 def _can_validate(problem: Problem) -> bool:
@@ -243,80 +178,55 @@ def _can_validate(problem: Problem) -> bool:
     dataset = problem.dataset
     if problem.validation is not None or problem.earlier:
         return True
-    if dataset.rows.total < FEWEST_ROWS_TO_HOLD_OUT:
-        return False
     fewest = FEWEST_QUERIES if problem.objective.loss.needs_queries else FEWEST_GROUPS
-    return dataset.group is None or problem.units().count(dataset) >= fewest
+    has_groups = dataset.group is None or problem.units().count(dataset) >= fewest
+    return has_groups and dataset.rows.total >= FEWEST_ROWS
 
 
-def _stopping(given: Parameters, problem: Problem, size: Size) -> Choices:
+def _stopping(given: Parameters, problem: Problem, budget: float) -> Choices:
     """How fast and how far to go, and on which rows to tell when to stop."""
-    n_rows, rate = problem.dataset.rows.total, _learning_rate(given, problem, size)
-    is_patient = problem.objective.loss.is_rough or n_rows > FEW_ROWS
-    patience = LONG_PATIENCE if is_patient else SHORT_PATIENCE
-    n_folds = _count_folds(given, problem, size)
-    share = LARGE_HELD_OUT_SHARE if size == "large" else HELD_OUT_SHARE
-    share = min(share, MOST_HELD_OUT_ROWS / n_rows) if n_folds == 1 else _fold_share(given, n_folds)
-    choices = {
+    n_rows, rate = problem.dataset.rows.total, given.learning_rate
+    if rate == "auto":
+        rate = round(min(RATE * budget ** (-0.4 if budget < 1 else -0.2), 2 * RATE), 3)
+    distance = DISTANCE * max(1, n_rows / 100_000) ** 0.5 if given.early_stopping else DISTANCE / 10
+    if problem.earlier and problem.validation is None:
+        distance = min(
+            distance, n_rows / 25
+        )  # A lucky batch of few rows must not move a good model far.
+    patience = 2.5 if problem.objective.loss.is_rough else _clip(n_rows**0.5 / 60, 1.6, 2.5)
+    n_folds = _count_folds(given, problem, budget)
+    # Beyond some thousands, more held-out rows add little to what they can tell.
+    most_held = round(55 / math.sqrt(n_rows), 4) if given.n_folds == "auto" else 1
+    return {
         "early_stopping": True,
         "learning_rate": rate,
-        "n_estimators": math.ceil(min(_distance(given, problem, size) / rate, MOST_ROUNDS)),
+        "n_estimators": math.ceil(min(distance / rate, 20_000)),
         "n_iter_no_change": math.ceil(_clip(patience / rate, 10, 500)),
         "n_folds": n_folds,
-        "validation_fraction": share,
+        "validation_fraction": min(_fold_share(given, n_folds), most_held),
     }
-    if size != "large" and _refits_one_fold(given, problem):
-        choices["refit"] = True
-    return choices
 
 
-def _learning_rate(given: Parameters, problem: Problem, size: Size) -> float:
-    if given.learning_rate != "auto":
-        return given.learning_rate
-    if _has_many_classes(given, problem):
-        return 0.15 if problem.dataset.rows.total > FEW_ROWS else 0.1
-    return LEARNING_RATES[size]
-
-
-def _distance(given: Parameters, problem: Problem, size: Size) -> float:
-    distance = STOPPED_DISTANCE if given.early_stopping else UNCHECKED_DISTANCE
-    if problem.earlier and problem.validation is None:
-        return min(distance, problem.dataset.rows.total / ROWS_PER_CONTINUED_DISTANCE)
-    if size == "large" and given.early_stopping and not problem.earlier:
-        return LARGE_DISTANCE
-    return distance
-
-
-def _count_folds(given: Parameters, problem: Problem, size: Size) -> int:
+def count_folds(budget: float) -> int:
     """Averaging folds pays most on small data, where it also costs least."""
+    return max(1, round(FOLDS * budget ** (1 if budget < 1 else 0.12)))
+
+
+def _count_folds(given: Parameters, problem: Problem, budget: float) -> int:
     if given.n_folds != "auto":
         return given.n_folds
-    work = problem.dataset.rows.total * max(1, problem.objective.n_outputs // 4)
-    is_free = problem.validation is None and given.validation_fraction == "auto"
-    if not (is_free and given.early_stopping) or work >= MOST_FOLDED_ROWS or size == "large":
-        return 1
-    if _refits_one_fold(given, problem) and given.refit:
+    if problem.validation or given.validation_fraction != "auto" or not given.early_stopping:
         return 1
     if given.time_column is not None:
-        return N_TIME_FOLDS if given.refit else 1
-    return min(6 if work < FEW_ROWS else 4, problem.units().count(problem.dataset))
-
-
-def _refits_one_fold(given: Parameters, problem: Problem) -> bool:
-    """Folds of many classes take many seconds, and a refit on all rows is nearly as good."""
-    return (
-        _has_many_classes(given, problem)
-        and problem.dataset.rows.total * problem.objective.n_outputs >= MOST_FOLDED_CLASS_ROWS
-        and given.n_folds == "auto"
-        and bool(given.early_stopping)
-        and problem.validation is None
-        and not problem.earlier
-    )
+        return min(N_TIME_FOLDS, count_folds(budget)) if given.refit else 1
+    return min(count_folds(budget), problem.units().count(problem.dataset))
 
 
 def _fold_share(given: Parameters, n_folds: int) -> float:
-    """The share of the rows that each of several folds holds out."""
-    return (1 if given.time_column is None else LATEST_SHARE) / n_folds
+    """The share of the rows that each fold holds out."""
+    if given.time_column is not None or n_folds == 1:
+        return min(HELD_OUT_SHARE, N_TIME_FOLDS * HELD_OUT_SHARE / n_folds)
+    return 1 / n_folds if given.n_folds != "auto" else min(1 / n_folds, 1 / FOLDS)
 
 
 def _clip(value: float, least: float, most: float) -> float:

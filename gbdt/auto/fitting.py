@@ -1,6 +1,5 @@
-"""The runs of one fit: to calibrate intervals, in earnest, and to refit on all rows."""
+"""The runs of one fit, in order, and the model that they make."""
 
-import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,69 +7,123 @@ from typing import Any
 
 import numpy as np
 
+from gbdt.auto.blend import other_members, weigh
+from gbdt.auto.calibration import baseline_shift
+from gbdt.auto.defaults import FOLDS, count_folds
+from gbdt.auto.evidence import shares_gained, sure_gain
+from gbdt.auto.futures import (
+    LaterRows,
+    NewEntities,
+    check_later_rows,
+    fit_new_entities,
+    is_entity,
+    is_time,
+    rounds_for_all_rows,
+    rounds_for_later_rows,
+)
+from gbdt.auto.keys import Key, find_keys
 from gbdt.auto.plan import Plan
-from gbdt.fit.assemble import assemble
-from gbdt.fit.continuation import warn_of_seen_rows
-from gbdt.fit.folds import Folds
+from gbdt.auto.trend import Trend, choose_trend
+from gbdt.fit.assemble import Member, Rounds, assemble
+from gbdt.fit.folds import Folds, hold_out
 from gbdt.fit.monitor import Callback, Progress, Stopwatch
 from gbdt.fit.prepared import Binned, bin_problem, prepare
 from gbdt.fit.run import Run
 from gbdt.fit.settings import Settings
+from gbdt.fit.units import find_units
 from gbdt.inference.intervals import learn_margins
 from gbdt.losses.curves import SurvivalCurve
 from gbdt.model.model import Model
-from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
 from gbdt.runtime.progress import ProgressBar
 
 INTERRUPTED, AT_THE_CAP, BY_A_CALLBACK = "interrupted", "reached the cap", "stopped by a callback"
-NO_HELP = "no new round clearly helped"
 
 
 class Fitting:
-    """Can give a model at any moment, which is what callbacks and Ctrl-C get."""
+    """Can give the best model so far at any moment, which is what callbacks and Ctrl-C get."""
 
     def __init__(
         self, plan: Plan, parameters: dict[str, Any], context: Context, stopwatch: Stopwatch
     ) -> None:
         self.plan, self.parameters, self.context = plan, parameters, context
-        self.stopwatch, self.ending = stopwatch, INTERRUPTED
-        self.judge: Run | None = None  # The run that chooses the rounds.
-        self.refitted: tuple[Run, Indices] | None = None  # With the rounds of each output.
+        self.stopwatch, self.facts = stopwatch, {"ending": INTERRUPTED}
+        self.judge: Run | None = None  # The run whose scores are the history.
+        self.members: list[Member] = []  # Until there are any, the judge makes the model.
+        self.held_out: Doubles | None = None  # The members' predictions of the judge's rows.
         self.margins: list[list[float]] | None = None
+        self.shift: Doubles | float = 0.0  # Of the baseline.
+        self.trend: Rounds | None = None
+        self.new_entities: NewEntities | None = None
+        self.later_rows: LaterRows | None = None
 
     def run(self, binned: Binned, folds: Folds | None, callbacks: Sequence[Callback]) -> Run:
-        """Return the run that chose the rounds."""
-        settings = self.plan.settings
+        """Return the judge."""
+        plan, settings, problem = self.plan, self.plan.settings, binned.problem
         self.judge = judge = self._start(binned, folds, settings)
-        if binned.problem.earlier and folds:
-            warn_of_seen_rows(binned.problem.earlier, judge.scoreboard)
         if folds and not settings.early_stopping:
             # Rows are held out only to calibrate intervals, so the model can have them all.
-            self._advance(judge, ())
+            self._advance(judge)
             self.margins = self._calibrate(judge)
             self.judge = judge = self._start(binned, None, settings)
         is_stopped = self._advance(judge, callbacks)
-        self.ending = BY_A_CALLBACK if is_stopped else _describe_end(judge)
-        is_checked = binned.problem.earlier and settings.early_stopping
-        if is_checked and not judge.scoreboard.has_surely_improved():
-            self.ending = NO_HELP
-        self.margins = self.margins or self._calibrate(judge)
-        if self.plan.refit:
-            self._refit(judge)
+        self.facts["ending"] = BY_A_CALLBACK if is_stopped else _describe_end(judge)
+        if problem.earlier and settings.early_stopping and not _has_helped(judge):
+            self.facts["ending"] = "no new round clearly helped"
+            self.members, self.held_out = [Member(judge, np.zeros(1, int))], judge.scoreboard.start
+            return judge
+        is_free = plan.is_tuned and settings.early_stopping and not (is_stopped or problem.earlier)
+        trend = self._find_trend(judge) if plan.trend and judge.prepared.folds else None
+        self.judge = judge = trend[1] if trend else judge
+        main = self._refit(judge, is_free) if plan.refit else Member(judge, judge.kept_rounds)
+        self.members = [main]
+        if (
+            is_free
+            and main.run.is_validated
+            and main.kept_rounds.max() == main.run.kept_rounds.max()
+        ):
+            self._blend(main.run)
+        if trend:
+            self.trend = trend[0].rounds(main.run)
         return judge
+
+    def serve_both_futures(self, importances: Doubles) -> list[Key]:
+        """After a fit on random folds. Return the keys that no gate takes care of."""
+        assert self.judge
+        main, problem = self.judge, self.judge.prepared.problem
+        keys = find_keys(problem, importances, self.context)
+        if not self.plan.may_gate or self.plan.refit or self.plan.calibrate:
+            return keys
+        entity = next((key.column for key in keys if is_entity(problem, key)), None)
+        time = next(
+            (key.column for key in keys if key.column != entity and is_time(problem, key)), None
+        )
+        if entity is not None and (found := fit_new_entities(main, entity)):
+            self.facts["new entities"] = f"own trees for an unseen {problem.schema.label(entity)!r}"
+            self.new_entities = found
+        if time is not None and (later := check_later_rows(main, time)):
+            name = problem.schema.label(time)
+            self.facts["later rows"] = f"only {later.n_rounds:,} rounds after the last {name!r}"
+            self.later_rows = later
+        is_only_time = time is not None and all(key.as_time >= key.as_entity for key in keys)
+        return [] if entity is not None or is_only_time else keys
 
     def model(self, *, is_whole: bool = True) -> Model:
         """Unless ``is_whole``, other processes may be gone, and nothing is asked of them."""
         judge = self.judge
         assert judge
-        run, rounds = self.refitted or (judge, self._kept_rounds(judge))
+        members = self.members or [Member(judge, judge.kept_rounds)]
+        prepared = members[0].run.prepared
         return assemble(
-            run,
-            rounds,
+            prepared,
+            self._parts(members),
+            self.new_entities.schema if self.new_entities else prepared.binned.schema,
+            judge.settings.ensemble == "forest",
             judge.history,
+            baseline=prepared.baseline + self.shift,
             parameters=dict(self.parameters),
-            validation=self._describe_validation(judge),
+            validation=self._describe_validation(judge, members),
             margins=self.margins or (self._calibrate(judge) if is_whole else None),
             survival=self._survival(judge) if is_whole else None,
             n_jobs=self.parameters["n_jobs"],
@@ -79,11 +132,22 @@ class Fitting:
     def model_so_far(self) -> Model:
         return self.model(is_whole=self.context.is_alone)
 
+    def _parts(self, members: list[Member]) -> list[Rounds]:
+        parts = [member.rounds() for member in members if member.weight]
+        if later := self.later_rows:
+            late = [part.where(part.numbers >= later.n_rounds) for part in parts]
+            parts = [part.where(part.numbers < later.n_rounds) for part in parts]
+            parts += [part.behind(later.gate, for_known=True) for part in late]
+        if new := self.new_entities:
+            parts = [part.behind(new.gate, for_known=True) for part in parts]
+            parts.append(new.member.rounds().behind(new.gate, for_known=False))
+        return [*parts, self.trend] if self.trend else parts
+
     def _start(self, binned: Binned, folds: Folds | None, settings: Settings) -> Run:
         with self.stopwatch.phase("presort"):
             return Run(prepare(binned, folds, self.context), settings, self.context)
 
-    def _advance(self, run: Run, callbacks: Sequence[Callback]) -> bool:
+    def _advance(self, run: Run, callbacks: Sequence[Callback] = ()) -> bool:
         """Return whether a callback stopped the run."""
         is_stopped = False
 
@@ -95,44 +159,76 @@ class Fitting:
             return is_stopped
 
         with closing(ProgressBar(run.settings.verbose, run.settings.n_estimators)) as bar:
-            run.advance(None, watch, self.stopwatch)
+            run.advance(watch=watch, stopwatch=self.stopwatch)
         return is_stopped
 
-    def _refit(self, judge: Run) -> None:
-        """Train the chosen rounds on all rows. More rows bear more rounds."""
-        binned, settings, rows = (
-            judge.prepared.binned,
-            judge.settings,
-            judge.prepared.problem.dataset.rows,
-        )
-        folds = judge.prepared.folds
-        n_trained = (
-            rows.communicator.sum(np.sum(folds.trains)) / folds.n_folds if folds else rows.total
-        )
-        if binned.problem.validation:
+    def _find_trend(self, judge: Run) -> tuple[Trend, Run] | None:
+        """A trend, and a judge whose scores count it in."""
+        with self.stopwatch.phase("trend"):
+            if not (trend := choose_trend(judge, insists=self.plan.trend != "auto")):
+                return None
+            self.facts["trend"] = trend.describe(judge.prepared.problem)
+            again = Run(judge.prepared, judge.settings, self.context, trend.on_held_out(judge))
+            return trend, again.advance(None if judge.is_over else judge.n_rounds)
+
+    def _refit(self, judge: Run, is_free: bool) -> Member:
+        """Train on the validation rows too."""
+        binned, settings, problem = judge.prepared.binned, judge.settings, judge.prepared.problem
+        if is_free and problem.times is not None and self.plan.n_folds > 1:
+            # The very fit that would be made with no hint, unless the latest rows object to it.
+            units = find_units(problem.dataset, problem.schema, None)
+            n_folds = min(count_folds(self.plan.budget), units.count(problem.dataset))
+            sizes = n_folds, 1 / max(n_folds, min(FOLDS, units.count(problem.dataset)))
+            folds = hold_out(
+                problem.dataset, units, *sizes, settings.random_state, problem.classes is not None
+            )
+            binned = replace(binned, problem=replace(problem, units=lambda: units))
+            main = self._start(binned, folds, replace(settings, train_metrics=False))
+            with self.stopwatch.phase("grow trees"):
+                rounds = rounds_for_later_rows(judge, main)
+                return Member(main, main.advance().kept_rounds if rounds is None else rounds)
+        if problem.validation:
             # Its rows are new to the learned columns, and so need no cross-fitting.
-            problem = binned.problem.with_columns(*binned.cross_fitted(self.context))
+            problem = problem.with_columns(*binned.cross_fitted(self.context))
             binned = bin_problem(problem.with_validation_rows(), settings, self.context)
-        is_forest = settings.ensemble == "forest"
-        growth = 1 if is_forest else math.sqrt(binned.problem.dataset.rows.total / n_trained)
-        rounds = np.ceil(self._kept_rounds(judge) * growth).clip(max=settings.n_estimators)
+        rounds = rounds_for_all_rows(judge, binned.problem.dataset.rows.total)
         n_rounds = int(rounds.max())
         settings = replace(
             settings,
             n_estimators=n_rounds,
-            learning_rate=1 / n_rounds if is_forest else settings.learning_rate,
+            learning_rate=1 / n_rounds if settings.ensemble == "forest" else settings.learning_rate,
             early_stopping=False,
             eval_metric=None,
             train_metrics=False,
         )
-        self._advance(run := self._start(binned, None, settings), ())
-        self.refitted = run, rounds.astype(np.intp)
+        self._advance(run := self._start(binned, None, settings))
+        return Member(run, rounds)
 
-    def _kept_rounds(self, judge: Run) -> Indices:
-        return judge.kept_rounds * (self.ending != NO_HELP)
+    def _blend(self, first: Run) -> None:
+        """Add what members the budget pays for, and calibrate the result."""
+        runs, names, weights = [first], ["the first"], np.ones(1)
+        for name, settings in other_members(self.plan.settings, self.plan.spare, self.plan.free):
+            run = Run(first.prepared, settings, self.context)
+            self._advance(run)
+            weights = weigh([*runs, run])
+            if not weights[-1]:
+                weights = weigh(runs)
+                continue
+            runs, names = [*runs, run], [*names, name]
+            self.members = [Member(r, r.kept_rounds, w) for r, w in zip(runs, weights, strict=True)]
+            shares = (
+                f"{name} {weight:.0%}"
+                for name, weight in zip(names, weights, strict=True)
+                if weight
+            )
+            self.facts["blend"] = ", ".join(shares)
+        held_out = np.asarray(sum(w * run.held_out() for run, w in zip(runs, weights, strict=True)))
+        self.held_out = held_out if first is self.judge else None
+        if self.plan.shifts_baseline and first.prepared.folds:
+            self.shift = baseline_shift(first, held_out)
 
     def _held_out(self, judge: Run) -> Doubles:
-        return judge.held_out() if self._kept_rounds(judge).any() else judge.scoreboard.start
+        return judge.held_out() if self.held_out is None else self.held_out
 
     def _calibrate(self, judge: Run) -> list[list[float]] | None:
         if not (self.plan.calibrate and judge.is_validated):
@@ -147,13 +243,13 @@ class Fitting:
             return None
         if judge.is_validated and (held := judge.scoreboard.dataset).mean(held.y[1]):
             return problem.objective.curve(held, self._held_out(judge))
-        return problem.objective.curve(problem.dataset, judge.training_raw())
+        return problem.objective.curve(problem.dataset, np.mean(judge.training_raws(), axis=0))
 
-    def _describe_validation(self, judge: Run) -> dict[str, str]:
+    def _describe_validation(self, judge: Run, members: list[Member]) -> dict[str, str]:
         problem, folds = judge.prepared.problem, judge.prepared.folds
         scheme = folds.description if folds else "eval_set" if problem.validation else "none"
-        facts = {"scheme": scheme + ", then refitted" * self.plan.refit, "ending": self.ending}
-        if self.refitted:  # The model's own rounds are then more.
+        facts = {"scheme": scheme + ", then refitted" * self.plan.refit} | self.facts
+        if len(members) > 1 or members[0].run is not judge or self.new_entities:
             n_earlier = problem.earlier.n_rounds if problem.earlier else 0
             facts["best round"] = str(n_earlier + max(judge.scoreboard.lowest_rounds))
         return facts
@@ -166,3 +262,9 @@ def _describe_end(run: Run) -> str:
     if run.settings.early_stopping and run.n_rounds - max(run.scoreboard.lowest_rounds) < patience:
         return f"{AT_THE_CAP} of {run.n_rounds:,} rounds while still improving"
     return f"ran all {run.n_rounds:,} rounds"
+
+
+def _has_helped(run: Run) -> bool:
+    board = run.scoreboard
+    gains = shares_gained(board.row_losses(board.start), board.row_losses(run.held_out()))
+    return sure_gain(gains, n_tried=run.n_rounds // run.settings.n_iter_no_change + 1) > 0

@@ -10,19 +10,17 @@ from itertools import combinations
 
 import numpy as np
 
+from gbdt.auto.evidence import luck
+from gbdt.fit.learned import heaviest
 from gbdt.fit.learned.linear import GRID, LinearScore, Regression, Scale, on_grid
 from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
 from gbdt.schema.derived.pairs import Cross, Pair, Product, Ratio, Sum
 from gbdt.table.table import renumber
 
-# In standard errors of what chance would explain. If one formula is worth a trial, weaker
-# ones join it, since the pilot has already learned much of each.
-LEAST_SIGNIFICANCE, LEAST_FORMULA_SIGNIFICANCE, LEAST_CROSS_SIGNIFICANCE = 3.5, 2.0, 4.0
-LEAST_INTERACTION_SIGNIFICANCE = 4.0
 SHRINKAGE = 4  # A cell's effect is shrunk as if by this many more average rows.
 N_LEADING_NUMBERS, N_LEADING_LEVELS = 7, 10  # All pairs of this many important columns are tried.
 N_INTERACTING = 3  # And so are this many pairs of any numbers, if they clearly interact.
-MOST_IDS, MOST_FORMULAS, MOST_CROSSES = 16, 10, 6
+MOST_ADDED = 8  # Of each kind, in one trial.
 MOST_SUMMED, ROWS_PER_SUMMED = 32, 25  # The columns of a linear score, and the rows for each.
 FEWEST_IDS = 16  # Distinct values.
 MOST_PLAIN_VALUES = 32  # Whole numbers with no more are crossed as they are, and not by bins.
@@ -80,16 +78,16 @@ def _find_scale(values: Floats) -> Scale:
 
 @dataclass(frozen=True)
 class Search:
-    """A sample's encoded ``columns``, and the positions of those that may be sources."""
+    """The encoded ``columns`` of a sample that may be sources, by position."""
 
-    columns: list[Floats]
+    columns: dict[int, Floats]
     categories: list[int]
     numbers: list[int]
 
     def ids(self, residuals: Residuals) -> list[Pair]:
         """Whole numbers whose values tell more one by one than in their order."""
         found = [(residuals.significance(self._cells[j]), self._cross(j)) for j in self._ids]
-        return _best(found, MOST_IDS, LEAST_SIGNIFICANCE)
+        return _best(found, MOST_ADDED, luck(len(found)))
 
     def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Pair]:
         """Pairs with at least one column of levels, which is a category or one of ``ids``."""
@@ -105,9 +103,10 @@ class Search:
                 if cells.max() > LEAST_CELL_GROWTH * max(first.max(), second.max()):
                     found[cross] = cells
         chosen: list[Pair] = []
-        while len(chosen) < MOST_CROSSES:  # Each must explain what those before it left.
+        bar = luck(len(found))
+        while len(chosen) < MOST_ADDED:  # Each must explain what those before it left.
             rated = [(residuals.significance(cells), cross) for cross, cells in found.items()]
-            if not (hopeful := _best(rated, len(rated), LEAST_CROSS_SIGNIFICANCE)):
+            if not (hopeful := _best(rated, len(rated), bar)):
                 break
             chosen.append(hopeful[0])
             residuals = residuals.without(found[hopeful[0]])
@@ -122,8 +121,8 @@ class Search:
         for a, b in dict.fromkeys(pairs + self._interacting(numbers, residuals)):
             tried = [(self.significance(residuals, each), each) for each in self._formulas(a, b)]
             found += sorted(tried, key=lambda each: -each[0])[:2]
-        is_hopeful = _best(found, 1, LEAST_SIGNIFICANCE)
-        return _best(found, MOST_FORMULAS, LEAST_FORMULA_SIGNIFICANCE) if is_hopeful else []
+        # If one is worth a trial, weaker ones join it: the pilot has learned much of each already.
+        return _best(found, MOST_ADDED, luck()) if _best(found, 1, luck(3 * len(found))) else []
 
     def significance(self, residuals: Residuals, formula: Pair) -> float:
         values = formula.compute([self.columns[j] for j in formula.sources])
@@ -136,13 +135,13 @@ class Search:
         self, start: Residuals, importances: Doubles, ids: list[int]
     ) -> list[LinearScore]:
         """For each output, a ridge regression on the columns whose weights are more than luck."""
-        most = min(MOST_SUMMED, len(self.columns[0]) // ROWS_PER_SUMMED)
+        most = min(MOST_SUMMED, start.grad.shape[1] // ROWS_PER_SUMMED)
         sources = _leading([j for j in self._scales if j not in ids], importances, most)
         scores = []
-        for output in range(len(start.grad) if len(sources) > 2 else 0):
+        for output in heaviest(start.hess.sum(axis=1)) if len(sources) > 2 else []:
             steps = [self._steps[j] for j in sources]
             regression = Regression(steps, start.grad[output], start.hess[output])
-            kept, weights = regression.clear_terms(LEAST_SIGNIFICANCE)
+            kept, weights = regression.clear_terms(luck(4 * len(sources)))
             if len(summed := tuple(sources[k] for k in kept)) > 1:
                 scales = tuple(self._scales[j] for j in summed)
                 scores.append(LinearScore(summed, scales, output, weights))
@@ -175,7 +174,7 @@ class Search:
             strength = np.maximum(strength, np.square(dots(x * grad, x)) / (variance + 1))
         strength = np.triu(strength, 1).ravel()
         best = np.argsort(-strength, kind="stable")[:N_INTERACTING]
-        best = best[strength[best] > LEAST_INTERACTION_SIGNIFICANCE**2]
+        best = best[strength[best] > luck(len(x) ** 2 // 2) ** 2]
         return [(numbers[k // len(x)], numbers[k % len(x)]) for k in best.tolist()]
 
     def _cross(self, *sources: int, labels: set[int] | None = None) -> Cross:
@@ -234,6 +233,11 @@ def with_ranges(pair: Pair, ranges: Doubles) -> Pair:
         return pair
     lows, highs = np.where(np.isfinite(ranges), ranges, 1e308).clip(-1e308, 1e308).T
     return replace(pair, lows=tuple((-lows).tolist()), highs=tuple(highs.tolist()))
+
+
+def as_categories(column: int, values: Floats) -> Cross:
+    """A level for each of these whole numbers, and none for any other, however near."""
+    return Cross((column,), ((),), values.astype(np.float64)[:, None])
 
 
 def with_cells(cross: Cross, cells: Doubles) -> Cross:

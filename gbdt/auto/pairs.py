@@ -5,9 +5,8 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from gbdt.auto.defaults import MOST_SCORED_OUTPUTS
+from gbdt.auto.evidence import luck, shares_gained, sure_gain
 from gbdt.auto.pair_search import (
-    LEAST_SIGNIFICANCE,
     Residuals,
     Search,
     find_cells,
@@ -15,7 +14,7 @@ from gbdt.auto.pair_search import (
     with_cells,
     with_ranges,
 )
-from gbdt.auto.pilot import Pilot, sure_gain, take_sample
+from gbdt.auto.pilot import Pilot, take_sample
 from gbdt.fit.constraints import read_directions
 from gbdt.fit.folds import Folds, hold_out, hold_out_latest
 from gbdt.fit.learned.linear import LinearScore
@@ -29,21 +28,18 @@ from gbdt.schema.derived import Cross, Derived, Pair, Sum
 from gbdt.schema.derived.stand_ins import make_stand_ins
 from gbdt.table.table import DenseTable, Table
 
-FEWEST_ROWS, MOST_ROWS, MOST_VALUES = 1000, 30_000, 600_000  # Of the sample, if there are more.
-FEWEST_UNITS = 16
+MOST_ROWS, MOST_COLUMNS = 20_000, 300  # That are searched, at an effort of 1.
 MOST_CELLS = 2**18  # Of a cross, in the whole table.
-N_FOLDS = 2
-LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and by more than luck.
-N_SHUFFLES = 4  # Of a source, to tell whether a pilot needs it.
-LEAST_IMPORTANCE = 0.005  # The share of the pilot's gain that a new column needs to stay.
+N_FOLDS, N_TRIALS = 2, 2
+LEAST_SHARE = 0.005  # Of the loss that a trial must save, and of its gain that a column must have.
 
 Proposal = Pair | LinearScore
 
 
-def with_pairs(binned: Binned, settings: Settings, context: Context) -> Binned:
+def with_pairs(binned: Binned, settings: Settings, effort: float, context: Context) -> Binned:
     """Every process searches the same sample by itself, and so comes to the same columns."""
     rows, n_columns = binned.problem.dataset.rows, binned.problem.schema.n_encoded
-    most_rows = min(max(MOST_VALUES // n_columns, FEWEST_ROWS), MOST_ROWS)
+    most_rows = round(MOST_ROWS * effort**0.5 / max(1, min(n_columns, MOST_COLUMNS) / 30))
     sample = take_sample(binned, rows.spread(min(rows.total, most_rows)), settings, context)
     if not (chosen := _choose(sample, settings, Context(context.threads))):
         return binned
@@ -67,13 +63,9 @@ class Trial(Pilot):
         raw[:, self.folds.held] = self.run.held_out()
         return _residuals(problem, raw, np.bincount(self.folds.held, minlength=raw.shape[1]))
 
-    def beats(self, other: Pilot, clearly: bool) -> bool:
-        # A target counts by the share of its loss that goes, so that noisy ones drown no other.
-        left = np.abs(other.losses).mean(axis=1, keepdims=True)
-        gains = ((other.losses - self.losses) / np.where(left > 0, left, 1)).mean(axis=0)
-        if not clearly:
-            return bool(gains.mean() > 0)
-        return gains.mean() > LEAST_GAIN and sure_gain(gains, STANDARD_ERRORS) > 0
+    def beats(self, other: Pilot) -> bool:
+        gains = shares_gained(other.losses, self.losses)
+        return gains.mean() > LEAST_SHARE and sure_gain(gains) > 0
 
     def keep(self, proposals: list[Proposal]) -> list[Proposal]:
         """The columns that are of use, as is each of their sources.
@@ -82,17 +74,17 @@ class Trial(Pilot):
         """
         needs, kept = cache(self._needs), []
         in_order = sorted(proposals, key=lambda each: isinstance(each, LinearScore))
-        for each, share in zip(in_order, self.importances[-len(proposals) :], strict=True):
-            is_used = share > LEAST_IMPORTANCE or len(each.sources) == 1
+        for each, share in zip(in_order, self.run.gains()[-len(proposals) :], strict=True):
+            is_used = share > LEAST_SHARE or len(each.sources) == 1
             if is_used and (isinstance(each, LinearScore) or all(map(needs, each.sources))):
                 kept.append(each)
         return kept
 
     def _needs(self, source: int) -> bool:
         """Whether shuffling an input column clearly raises the loss of some target."""
-        shuffled = [self._losses_with(source, seed) for seed in range(N_SHUFFLES)]
+        shuffled = [self._losses_with(source, seed) for seed in range(2)]
         harms = np.mean(shuffled, axis=0) - self.losses
-        return any(sure_gain(harm, LEAST_SIGNIFICANCE) > 0 for harm in harms)
+        return any(sure_gain(harm, n_tried=self.sample.schema.n_encoded) > 0 for harm in harms)
 
     def _losses_with(self, shuffled: int, seed: int) -> Doubles:
         schema, tables = self.sample.schema, list[Table]()
@@ -110,7 +102,9 @@ class Trial(Pilot):
                         old = pair.compute([before[j] for j in pair.sources])
                         after[position] = before[position] - old + after[position]
             tables.append(DenseTable(after, table.n_rows))
-        return self.row_losses(self.predict(self.folds.tests, tables).take(self.folds.held, axis=1))
+        return self.run.scoreboard.row_losses(
+            self.predict(self.folds.tests, tables).take(self.folds.held, axis=1)
+        )
 
     @cached_property
     def _tables(self) -> list[Table]:
@@ -126,53 +120,47 @@ def _residuals(problem: Problem, raw: Doubles | None, counts: np.ndarray | int) 
 
 
 def _choose(sample: Binned, settings: Settings, context: Context) -> list[Proposal]:
-    """Try ids, then formulas, then crosses, each on top of whatever has helped so far."""
-    problem, search = sample.problem, _make_search(sample.problem)
-    if (
-        len(search.numbers + search.categories) < 2
-        or problem.units().count(problem.dataset) < FEWEST_UNITS
-    ):
+    """Try all that explains the errors. What then stands out was drowned before, so try again."""
+    problem = sample.problem
+    if problem.schema.n_columns < 2 or problem.units().count(problem.dataset) < 8 * N_FOLDS:
         return []
     folds = _pilot_folds(problem, settings.random_state)
     best, chosen = Trial(sample, folds, settings, context), list[Proposal]()
-
-    def consider(proposals: list[Pair] | list[Proposal], clearly: bool = True) -> None:
-        nonlocal best, chosen
-        if proposals:
-            tried = [*chosen, *proposals]
-            trial = Trial(_add(sample, tried, context), folds, settings, context)
-            if trial.beats(best, clearly):
-                best, chosen = trial, trial.keep(tried)
-
-    importances, has_levels = best.importances, settings.target_statistics
-    if has_levels:
-        consider(search.ids(best.residuals))
-    ids = [each.sources[0] for each in chosen]
-    formulas: list[Proposal] = [*search.formulas(best.residuals, importances, ids)]
-    if problem.objective.n_outputs <= MOST_SCORED_OUTPUTS:
-        scores = search.linear_scores(_residuals(problem, None, 1), importances, ids)
-        rated = (search.significance(best.residuals, each.functions[0]) for each in scores)
-        formulas += scores if formulas or max(rated, default=0) > LEAST_SIGNIFICANCE else []
-    consider(formulas)
-    if has_levels and chosen and not ids:  # What the formulas explain may have drowned an id.
-        consider(search.ids(best.residuals))
-        ids = [each.sources[0] for each in chosen if isinstance(each, Cross)]
-    if has_levels:  # Cells fill up with rows, so a pilot understates what a cross will gain.
-        consider(search.crosses(best.residuals, importances, ids), clearly=False)
+    importances = best.run.gains()
+    search = _make_search(problem, importances)
+    for number in range(N_TRIALS):
+        ids = [each.sources[0] for each in chosen if len(each.sources) == 1]
+        found: list[Proposal] = []
+        if settings.target_statistics:
+            found += search.ids(best.residuals)
+            found += search.crosses(best.residuals, importances, ids)
+        if not number:
+            formulas = search.formulas(best.residuals, importances, ids)
+            scores = search.linear_scores(_residuals(problem, None, 1), importances, ids)
+            rated = (search.significance(best.residuals, each.functions[0]) for each in scores)
+            found += formulas + (scores if formulas or max(rated, default=0) > luck(8) else [])
+        crossed = {each.sources for each in chosen if isinstance(each, Cross)}
+        if not (found := [each for each in found if each.sources not in crossed]):
+            break
+        trial = Trial(_add(sample, chosen + found, context), folds, settings, context)
+        if not trial.beats(best):
+            break
+        best, chosen = trial, trial.keep(chosen + found)
     return chosen
 
 
-def _make_search(sample: Problem) -> Search:
+def _make_search(sample: Problem, importances: Doubles) -> Search:
     """A pair column would not rise and fall with a monotone source, nor last beyond a time."""
     schema, table = sample.schema, sample.dataset.table
     is_free = read_directions(sample.monotonic_cst, schema, False) == 0
     if sample.time_column is not None:
         is_free[schema.positions([sample.time_column], "time_column")] = False
-    free = np.flatnonzero(is_free).tolist()
+    free = np.flatnonzero(is_free)
+    leading = np.sort(free[np.argsort(-importances[free], kind="stable")[:MOST_COLUMNS]]).tolist()
     return Search(
-        [table.column(j) for j in range(schema.n_columns)],
-        [j for j in free if schema.kinds[j] == "category"],
-        [j for j in free if schema.kinds[j] in Pair.source_kinds],
+        {j: table.column(j) for j in leading},
+        [j for j in leading if schema.kinds[j] == "category"],
+        [j for j in leading if schema.kinds[j] in Pair.source_kinds],
     )
 
 

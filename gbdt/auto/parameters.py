@@ -63,7 +63,14 @@ class Parameters:
     n_estimators: int | Auto = parameter(
         "auto",
         whole(1) | AUTO,
-        'Rounds of boosting. A number also turns off every aid to accuracy that is left at "auto".',
+        "Rounds of boosting. With early stopping, a number is only a cap. Without, it runs the "
+        'textbook algorithm, and every aid to accuracy that is left at "auto" is off.',
+    )
+    effort: float = parameter(
+        1.0,
+        number("a number from 0.01 to 100", lambda v: 0.01 <= v <= 100),
+        "How much work a fit that stops early may spend, as a factor. 0.2 gives one quick, small "
+        "ensemble, and 10 blends several unlike ones.",
     )
     learning_rate: float | Auto = parameter(
         "auto",
@@ -75,11 +82,11 @@ class Parameters:
         one_of("newton", "gradient"),
         "Split on the second-order gain, or fit a least-squares tree to the negative gradient.",
     )
-    split_search: Literal["exact", "histogram", "refined", "auto"] = parameter(
+    split_search: Literal["exact", "histogram", "refined", "random", "auto"] = parameter(
         "auto",
-        one_of("exact", "histogram", "refined", "auto"),
+        one_of("exact", "histogram", "refined", "random", "auto"),
         'Try every threshold, or only those between bins. "refined" is exact in the columns where '
-        "the target jumps, and goes by bins in the others.",
+        'the target jumps, and goes by bins in the others. "random" tries one in each column.',
     )
     max_bins: int | Auto = parameter(
         "auto",
@@ -216,11 +223,17 @@ class Parameters:
         instance("a column's name", str) | whole(0) | NONE,
         "The column that orders rows in time. Validation then uses the latest rows.",
     )
+    trend: bool | Auto = parameter(
+        "auto",
+        FLAG | AUTO,
+        "With a ``time_column``, whether the model carries a trend past the last period. "
+        '"auto" keeps one that the latest rows confirm.',
+    )
     refit: bool | Auto = parameter(
         "auto",
         FLAG | AUTO,
-        "Once early stopping has chosen the rounds, train one model on the validation rows too. "
-        '"auto" is on with a ``time_column`` or many rows of many classes, but no ``eval_set``.',
+        "Once early stopping has chosen the rounds, train on the validation rows too. "
+        '"auto" is on with a ``time_column`` but no ``eval_set``.',
     )
     n_iter_no_change: int | Auto = parameter(
         "auto",
@@ -309,7 +322,9 @@ def _check_effects(p: Parameters) -> None:
     """Refuse a value that another would silently override."""
     if p.quantile is not None and p.loss != "quantile":
         raise ValueError(f"quantile has no effect with loss={p.loss!r}. Set loss='quantile'.")
-    is_exact = p.split_search == "exact" or (p.split_search == "auto" and p.n_estimators != "auto")
+    is_exact = p.split_search == "exact" or (
+        p.split_search == "auto" and p.n_estimators != "auto" and not is_tuned(p)
+    )
     if p.max_bins != "auto" and is_exact:
         raise ValueError("max_bins has no effect on exact search. Set split_search='histogram'.")
     if p.ensemble == "forest" and (p.learning_rate != "auto" or isinstance(p.init, Model)):
@@ -321,8 +336,21 @@ def _check_effects(p: Parameters) -> None:
             "A forest, or a model with monotonic_cst, needs a tree for each output. "
             "Remove multi_strategy."
         )
+    if p.effort != 1 and not is_tuned(p):
+        raise ValueError(
+            "effort has no effect on a forest, or on a set number of rounds. Leave it out, leave "
+            "out n_estimators, or make that a cap with early_stopping=True."
+        )
+    if p.trend not in ("auto", False) and p.time_column is None:
+        raise ValueError("trend=True needs a time_column. Name one, or leave trend out.")
     if not p.early_stopping and (names := stopping_options(p)):
         raise ValueError(f"{names[0]} has no effect with early_stopping=False. Remove one.")
+
+
+def is_tuned(given: Parameters) -> bool:
+    """Whether the fit aims for the best model, and not for the textbook's."""
+    stops = stopping_options(given) if given.early_stopping == "auto" else given.early_stopping
+    return given.ensemble == "boosting" and (given.n_estimators == "auto" or bool(stops))
 
 
 def stopping_options(given: Parameters) -> list[str]:

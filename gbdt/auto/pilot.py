@@ -9,6 +9,7 @@ import numpy as np
 from gbdt.auto.defaults import count_leaves
 from gbdt.fit.folds import Folds
 from gbdt.fit.prepared import Binned, bin_problem, prepare
+from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
 from gbdt.fit.settings import Settings
 from gbdt.inference.predict import add_trees
@@ -20,14 +21,15 @@ from gbdt.trees import Trees
 RATE, ROUNDS, PATIENCE, SAMPLE_BINS = 0.3, 80, 4, 64
 
 
-def quick(settings: Settings, n_rows: int) -> Settings:
-    """Settings like the fit's own, but for a few long steps on that many rows."""
+def quick(settings: Settings, problem: Problem) -> Settings:
+    """Settings like the fit's own, but for a few long steps on a sample."""
     return replace(
         settings,
         ensemble="boosting",
         n_estimators=ROUNDS,
         learning_rate=RATE,
-        max_leaf_nodes=min(settings.max_leaf_nodes or n_rows, count_leaves(n_rows)),
+        max_leaf_nodes=round(min(settings.max_leaf_nodes or 255, count_leaves(problem))),
+        split_search="coarse",
         gradient_precision="full",
         sampling="uniform",
         subsample=1.0 if settings.sampling == "gradient" else settings.subsample,
@@ -59,27 +61,13 @@ class Pilot:
 
     def __init__(self, sample: Binned, folds: Folds, settings: Settings, context: Context) -> None:
         context, self.sample, self.folds = Context(context.threads), sample, folds
-        settings = quick(settings, sample.problem.dataset.n_rows)
+        settings = quick(settings, sample.problem)
         self.run = Run(prepare(sample, folds, context), settings, context).advance()
-        self.losses = self.row_losses(self.run.held_out())
-
-    def row_losses(self, raw: Doubles) -> Doubles:
-        """Each held-out row's weighted loss. Shaped ``(n_targets, n_rows)``."""
-        board = self.run.scoreboard
-        return board.objective.value(board.dataset, raw) * board.dataset.row_weights()
+        self.losses = self.run.scoreboard.row_losses(self.run.held_out())
 
     @cached_property
     def trees(self) -> list[Trees]:
         return self.run.trees(self.run.kept_rounds)
-
-    @cached_property
-    def importances(self) -> Doubles:
-        """Each encoded column's share of the gain."""
-        nodes = np.concatenate([trees.nodes[["column", "gain"]] for trees in self.trees])
-        gains = np.bincount(nodes["column"] + 1, nodes["gain"], self.sample.schema.n_encoded + 1)[
-            1:
-        ]
-        return np.asarray(gains / (gains.sum() or 1))
 
     def predict(self, rows: Sequence[Indices], tables: list[Table] | None = None) -> Doubles:
         """Raw predictions of all rows, each by the fold that lists it, or else the baseline.
@@ -92,8 +80,3 @@ class Pilot:
             add_trees(trees, tables[k] if tables else self.run.table(k, own), part, 1)
             raw[own] = part
         return np.ascontiguousarray(raw.T)
-
-
-def sure_gain(gains: Doubles, standard_errors: float) -> float:
-    """The mean of paired gains, less what luck could have given."""
-    return float(gains.mean() - standard_errors * gains.std() / np.sqrt(len(gains)))

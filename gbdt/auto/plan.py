@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gbdt.auto.blend import varied_parameters
 from gbdt.auto.class_weights import with_text_keys
-from gbdt.auto.defaults import choose, why_no_pairs
-from gbdt.auto.parameters import Parameters, describe
+from gbdt.auto.defaults import FOLDS, RATE, choose, why_no_pairs
+from gbdt.auto.parameters import Parameters, describe, is_tuned
+from gbdt.auto.trend import why_no_trend
 from gbdt.fit.problem import Problem
 from gbdt.fit.settings import Settings
 from gbdt.learner.leaves import Leaves
@@ -25,17 +27,43 @@ class Plan:
     refit: bool
     calibrate: bool
     column_pairs: bool
+    trend: bool | str
+    effort: float
+    budget: float  # The effort, less what the size of the table takes.
+    is_tuned: bool
+    free: frozenset[str]  # The parameters that were left at "auto".
+    may_gate: bool  # A gate makes every tree deeper, and its column part of every branch.
+    shifts_baseline: bool
+
+    @property
+    def spare(self) -> float:
+        """What is left of the budget after the first ensemble, in multiples of its cost."""
+        return self.budget * self.settings.learning_rate / RATE * min(FOLDS / self.n_folds, 1) - 1
 
 
 def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
     choices = choose(given, problem, _hessian_unit(given, problem, context))
-    values = vars(given) | {name: v for name, v in choices.items() if vars(given)[name] == "auto"}
+    values = choices | {
+        name: v for name, v in vars(given).items() if v != "auto" or name not in choices
+    }
     if values["refit"] == "auto":
         is_timed = given.time_column is not None and problem.validation is None
         values["refit"] = is_timed and bool(values["early_stopping"])
     if problem.objective.n_outputs == 1:
         values["multi_strategy"] = "one_output_per_tree"
     values["random_state"] = draw_seed(given.random_state)
+    if values["trend"] == "auto" and (
+        why_no_trend(problem) or not (is_tuned(given) and values["refit"])
+    ):
+        values["trend"] = False
+    is_limited = given.max_depth or given.max_leaf_nodes == 2 or given.interaction_cst
+    has_shares = problem.classes is not None and problem.objective.link in ("logistic", "softmax")
+    values |= {
+        "is_tuned": is_tuned(given),
+        "free": frozenset(name for name, value in vars(given).items() if value == "auto"),
+        "may_gate": is_tuned(given) and bool(values["early_stopping"]) and not is_limited,
+        "shifts_baseline": has_shares and given.init == "auto",
+    }
     values["settings"] = Settings(**{each.name: values[each.name] for each in fields(Settings)})
     plan = Plan(**{each.name: values[each.name] for each in fields(Plan)})
     _check_against_data(given, plan, problem)
@@ -53,6 +81,7 @@ def report(given: Parameters, plan: Plan, problem: Problem) -> dict[str, Any]:
         "sampling": settings.sampling == "uniform" or settings.subsample < 1,
         "validation_fraction": holds_out,
     }
+    has_effect |= dict.fromkeys(varied_parameters(plan.settings, plan.spare, plan.free), False)
     values = {name: decided[name] if has_effect.get(name, True) else "auto" for name in vars(given)}
     for name in ("monotonic_cst", "column_kinds"):
         if isinstance(by_column := values[name], Mapping):  # JSON has only text for keys.
@@ -72,7 +101,8 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
             f"{plan.n_folds} folds cannot each hold out a different {plan.validation_fraction} of "
             "the rows. Lower n_folds or validation_fraction."
         )
-    if plan.column_pairs and (reason := why_no_pairs(given, problem)):
+    # A continued model keeps its pair columns, so there the parameter of its first fit may stay.
+    if plan.column_pairs and not problem.earlier and (reason := why_no_pairs(given, problem)):
         raise ValueError(f"column_pairs=True has no effect here: {reason}. Leave it out.")
     if given.sampling == "gradient" and (
         plan.settings.subsample == 1 or given.ensemble == "forest"
@@ -81,6 +111,10 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
             "sampling='gradient' has no effect on a forest, or with subsample=1. "
             "Leave it out, or boost with a lower subsample."
         )
+    if plan.trend is True and (
+        reason := why_no_trend(problem) or "it needs refit" * (not plan.refit)
+    ):
+        raise ValueError(f"trend=True has no effect here: {reason}. Leave it out.")
     is_quantile = problem.objective.loss.predicts_quantile and len(problem.dataset.y) == 1
     if plan.calibrate and not is_quantile:
         raise ValueError("calibrate=True needs loss='quantile' and a single target.")

@@ -47,10 +47,10 @@ def _targets(binned: Binned, settings: Settings, context: Context) -> tuple[Doub
         binned = bin_problem(problem := replace(problem, earlier=None), settings, context)
     grad, hess = problem.derivatives(context)
     if len(grad) <= MOST_PILOTED_OUTPUTS:
-        settings = replace(quick(settings, dataset.rows.total), early_stopping=False)
+        settings = replace(quick(settings, problem), early_stopping=False)
         settings = replace(settings, max_leaf_nodes=PILOT_LEAVES)
         pilot = Run(prepare(binned, None, context), settings, context).advance(PILOT_ROUNDS)
-        left = problem.derivatives(context, pilot.training_raw())
+        left = problem.derivatives(context, pilot.training_raws()[0])
         is_new = [
             _regress(*pair, dataset.rows)[0] < ALIKE for pair in zip(grad, left[0], strict=True)
         ]

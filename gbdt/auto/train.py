@@ -5,8 +5,10 @@ from typing import Any
 
 from gbdt._warnings import warn
 from gbdt.auto.dependence import find_dependence
+from gbdt.auto.evidence import sure_gain
 from gbdt.auto.fitting import AT_THE_CAP, BY_A_CALLBACK, Fitting
 from gbdt.auto.inputs import Inputs, make_problem, read_rows
+from gbdt.auto.keys import MATTERS, Key
 from gbdt.auto.pairs import with_pairs
 from gbdt.auto.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.auto.plan import Plan, report, resolve
@@ -85,14 +87,17 @@ def fit(
             if problem.dataset.documents:
                 with stopwatch.phase("score text"):
                     binned = with_text_scores(binned, plan.settings, context)
-            if plan.column_pairs:
+            if plan.column_pairs and not problem.earlier:
                 with stopwatch.phase("pair columns"):
-                    binned = with_pairs(binned, plan.settings, context)
+                    binned = with_pairs(binned, plan.settings, plan.effort, context)
             fitting = Fitting(plan, report(given, plan, problem), context, stopwatch)
             judge = fitting.run(binned, folds, callbacks)
-            model = fitting.model()
+            model, keys = fitting.model(), []
             with stopwatch.phase("check the validation"):
-                if warning := _doubt(given, plan, judge, model):
+                if _is_unhinted(problem, plan) and model.validation["ending"] != BY_A_CALLBACK:
+                    keys = fitting.serve_both_futures(model.feature_importances())
+                    model = fitting.model() if fitting.new_entities or fitting.later_rows else model
+                if warning := _doubt(given, judge, model, keys):
                     model.validation["warning"] = warning
     except KeyboardInterrupt as interrupt:
         so_far = fitting.model_so_far() if fitting and fitting.judge else model_to_continue(given)
@@ -109,24 +114,46 @@ def warn_of_fits(models: Sequence[Model]) -> None:
         warn(doubted[0].validation["warning"])
 
 
-def _doubt(given: Parameters, plan: Plan, judge: Run, model: Model) -> str:
+def _doubt(given: Parameters, judge: Run, model: Model, keys: list[Key]) -> str:
     """What a user should know before trusting the model, if anything."""
     problem, ending = judge.prepared.problem, model.validation["ending"]
-    if problem.earlier or ending == BY_A_CALLBACK:
+    if problem.earlier:
+        return _doubt_of_seen_rows(problem.earlier, judge) if judge.prepared.folds else ""
+    if ending == BY_A_CALLBACK:
         return ""
-    distance = judge.kept_rounds.max() * judge.settings.learning_rate
+    distance = model.n_rounds * judge.settings.learning_rate
     if judge.has_stalled and given.ensemble == "boosting" and distance < LEAST_DISTANCE:
         return (
             f"The fit kept only {model.n_rounds} round(s), so the model is nearly a constant: no "
             f"more helped on the validation rows ({model.validation['scheme']}). Either the "
             "columns tell little about y, or those rows are unlike the others."
         )
-    is_unhinted = problem.times is None and problem.dataset.group is None
-    if _holds_out(problem, plan) and is_unhinted and (found := find_dependence(judge, model)):
+    if keys and (found := find_dependence(judge, keys, bool(model.margins))):
         return found
     if given.n_estimators == "auto" and AT_THE_CAP in ending:
         return f"The fit {ending}. Raise learning_rate to get further."
     return ""
+
+
+def _doubt_of_seen_rows(earlier: Model, judge: Run) -> str:
+    """Held-out rows pass as new if the earlier model does no better on them than it validated."""
+    validated = earlier.history.get("validation_loss", [])[earlier.n_rounds - 1 : earlier.n_rounds]
+    board, weight = judge.scoreboard, judge.scoreboard.judged.row_weights()
+    losses = board.row_losses(board.start).mean(axis=0) / board.dataset.rows.communicator.mean(
+        weight
+    )
+    if validated and sure_gain((1 - MATTERS) * validated[0] - losses) <= 0:
+        return ""
+    return (
+        "The init model may have been fitted on the rows that are now held out. Their scores in "
+        "history would then be too good, and would stop the fit too soon. To be sure, pass rows "
+        "that it has not seen as eval_set."
+    )
+
+
+def _is_unhinted(problem: Problem, plan: Plan) -> bool:
+    has_hint = problem.times is not None or problem.dataset.group is not None
+    return _holds_out(problem, plan) and not (has_hint or problem.earlier)
 
 
 def _holds_out(problem: Problem, plan: Plan) -> bool:

@@ -103,8 +103,10 @@ def _model_facts(model: "Explained") -> dict[str, str]:
 
 def _fit_facts(model: "Explained") -> dict[str, str]:
     """How the fit was validated, and how it ended."""
-    names = {"scheme": "validation", "ending": "ending", "warning": "warning"}
-    said = {names[key]: words for key, words in model.validation.items() if key in names}
+    said = {
+        "validation" if key == "scheme" else _printable(key): words
+        for key, words in model.validation.items()
+    }
     facts = {name: words if words.isprintable() else ascii(words) for name, words in said.items()}
     best = _best_round(model)
     scores = {name: each[best - 1] for name, each in model.history.items() if 0 < best <= len(each)}
@@ -117,11 +119,11 @@ def _fit_facts(model: "Explained") -> dict[str, str]:
 
 
 def _best_round(model: "Explained") -> int:
-    """The round whose scores describe the model. A refit has more rounds than were validated."""
-    if not model.parameters.get("refit"):
-        return model.n_rounds
+    """The round whose scores describe the model. A refit or a blend has rounds of its own."""
     if (saved := model.validation.get("best round", "")).isdecimal():
         return int(saved)
+    if not model.parameters.get("refit"):
+        return model.n_rounds
     losses = np.nan_to_num(model.history.get("validation_loss", []), nan=np.inf)
     return int(losses.argmin()) + 1 if len(losses) else 0
 

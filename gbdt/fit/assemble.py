@@ -1,57 +1,82 @@
-"""Make one ordinary model of a run's fold models."""
+"""Make one ordinary model of the fold models of one run, or of several."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt.fit.continuation import after_earlier
+from gbdt.fit.gates import Gate
+from gbdt.fit.prepared import Prepared
 from gbdt.fit.pruning import prune_derived, prune_levels
 from gbdt.fit.run import Run
 from gbdt.model.model import Model
 from gbdt.runtime.arrays import Indices
+from gbdt.schema.schema import Schema
 from gbdt.trees import ALL_OUTPUTS, Trees
 
 
+class Rounds(NamedTuple):
+    """Trees that add up, and the round of each, from 0."""
+
+    trees: Trees
+    numbers: Indices
+
+    def where(self, is_kept: Any) -> "Rounds":
+        return Rounds(self.trees.take(np.flatnonzero(is_kept)), self.numbers[is_kept])
+
+    def behind(self, gate: Gate, *, for_known: bool) -> "Rounds":
+        return self._replace(trees=gate.guard(self.trees, for_known=for_known))
+
+
+class Member(NamedTuple):
+    """A run's part in a model: the mean of its fold models, cut at ``kept_rounds``."""
+
+    run: Run
+    kept_rounds: Indices  # For each output, or one for all.
+    weight: float = 1.0
+
+    def rounds(self) -> Rounds:
+        n_rounds = int(self.kept_rounds.max())
+        forests = self.run.trees(self.kept_rounds)
+        trees = Trees.chain(forests)
+        trees.scale(self.weight / len(forests))
+        if len(forests) > 1 and self.run.prepared.problem.objective.link == "softmax":
+            trees.round_vectors()  # Folds differ from each other by far more than this loses.
+        per_round = len(forests[0]) // max(n_rounds, 1)
+        rounds = Rounds(trees, np.tile(np.arange(n_rounds).repeat(per_round), len(forests)))
+        if len(self.kept_rounds) == 1 or ALL_OUTPUTS in trees.outputs:
+            return rounds
+        return rounds.where(rounds.numbers < self.kept_rounds[trees.outputs])
+
+
 def assemble(
-    run: Run, kept_rounds: Indices, history: dict[str, list[float]], **members: Any
+    prepared: Prepared,
+    parts: Sequence[Rounds],
+    schema: Schema,
+    is_forest: bool,
+    history: dict[str, list[float]],
+    **members: Any,
 ) -> Model:
-    """The mean of the fold models, each cut at ``kept_rounds``. ``members`` go to `Model`."""
-    problem, objective = run.prepared.problem, run.prepared.problem.objective
-    trees, sizes = _average(run.trees(kept_rounds), kept_rounds, objective.link == "softmax")
+    """The sum of the ``parts``, round by round. ``members`` go to `Model`."""
+    problem, objective = prepared.problem, prepared.problem.objective
+    numbers = np.concatenate([part.numbers for part in parts])
+    trees = Trees.chain([part.trees for part in parts]).take(numbers.argsort(kind="stable"))
+    sizes = np.bincount(numbers).tolist()
     rounds: dict[str, Any] = {
         "trees": trees,
         "trees_per_round": sizes,
-        "n_averaged_rounds": len(sizes) if run.settings.ensemble == "forest" else 0,
+        "n_averaged_rounds": len(sizes) * is_forest,
         "history": history,
     }
     rounds = after_earlier(problem.earlier, **rounds) if problem.earlier else rounds
-    schema, trees = prune_levels(
-        run.prepared.binned.schema, rounds["trees"], run.prepared.level_counts
-    )
+    schema, trees = prune_levels(schema, rounds["trees"], prepared.level_counts)
     schema, rounds["trees"] = prune_derived(schema, trees)
     return Model(
         **rounds,
         **members,
         schema=schema,
-        baseline=run.prepared.baseline,
         link=objective.link,
         classes=np.arange(objective.n_outputs) if objective.is_multilabel else problem.classes,
         needs_offset=problem.dataset.offset is not None,
     )
-
-
-def _average(
-    forests: list[Trees], kept_rounds: Indices, is_softmax: bool
-) -> tuple[Trees, list[int]]:
-    """The mean of the forests, round by round; and each round's size."""
-    n_models, n_rounds = len(forests), int(kept_rounds.max())
-    if not n_rounds:
-        return Trees.join([]), []
-    trees = Trees.chain(forests)
-    trees.scale(1 / n_models)
-    if n_models > 1 and is_softmax:
-        trees.round_vectors()  # Folds differ from each other by far more than this loses.
-    by_round = np.arange(len(trees)).reshape(n_models, n_rounds, -1).swapaxes(0, 1)
-    ends = n_rounds if ALL_OUTPUTS in trees.outputs else kept_rounds
-    is_kept = np.broadcast_to(np.arange(n_rounds)[:, None, None] < ends, by_round.shape)
-    return trees.take(by_round[is_kept]), is_kept.sum(axis=(1, 2)).tolist()

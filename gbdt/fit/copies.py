@@ -55,7 +55,7 @@ def _take_probe(dataset: Dataset, n_inputs: int) -> tuple[Indices, Doubles]:
     rows, columns = dataset.rows, np.arange(min(n_inputs, MOST_COLUMNS))
     chosen = rows.spread(min(rows.total, PROBED_ROWS))
     if n_inputs > MOST_COLUMNS:
-        counts = rows.communicator.sum(_count_nonzero(dataset.table.take(chosen)))[:n_inputs]
+        counts = rows.communicator.sum(count_nonzero(dataset.table.take(chosen)))[:n_inputs]
         columns = np.union1d(columns, np.flatnonzero(counts))  # Millions may be empty.
         columns = np.sort(columns[np.argsort(-counts[columns], kind="stable")[:MOST_COLUMNS]])
     values = rows.take(chosen).collect(as_matrix(dataset.table.select(columns).take(chosen)))
@@ -67,7 +67,7 @@ def finite(values: Floats) -> Doubles:
     return np.fmin(values, 1e300, dtype=np.float64).clip(-1e300)
 
 
-def _count_nonzero(table: Table) -> Indices:
+def count_nonzero(table: Table) -> Indices:
     if isinstance(table, SparseTable):
         return np.bincount(table.columns[table.values != 0], minlength=table.n_columns)
     return np.array([np.count_nonzero(table.column(j)) for j in range(table.n_columns)])

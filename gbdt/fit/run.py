@@ -26,9 +26,12 @@ SEED_STEP = 7919  # Between fold models, which should draw different rows and co
 class Run:
     """Grows an ensemble for each fold, in step, and scores each round."""
 
-    def __init__(self, prepared: Prepared, settings: Settings, context: Context) -> None:
+    def __init__(
+        self, prepared: Prepared, settings: Settings, context: Context, trend: Doubles | None = None
+    ) -> None:
+        """``trend`` is added to the raw predictions of the held-out rows."""
         self.prepared, self.settings, self.context = prepared, settings, context
-        self.n_rounds = 0
+        self.n_rounds, self._trend = 0, trend
         self._scoreboard: Scoreboard | None = None
         self._training_scores: TrainingScores | None = None
         if self.is_validated or settings.eval_metric is not None or settings.train_metrics:
@@ -38,13 +41,18 @@ class Run:
     def advance(
         self,
         n_rounds: int | None = None,
+        *,
+        is_patient: bool = False,
         watch: Callable[[dict[str, float]], bool] = lambda scores: False,
         stopwatch: Stopwatch | None = None,
     ) -> "Run":
-        """Grow so many more rounds, or all. ``watch`` gets each one's scores, and may pause."""
-        last, models = self.n_rounds + (n_rounds or self.settings.n_estimators), self._models
-        stopwatch = stopwatch or Stopwatch()
-        while self.n_rounds < last and not self.is_over:
+        """Grow so many more rounds, or all, and stop early unless ``is_patient``.
+
+        ``watch`` gets each round's scores, and returns True to pause.
+        """
+        cap, models, stopwatch = self.settings.n_estimators, self._models, stopwatch or Stopwatch()
+        last = cap if n_rounds is None else min(self.n_rounds + n_rounds, cap)
+        while self.n_rounds < last and (is_patient or not self.has_stalled):
             with stopwatch.phase("grow trees"):
                 self._threads.map(lambda k, _: models[k].grow_round(), len(models))
                 self.n_rounds += 1
@@ -89,9 +97,19 @@ class Run:
             self.scoreboard.best_raw if self.settings.early_stopping else self.scoreboard.last_raw
         )
 
-    def training_raw(self) -> Doubles:
-        """The fold models' mean raw prediction of each training row, after the last round."""
-        return np.asarray(np.mean([model.booster.raw for model in self._models], axis=0))
+    def training_raws(self) -> list[Doubles]:
+        """Each fold model's raw predictions of all the training rows, after the last round."""
+        return [model.booster.raw for model in self._models]
+
+    def gains(self) -> Doubles:
+        """Each encoded column's share of the gain, in the kept rounds."""
+        nodes = np.concatenate(
+            [each.nodes[["column", "gain"]] for each in self.trees(self.kept_rounds)]
+        )
+        gains = np.bincount(
+            nodes["column"] + 1, nodes["gain"], self.prepared.binned.schema.n_encoded + 1
+        )
+        return np.asarray(gains[1:] / (gains[1:].sum() or 1))
 
     def trees(self, kept_rounds: Indices) -> list[Trees]:
         """Each fold's trees. They read the columns of the model's schema."""
@@ -139,12 +157,10 @@ class Run:
             return {}
         raws, folds = [model.validation_raw for model in self._models], self.prepared.folds
         stretch = self._stretch(self.n_rounds)
-        scores = self._scoreboard.record(
-            folds.out_of_fold(raws) if folds else raws[0].copy(), stretch
-        )
+        raw = folds.out_of_fold(raws) if folds else raws[0].copy()
+        scores = self._scoreboard.record(raw if self._trend is None else raw + self._trend, stretch)
         if self._training_scores:
-            raws = [model.booster.raw for model in self._models]
-            scores |= self._training_scores.record(raws, stretch)
+            scores |= self._training_scores.record(self.training_raws(), stretch)
         return scores
 
     def _stretch(self, n_rounds: int) -> float:

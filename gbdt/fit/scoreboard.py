@@ -15,7 +15,6 @@ TOLERANCE = 1e-7  # A smaller share of the loss is no improvement.
 # A classifier with this share of its loss left must gain this much of one row's starting loss.
 NEARLY_PERFECT, LEAST_GAIN_IN_ROWS = 0.01, 0.05
 SLACK_ROUNDS = 5  # Slack lets a fit run to this many times the round of its lowest loss.
-STANDARD_ERRORS = 2  # By which a mean must differ to be more than luck.
 
 
 class Scoreboard:
@@ -102,12 +101,11 @@ class Scoreboard:
         ):
             self.best_rounds[target], self.best_raw = self.n_rounds, self.last_raw
 
-    def has_surely_improved(self) -> bool:
-        """Whether the best round's loss is below that of the start by more than luck."""
-        changes = self._changes(self.objective.value(self.dataset, self.best_raw))
-        return self.is_surely_below(changes, 0.0)
+    def change(self, raw: Doubles) -> float:
+        """The mean of `_changes` at any raw predictions."""
+        return self.judged.mean(self._changes(self.objective.value(self.dataset, raw)))
 
-    def is_surely_below(self, values: Doubles, bound: float) -> bool:
-        mean = self.dataset.mean(values)
-        error = math.sqrt(self.dataset.mean(np.square(values - mean)) / self.dataset.rows.total)
-        return mean + STANDARD_ERRORS * error < bound
+    def row_losses(self, raw: Doubles) -> Doubles:
+        """The weighted losses of all processes' rows, shaped ``(n_targets, n_rows)``."""
+        losses = self.objective.value(self.dataset, raw) * self.judged.row_weights()
+        return self.dataset.rows.collect(losses.T).T

@@ -18,14 +18,17 @@ HISTOGRAM_BYTES = 2**28  # For a whole run.
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each field means what the parameter of `gbdt.train` with its name does."""
+    """Each field means what the parameter of `gbdt.train` with its name does.
+
+    The search "coarse" is for pilots. It tries a few of the edges of whatever bins there are.
+    """
 
     n_estimators: int
     learning_rate: float
     ensemble: Literal["boosting", "forest"]
     criterion: Literal["newton", "gradient"]
     multi_strategy: Literal["one_output_per_tree", "multi_output_tree"]
-    split_search: Literal["exact", "histogram", "refined", "random"]
+    split_search: Literal["exact", "histogram", "refined", "random", "coarse"]
     max_bins: int
     gradient_precision: Literal["full", "low"]
     target_statistics: bool
@@ -49,7 +52,7 @@ class Settings:
 
     def bin_spec(self, n_rows: int) -> BinSpec:
         return BinSpec(
-            search="histogram" if self.split_search == "random" else self.split_search,
+            search="histogram" if self.split_search in ("random", "coarse") else self.split_search,
             max_bins=self.max_bins,
             n_leaves=min(self.max_leaf_nodes or n_rows, 2 ** min(self.max_depth or 32, 32)),
             min_rows=min(self.min_samples_leaf, n_rows),
@@ -82,6 +85,7 @@ class Settings:
             steps_by_newton=self.criterion == "newton",
             max_features=self.max_features,
             is_random=self.split_search == "random",
+            is_coarse=self.split_search == "coarse",
             insists=self.ensemble == "forest",
             significance=self.min_split_significance,
             free_leaves=max(

@@ -21,6 +21,7 @@ class TreeSpec(NamedTuple):
     steps_by_newton: bool
     max_features: float
     is_random: bool  # Whether each column of numbers offers only one cut, at a random row.
+    is_coarse: bool  # Whether it offers only every few edges of its bins.
     insists: bool  # Whether to draw more columns for a leaf that the first ones cannot split.
     significance: float  # In multiples of what a random split gains.
     free_leaves: int  # A tree may have these, however little they gain.

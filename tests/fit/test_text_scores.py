@@ -145,7 +145,9 @@ def test_a_folds_scores_do_not_follow_its_held_out_targets(monkeypatch):
 def test_the_sample_is_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(text_fitting, "MOST_BYTES", 20_000)
     texts, _ = reviews(3000)
-    drawn = text_fitting._draw_examples(texts, np.zeros(3000), Rows(3000), 0)
+    drawn = text_fitting._draw_examples(
+        np.array([*map(normalise, texts)], object), np.zeros(3000), Rows(3000), 0
+    )
     assert sum(map(len, drawn.documents)) == pytest.approx(20_000, rel=0.2)
 
 

@@ -8,13 +8,16 @@ gets the values learned from the others, and all remaining rows get those learne
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from gbdt.fit.problem import Problem
-from gbdt.runtime.arrays import Floats, Indices
+from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
 from gbdt.schema.derived import Derived, Pair
 
 N_INNER = 7  # With the model of all training rows, these fill the eight lanes of a vector.
 OUTSIDE = N_INNER  # The inner fold of a row that is not trained on.
+MOST_OUTPUTS = 16
 
 
 class LearnedColumn(NamedTuple):
@@ -32,3 +35,8 @@ class Learner(Protocol):
         self, problem: Problem, folds: list[Indices], context: Context
     ) -> list[list[LearnedColumn]]:
         """Each fold's columns, given each row's inner fold there."""
+
+
+def heaviest(hessians: Doubles) -> list[int]:
+    """The outputs that get a learned column each, given the sum of each one's hessians."""
+    return sorted(np.argsort(-hessians, kind="stable")[:MOST_OUTPUTS].tolist())

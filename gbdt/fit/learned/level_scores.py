@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
-from gbdt.fit.learned import OUTSIDE, LearnedColumn
+from gbdt.fit.learned import OUTSIDE, LearnedColumn, heaviest
 from gbdt.fit.problem import Problem
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
@@ -135,11 +135,9 @@ def _on_grid(
     values = np.array([grad, np.maximum(hess, 0)]) * (1 if weight is None else weight)
     largest = rows.communicator.max(np.abs(values).max(axis=2, keepdims=True, initial=0))
     grid = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
-    return [
-        (g, h)
-        for g, h, is_telling in zip(*grid, largest.all(axis=(0, 2)), strict=True)
-        if is_telling
-    ]
+    is_telling, scale = largest.all(axis=(0, 2)), largest[1, :, 0]
+    totals = rows.communicator.sum(grid[1].sum(axis=1)) * scale * is_telling
+    return [(grid[0, k], grid[1, k]) for k in heaviest(totals) if is_telling[k]]
 
 
 def _effects(

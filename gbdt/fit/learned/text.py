@@ -45,6 +45,7 @@ class Examples:
     documents: list[bytes]
     fold: Indices
     n_rows: Indices
+    texts: NDArray[np.object_]  # Each row held here, normalised.
     of_row: Indices  # For each row held here, the example that it is or is a copy of, or -1.
 
     def total(self, values: Doubles) -> Doubles:
@@ -90,9 +91,7 @@ class TextLearner:
         is_outside = (np.array(folds) == OUTSIDE).repeat(n_scores, axis=0)
         # A row has one inner fold in all the folds that train on it.
         inner = np.where(examples.of_row < 0, np.min(folds, axis=0), examples.fold[examples.of_row])
-        lengths, values = self._score(
-            _documents(problem.dataset, self.source), inner, fits, is_outside
-        )
+        lengths, values = self._score(examples.texts, inner, fits, is_outside)
 
         # Copies share their values, by which trees could single them out. Rounded, they cannot.
         is_copy = (examples.of_row >= 0) & (examples.n_rows[examples.of_row] > 1)
@@ -130,7 +129,7 @@ class TextLearner:
             table = np.column_stack([corpus.weight, *(fit[:, j] for j in lanes for fit in fits)])
             # A new row cannot make its own terms known, so neither may a training row.
             table *= ~corpus.is_marginal[:, None]
-            parts = batches(map(normalise, documents[rows := inner == k]))
+            parts = batches(documents[rows := inner == k])
             found = np.hstack([corpus.vocabulary.score(*part, table) for part in parts])
             inside, outside = found[1 : 1 + len(fits)], found[len(found) - len(fits) :]
             values[0, rows], values[1:, rows] = (
@@ -171,7 +170,7 @@ def choose_text_scores(
 
 def _documents(dataset: Dataset, source: int) -> NDArray[np.object_]:
     texts = dataset.documents[source]
-    return object_array([*texts.levels, None])[texts.codes]
+    return object_array([*map(normalise, [*texts.levels, None])])[texts.codes]
 
 
 def _shared(values: Doubles) -> Doubles:
@@ -183,12 +182,12 @@ def _shared(values: Doubles) -> Doubles:
 def _draw_examples(
     documents: NDArray[np.object_], inner: Indices, rows: Rows, seed: int
 ) -> Examples:
-    n_bytes = rows.communicator.sum(sum(len(normalise(document)) for document in documents))
+    n_bytes = rows.communicator.sum(sum(map(len, documents)))
     draws = rows.uniform(seed)
     drawn = np.flatnonzero(draws < min(MOST_ROWS / rows.total, MOST_BYTES / max(n_bytes, 1)))
     sample = rows.take(drawn)
     order = np.argsort(sample.collect(draws[drawn]), kind="stable")
-    texts = [normalise(document) for document in sample.collect(documents[drawn])[order]]
+    texts = sample.collect(documents[drawn])[order].tolist()
 
     # A copy in another fold would give a row's target away, so copies join the first of them.
     firsts: dict[bytes, int] = {}
@@ -204,7 +203,8 @@ def _draw_examples(
         documents=[texts[row] for row in leaders],
         fold=sample.collect(inner[drawn])[order[leaders]].astype(np.int64),
         n_rows=np.bincount(example),
-        of_row=np.array([position.get(normalise(text), -1) for text in documents], np.intp),
+        texts=documents,
+        of_row=np.array([position.get(text, -1) for text in documents], np.intp),
     )
 
 

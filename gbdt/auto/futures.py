@@ -1,0 +1,144 @@
+"""Serve both futures with one model, where a column says which kind of row is asked about.
+
+Random folds choose well for rows like the known ones. A row with a key that the model has not seen,
+or with a time after its training range, needs stricter folds. Gates send each kind to its trees.
+"""
+
+import math
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gbdt.auto.defaults import FEWEST_GROUPS, HELD_OUT_SHARE, N_TIME_FOLDS
+from gbdt.auto.evidence import shares_gained, sure_gain
+from gbdt.auto.keys import MATTERS, Key
+from gbdt.auto.pair_search import as_categories
+from gbdt.auto.trend import held_periods
+from gbdt.fit.assemble import Member
+from gbdt.fit.folds import Folds, hold_out, hold_out_latest
+from gbdt.fit.gates import Gate
+from gbdt.fit.prepared import prepare
+from gbdt.fit.problem import Problem
+from gbdt.fit.run import Run
+from gbdt.fit.units import Units, find_units
+from gbdt.runtime.arrays import Indices
+from gbdt.schema.schema import Schema
+from gbdt.table.table import renumber
+
+MOST_ENTITIES = 2**18  # A gate lists them all.
+
+
+class NewEntities(NamedTuple):
+    """The trees for a key that the gate does not know, and the schema that the gate reads."""
+
+    gate: Gate
+    member: Member
+    schema: Schema
+
+
+class LaterRows(NamedTuple):
+    """A time that the gate does not know gets only the first ``n_rounds``."""
+
+    gate: Gate
+    n_rounds: int
+
+
+def is_entity(problem: Problem, key: Key) -> bool:
+    """Whether the key's values can be listed, and nearly every row has one."""
+    if key.column is None or key.as_entity <= MATTERS:
+        return False
+    values, communicator = (
+        problem.dataset.table.column(key.column),
+        problem.dataset.rows.communicator,
+    )
+    is_listable = communicator.mean(np.isfinite(values) & (values == values.round())) > 0.99
+    return is_listable and 4 * FEWEST_GROUPS <= len(communicator.union(values)) <= MOST_ENTITIES
+
+
+def is_time(problem: Problem, key: Key) -> bool:
+    if key.column is None or key.as_time <= MATTERS:
+        return False
+    values = problem.dataset.table.column(key.column)
+    return bool(problem.dataset.rows.communicator.min(np.isfinite(values).all()))
+
+
+def fit_new_entities(main: Run, column: int) -> NewEntities | None:
+    """Fit on folds of whole entities. None if the main fit does better on entities of one row."""
+    binned, problem, folds = main.prepared.binned, main.prepared.problem, main.prepared.folds
+    assert folds
+    dataset, settings = problem.dataset, main.settings
+    values = dataset.rows.collect(dataset.table.column(column))
+    units = Units("whole entities", entity := renumber(values))
+    binned = replace(binned, problem=replace(problem, units=lambda: units))
+    n_folds = min(folds.n_folds, 4)
+    share = 1 / n_folds if n_folds > 3 else max(HELD_OUT_SHARE, 1 / units.count(dataset))
+    strict = hold_out(
+        dataset, units, n_folds, share, settings.random_state, problem.classes is not None
+    )
+    prepared = replace(prepare(binned, strict, main.context), baseline=main.prepared.baseline)
+    run = Run(prepared, replace(settings, train_metrics=False), main.context).advance()
+
+    def by_row(run: Run, folds: Folds) -> np.ndarray:
+        losses = np.full((len(dataset.y), dataset.rows.total), np.nan)
+        rows = folds.validation.rows.collect(dataset.rows.numbers()[folds.held])
+        losses[:, rows] = run.scoreboard.row_losses(run.held_out()).mean(axis=0)
+        return losses
+
+    ours, theirs = by_row(run, strict), by_row(main, folds)
+    is_new = (np.bincount(entity) == 1)[entity] & ~np.isnan(ours[0] + theirs[0])
+    if is_new.any() and sure_gain(shares_gained(ours[:, is_new], theirs[:, is_new])) > 0:
+        return None
+    schema, known = (
+        binned.schema,
+        np.unique(values[np.isfinite(values) & (values == values.round())]),
+    )
+    if column in schema.encoded_levels:
+        gate = Gate(column, known.astype(np.int32))
+    else:
+        gate = Gate(schema.n_encoded, np.arange(len(known)))
+        schema = schema.with_derived([as_categories(column, known)])
+    return NewEntities(gate, Member(run, run.kept_rounds), schema)
+
+
+def check_later_rows(main: Run, column: int) -> LaterRows | None:
+    """Validate on the latest rows. None if they do not speak against any of the rounds."""
+    binned, problem, folds = main.prepared.binned, main.prepared.problem, main.prepared.folds
+    assert folds
+    dataset, times = problem.dataset, problem.dataset.table.column(column).astype(np.float64)
+    units = cache(partial(find_units, dataset, problem.schema, times))
+    binned = replace(binned, problem=replace(problem, times=times, units=units))
+    latest = hold_out_latest(dataset, times, min(folds.n_folds, N_TIME_FOLDS), HELD_OUT_SHARE)
+    settings = replace(main.settings, train_metrics=False, n_estimators=main.n_rounds)
+    judge = Run(prepare(binned, latest, main.context), settings, main.context).advance()
+    if (n_rounds := rounds_for_later_rows(judge, main)) is None:
+        return None
+    last = dataset.rows.communicator.max(times.max(initial=-np.inf))
+    return LaterRows(Gate(column, threshold=last), int(n_rounds.max()))
+
+
+def rounds_for_later_rows(judge: Run, main: Run) -> Indices | None:
+    """Advance a run on random folds for as long as the judge, on the latest rows, does not object.
+
+    A few periods are weak evidence, and stopping too soon costs far more than stopping too late.
+    So the judge's own rounds are returned only if its loss surely rises after them.
+    """
+    board, periods = judge.scoreboard, held_periods(judge)
+    while True:
+        main.advance(max(2 * judge.n_rounds - main.n_rounds, 0))
+        if (n_more := min(int(main.kept_rounds.max()) - judge.n_rounds, judge.n_rounds)) <= 0:
+            return None
+        judge.advance(n_more, is_patient=True)
+        gains = shares_gained(board.row_losses(board.last_raw), board.row_losses(judge.held_out()))
+        if sure_gain(gains, periods) > 0:
+            return np.minimum(rounds_for_all_rows(judge), main.kept_rounds)
+
+
+def rounds_for_all_rows(judge: Run, n_rows: int | None = None) -> Indices:
+    """More rows than the judge trained on bear more rounds."""
+    rows, folds = judge.prepared.problem.dataset.rows, judge.prepared.folds
+    n_trained = rows.communicator.sum(np.sum(folds.trains)) / folds.n_folds if folds else rows.total
+    growth = math.sqrt((n_rows or rows.total) / n_trained)
+    rounds = judge.kept_rounds * (growth if judge.settings.ensemble == "boosting" else 1)
+    return np.asarray(np.ceil(rounds).clip(max=judge.settings.n_estimators), np.intp)

@@ -1,0 +1,156 @@
+"""Carry a trend past the last period, where trees alone would forecast flat.
+
+A slope is that of a model's own raw predictions over its latest training rows, so it suits every
+loss and link. It is 0 within the training range, and so changes nothing that was learned there.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from gbdt.auto.evidence import shares_gained, sure_gain
+from gbdt.fit.assemble import Rounds
+from gbdt.fit.constraints import read_directions
+from gbdt.fit.gates import Gate, staircase
+from gbdt.fit.problem import Problem
+from gbdt.fit.run import Run
+from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.trees import Trees
+
+N_STEPS, N_SLOPES = 128, 16  # A model holds a trend as stairs, and levels share so many slopes.
+
+
+@dataclass(frozen=True)
+class Trend:
+    """Slopes over the latest ``share`` of the time, for each level of a ``column`` or for all."""
+
+    share: float
+    column: int | None
+
+    def slopes(self, problem: Problem, raw: Doubles, is_used: np.ndarray) -> Doubles:
+        """``(n_outputs, n_levels + 1)``, with the slope of all levels last."""
+        collect, n_levels = problem.dataset.rows.collect, self._count_levels(problem)
+        is_used, times = collect(is_used), _times(problem)
+        first, last = times[is_used].min(), times[is_used].max()
+        is_used = is_used & (times >= last - self.share * (last - first))
+        codes, times = collect(self._codes(problem))[is_used], times[is_used] - last
+        raw = raw if problem.dataset.offset is None else raw - problem.dataset.offset
+
+        def by_level(values: Doubles | None) -> Doubles:
+            return np.bincount(codes, values, n_levels + 1).astype(np.float64)
+
+        counts = by_level(None)
+        times -= (by_level(times) / np.maximum(counts, 1))[codes]
+        xx, xy = (
+            by_level(times * times),
+            np.array([by_level(times * each) for each in collect(raw.T)[is_used].T]),
+        )
+        overall = xy.sum(axis=1, keepdims=True) / (xx.sum() or 1)
+        prior = (xx.sum() or 1) / len(
+            times
+        )  # As if each level had one more row, on the overall line.
+        slopes = (xy + prior * overall) / (xx + prior)
+        slopes[:, -1:] = overall
+        return slopes
+
+    def on_held_out(self, run: Run) -> Doubles:
+        """What each fold's own trend adds to the rows that it holds out."""
+        problem, folds = run.prepared.problem, run.prepared.folds
+        assert folds
+        assert problem.times is not None
+        added, codes = [], self._codes(problem)
+        for raw, trains in zip(run.training_raws(), folds.trains, strict=True):
+            seen = _times(problem)[problem.dataset.rows.collect(trains)]
+            ahead = (problem.times - seen.max()).clip(0, np.ptp(seen))
+            added.append(self.slopes(problem, raw, trains)[:, codes] * ahead)
+        return folds.out_of_fold(added)
+
+    def rounds(self, run: Run) -> Rounds:
+        """The trend of a run on all rows. It goes only as far ahead as the rows go back."""
+        problem, times = run.prepared.problem, _times(run.prepared.problem)
+        raw = np.mean(run.training_raws(), axis=0)
+        ahead = np.arange(N_STEPS) * np.ptp(times) / min(len(np.unique(times)) - 1, N_STEPS - 1)
+        thresholds, parts = times.max() + (ahead[1:] + ahead[:-1]) / 2, []
+        (time,) = problem.schema.positions([problem.time_column], "time_column")
+
+        def stairs(slope: float, output: int) -> Trees:
+            tree = staircase(time, thresholds, slope * ahead.clip(max=np.ptp(times)), output)
+            tree.nodes["weight"][0] = problem.dataset.rows.total
+            return Gate(time, threshold=times.max()).guard(Trees.join([tree]), for_known=False)
+
+        for output, (*own, overall) in enumerate(
+            self.slopes(problem, raw, np.ones(raw.shape[1], bool))
+        ):
+            parts.append(stairs(overall, output))
+            for levels in np.array_split(np.argsort(own), min(N_SLOPES, len(own))) if own else ():
+                assert self.column is not None
+                extra = stairs(np.take(own, levels).mean() - overall, output)
+                parts.append(Gate(self.column, np.sort(levels)).guard(extra, for_known=True))
+        return Rounds(Trees.chain(parts), np.zeros(len(parts), np.intp))
+
+    def describe(self, problem: Problem) -> str:
+        by = "" if self.column is None else f", by {problem.schema.encoded_label(self.column)}"
+        return f"that of the last {self.share:.0%} of the time{by}"
+
+    def _count_levels(self, problem: Problem) -> int:
+        return 0 if self.column is None else len(problem.schema.encoded_levels[self.column])
+
+    def _codes(self, problem: Problem) -> Indices:
+        if self.column is None:
+            return np.zeros(problem.dataset.n_rows, np.intp)
+        values = problem.dataset.table.column(self.column)
+        return np.where(values == values, values, self._count_levels(problem)).astype(np.intp)
+
+
+def why_no_trend(problem: Problem) -> str:
+    """What rules out a trend, if anything does."""
+    if problem.time_column is None:
+        return "there is no time_column"
+    time = problem.schema.positions([problem.time_column], "time_column")
+    reasons = {
+        "a trend is tested on the latest rows, and not on an eval_set": problem.validation,
+        "a continued model keeps the trend that it has": problem.earlier,
+        "a ranking compares rows of one query": problem.objective.loss.needs_queries,
+        "a trend might go against the time's monotonic_cst": read_directions(
+            problem.monotonic_cst, problem.schema, False
+        )[time].any(),
+        "some times are infinite": not np.isfinite(_times(problem)).all(),
+    }
+    return next((reason for reason, applies in reasons.items() if applies), "")
+
+
+def choose_trend(run: Run, insists: bool) -> Trend | None:
+    """The best trend on the latest rows, if they confirm it."""
+    problem, board, folds = run.prepared.problem, run.scoreboard, run.prepared.folds
+    assert folds
+    gains = run.gains()
+    levelled = (
+        [] if problem.interaction_cst else [j for j in problem.schema.encoded_levels if gains[j]]
+    )
+    columns = [None, *sorted(levelled, key=lambda j: -gains[j])[:1]]
+    trends = [Trend(*each) for each in product((1, 0.5, 0.25), columns)]
+    before = board.row_losses(run.held_out())
+    gained = [
+        shares_gained(before, board.row_losses(run.held_out() + each.on_held_out(run)))
+        for each in trends
+    ]
+    best = int(np.argmax([each.mean() for each in gained]))
+    periods = held_periods(run)
+    is_latest = periods >= np.quantile(periods, 1 - 1 / folds.n_folds)
+    is_sure = sure_gain(gained[best], periods, len(trends)) > 0 < gained[best][is_latest].mean()
+    return trends[best] if is_sure or insists else None
+
+
+def held_periods(run: Run) -> Indices:
+    """Blocks of a run's held-out rows in time, between which there is little dependence."""
+    problem, folds = run.prepared.problem, run.prepared.folds
+    assert folds
+    assert problem.times is not None
+    times = folds.validation.rows.collect(problem.times[folds.held])
+    return np.sort(times).searchsorted(times) * 24 // len(times)
+
+
+def _times(problem: Problem) -> Doubles:
+    assert problem.times is not None
+    return problem.dataset.rows.collect(problem.times)
