@@ -116,7 +116,7 @@ def _split(cv: Any, X: Any, inputs: Inputs, given: Parameters) -> list[Split]:
         return read_splits(cv, X, dataset, has_classes)
     if given.time_column is not None:
         return time_splits(dataset, read_times(given.time_column, inputs.schema, dataset), int(cv))
-    units = find_units(dataset, inputs.schema, None)
+    units = find_units(dataset, inputs.schema)
     return deal_splits(dataset, units, int(cv), draw_seed(given.random_state), has_classes)
 
 

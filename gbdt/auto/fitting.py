@@ -30,7 +30,6 @@ from gbdt.fit.monitor import Callback, Progress, Stopwatch
 from gbdt.fit.prepared import Binned, bin_problem, prepare
 from gbdt.fit.run import Run
 from gbdt.fit.settings import Settings
-from gbdt.fit.units import find_units
 from gbdt.inference.intervals import learn_margins
 from gbdt.losses.curves import SurvivalCurve
 from gbdt.model.model import Model
@@ -95,7 +94,8 @@ class Fitting:
         keys = find_keys(problem, importances, self.context)
         if not self.plan.may_gate or self.plan.refit or self.plan.calibrate:
             return keys
-        entity = next((key.column for key in keys if is_entity(problem, key)), None)
+        by_entity = sorted(keys, key=lambda key: -key.as_entity)
+        entity = next((key.column for key in by_entity if is_entity(problem, key)), None)
         time = next(
             (key.column for key in keys if key.column != entity and is_time(problem, key)), None
         )
@@ -176,13 +176,12 @@ class Fitting:
         binned, settings, problem = judge.prepared.binned, judge.settings, judge.prepared.problem
         if is_free and problem.times is not None and self.plan.n_folds > 1:
             # The very fit that would be made with no hint, unless the latest rows object to it.
-            units = find_units(problem.dataset, problem.schema, None)
+            units = problem.units()
             n_folds = min(count_folds(self.plan.budget), units.count(problem.dataset))
             sizes = n_folds, 1 / max(n_folds, min(FOLDS, units.count(problem.dataset)))
             folds = hold_out(
                 problem.dataset, units, *sizes, settings.random_state, problem.classes is not None
             )
-            binned = replace(binned, problem=replace(problem, units=lambda: units))
             main = self._start(binned, folds, replace(settings, train_metrics=False))
             with self.stopwatch.phase("grow trees"):
                 rounds = rounds_for_later_rows(judge, main)

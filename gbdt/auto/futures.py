@@ -6,7 +6,6 @@ or with a time after its training range, needs stricter folds. Gates send each k
 
 import math
 from dataclasses import replace
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,14 +14,14 @@ from gbdt.auto.defaults import FEWEST_GROUPS, HELD_OUT_SHARE, N_TIME_FOLDS
 from gbdt.auto.evidence import shares_gained, sure_gain
 from gbdt.auto.keys import MATTERS, Key
 from gbdt.auto.pair_search import as_categories
-from gbdt.auto.trend import held_periods
+from gbdt.auto.trend import latest_rows_confirm
 from gbdt.fit.assemble import Member
 from gbdt.fit.folds import Folds, hold_out, hold_out_latest
 from gbdt.fit.gates import Gate
 from gbdt.fit.prepared import prepare
 from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
-from gbdt.fit.units import Units, find_units
+from gbdt.fit.units import Units
 from gbdt.runtime.arrays import Indices
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
@@ -46,19 +45,20 @@ class LaterRows(NamedTuple):
 
 
 def is_entity(problem: Problem, key: Key) -> bool:
-    """Whether the key's values can be listed, and nearly every row has one."""
-    if key.column is None or key.as_entity <= MATTERS:
+    """Whether the key's values repeat and can be listed, and nearly every row has one."""
+    if key.column is None or problem.schema.kinds[key.column] not in ("number", "category"):
         return False
     values, communicator = (
         problem.dataset.table.column(key.column),
         problem.dataset.rows.communicator,
     )
     is_listable = communicator.mean(np.isfinite(values) & (values == values.round())) > 0.99
-    return is_listable and 4 * FEWEST_GROUPS <= len(communicator.union(values)) <= MOST_ENTITIES
+    most = min(problem.dataset.rows.total / 1.2, MOST_ENTITIES)
+    return is_listable and 4 * FEWEST_GROUPS <= len(communicator.union(values)) <= most
 
 
 def is_time(problem: Problem, key: Key) -> bool:
-    if key.column is None or key.as_time <= MATTERS:
+    if key.column is None or key.as_time <= max(key.as_entity, MATTERS):
         return False
     values = problem.dataset.table.column(key.column)
     return bool(problem.dataset.rows.communicator.min(np.isfinite(values).all()))
@@ -71,7 +71,9 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
     dataset, settings = problem.dataset, main.settings
     values = dataset.rows.collect(dataset.table.column(column))
     units = Units("whole entities", entity := renumber(values))
-    binned = replace(binned, problem=replace(problem, units=lambda: units))
+    # A new label tells nothing, but a new number has neighbours.
+    barred = column if column in problem.schema.levels else None
+    binned = replace(binned, problem=replace(problem, units=lambda: units, barred=barred))
     n_folds = min(folds.n_folds, 4)
     share = 1 / n_folds if n_folds > 3 else max(HELD_OUT_SHARE, 1 / units.count(dataset))
     strict = hold_out(
@@ -107,8 +109,7 @@ def check_later_rows(main: Run, column: int) -> LaterRows | None:
     binned, problem, folds = main.prepared.binned, main.prepared.problem, main.prepared.folds
     assert folds
     dataset, times = problem.dataset, problem.dataset.table.column(column).astype(np.float64)
-    units = cache(partial(find_units, dataset, problem.schema, times))
-    binned = replace(binned, problem=replace(problem, times=times, units=units))
+    binned = replace(binned, problem=replace(problem, times=times))
     latest = hold_out_latest(dataset, times, min(folds.n_folds, N_TIME_FOLDS), HELD_OUT_SHARE)
     settings = replace(main.settings, train_metrics=False, n_estimators=main.n_rounds)
     judge = Run(prepare(binned, latest, main.context), settings, main.context).advance()
@@ -124,14 +125,14 @@ def rounds_for_later_rows(judge: Run, main: Run) -> Indices | None:
     A few periods are weak evidence, and stopping too soon costs far more than stopping too late.
     So the judge's own rounds are returned only if its loss surely rises after them.
     """
-    board, periods = judge.scoreboard, held_periods(judge)
+    board = judge.scoreboard
     while True:
         main.advance(max(2 * judge.n_rounds - main.n_rounds, 0))
         if (n_more := min(int(main.kept_rounds.max()) - judge.n_rounds, judge.n_rounds)) <= 0:
             return None
         judge.advance(n_more, is_patient=True)
         gains = shares_gained(board.row_losses(board.last_raw), board.row_losses(judge.held_out()))
-        if sure_gain(gains, periods) > 0:
+        if latest_rows_confirm(judge, gains):
             return np.minimum(rounds_for_all_rows(judge), main.kept_rounds)
 
 

@@ -82,7 +82,7 @@ def make_problem(given: Parameters, inputs: Inputs, eval_set: dict[str, Any] | N
         validation=validation,
         earlier=earlier,
         times=times,
-        units=cache(partial(find_units, dataset, schema, times)),
+        units=cache(partial(find_units, dataset, schema)),
         starts_from_zero=given.init == "zero",
         monotonic_cst=given.monotonic_cst,
         interaction_cst=given.interaction_cst,

@@ -16,7 +16,7 @@ from gbdt.auto.pair_search import (
 )
 from gbdt.auto.pilot import Pilot, take_sample
 from gbdt.fit.constraints import read_directions
-from gbdt.fit.folds import Folds, hold_out, hold_out_latest
+from gbdt.fit.folds import hold_out
 from gbdt.fit.learned.linear import LinearScore
 from gbdt.fit.prepared import Binned
 from gbdt.fit.problem import Problem
@@ -124,7 +124,8 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> list[Propos
     problem = sample.problem
     if problem.schema.n_columns < 2 or problem.units().count(problem.dataset) < 8 * N_FOLDS:
         return []
-    folds = _pilot_folds(problem, settings.random_state)
+    sizes = N_FOLDS, 1 / N_FOLDS, settings.random_state, problem.classes is not None
+    folds = hold_out(problem.dataset, problem.units(), *sizes)
     best, chosen = Trial(sample, folds, settings, context), list[Proposal]()
     importances = best.run.gains()
     search = _make_search(problem, importances)
@@ -150,11 +151,9 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> list[Propos
 
 
 def _make_search(sample: Problem, importances: Doubles) -> Search:
-    """A pair column would not rise and fall with a monotone source, nor last beyond a time."""
+    """A pair column would not rise and fall with a monotone source."""
     schema, table = sample.schema, sample.dataset.table
     is_free = read_directions(sample.monotonic_cst, schema, False) == 0
-    if sample.time_column is not None:
-        is_free[schema.positions([sample.time_column], "time_column")] = False
     free = np.flatnonzero(is_free)
     leading = np.sort(free[np.argsort(-importances[free], kind="stable")[:MOST_COLUMNS]]).tolist()
     return Search(
@@ -162,13 +161,6 @@ def _make_search(sample: Problem, importances: Doubles) -> Search:
         [j for j in leading if schema.kinds[j] == "category"],
         [j for j in leading if schema.kinds[j] in Pair.source_kinds],
     )
-
-
-def _pilot_folds(sample: Problem, seed: int) -> Folds:
-    dataset, share = sample.dataset, 1 / N_FOLDS
-    if sample.times is not None and np.ptp(sample.times):
-        return hold_out_latest(dataset, sample.times, N_FOLDS, share / 2)
-    return hold_out(dataset, sample.units(), N_FOLDS, share, seed, sample.classes is not None)
 
 
 def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:

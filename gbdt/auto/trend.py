@@ -19,6 +19,7 @@ from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.trees import Trees
 
 N_STEPS, N_SLOPES = 128, 16  # A model holds a trend as stairs, and levels share so many slopes.
+N_PERIODS = 24
 
 
 @dataclass(frozen=True)
@@ -122,8 +123,7 @@ def why_no_trend(problem: Problem) -> str:
 
 def choose_trend(run: Run, insists: bool) -> Trend | None:
     """The best trend on the latest rows, if they confirm it."""
-    problem, board, folds = run.prepared.problem, run.scoreboard, run.prepared.folds
-    assert folds
+    problem, board = run.prepared.problem, run.scoreboard
     gains = run.gains()
     levelled = (
         [] if problem.interaction_cst else [j for j in problem.schema.encoded_levels if gains[j]]
@@ -136,19 +136,23 @@ def choose_trend(run: Run, insists: bool) -> Trend | None:
         for each in trends
     ]
     best = int(np.argmax([each.mean() for each in gained]))
-    periods = held_periods(run)
-    is_latest = periods >= np.quantile(periods, 1 - 1 / folds.n_folds)
-    is_sure = sure_gain(gained[best], periods, len(trends)) > 0 < gained[best][is_latest].mean()
-    return trends[best] if is_sure or insists else None
+    return trends[best] if insists or latest_rows_confirm(run, gained[best], len(trends)) else None
 
 
-def held_periods(run: Run) -> Indices:
-    """Blocks of a run's held-out rows in time, between which there is little dependence."""
+def latest_rows_confirm(run: Run, gains: Doubles, n_tried: int = 1) -> bool:
+    """Whether the held-out rows' gains are sure, and there in every fold.
+
+    One event can move a whole fold, and neighbours in time move together.
+    """
     problem, folds = run.prepared.problem, run.prepared.folds
     assert folds
     assert problem.times is not None
-    times = folds.validation.rows.collect(problem.times[folds.held])
-    return np.sort(times).searchsorted(times) * 24 // len(times)
+    collect, fold = folds.validation.rows.collect, np.zeros(len(folds.held), np.intp)
+    for k, places in enumerate(folds.places):
+        fold[places] = k
+    times = collect(problem.times[folds.held])
+    periods = np.sort(times).searchsorted(times) * N_PERIODS // len(times)
+    return sure_gain(gains, periods, n_tried) > 0 and np.bincount(collect(fold), gains).min() > 0
 
 
 def _times(problem: Problem) -> Doubles:

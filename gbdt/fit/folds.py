@@ -8,7 +8,7 @@ from gbdt.fit.units import Units
 from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.table.table import renumber
 
-LATER_SLACK = 0.01  # A shift between periods can favour an unfinished model by luck.
+LATER_SLACK = 0.04  # A shift between periods can favour an unfinished model by luck.
 GROUPS_PER_HELD_GROUP = 3  # At the least, with a time column.
 
 

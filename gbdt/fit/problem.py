@@ -35,12 +35,13 @@ class Problem:
     monotonic_cst: Any
     interaction_cst: Any
     time_column: str | int | None
+    barred: int | None = None  # An input column that no split may read, nor what is made of it.
 
     def with_validation_rows(self) -> "Problem":
         """The problem of training on the rows of ``eval_set`` too."""
         assert self.validation
         dataset = self.dataset.chain(self.validation)
-        units = cache(partial(find_units, dataset, self.schema, None))
+        units = cache(partial(find_units, dataset, self.schema))
         return replace(self, dataset=dataset, validation=None, times=None, units=units)
 
     def with_columns(self, functions: list[Derived | Pair], columns: list[Floats]) -> "Problem":

@@ -72,6 +72,11 @@ class Settings:
         directions = np.pad(read_directions(problem.monotonic_cst, schema, is_multiclass), pairs)
         groups = read_interactions(problem.interaction_cst, schema)
         groups = np.pad(groups, [(0, 0), pairs], constant_values=1)
+        if problem.barred is not None:
+            is_paired = [problem.barred in pair.sources for pair in schema.pairs.values()]
+            groups = np.logical_not(
+                [[*(np.arange(schema.n_columns) == problem.barred), *is_paired]]
+            )
         return TreeSpec(
             max_leaves=self.max_leaf_nodes,
             max_depth=self.max_depth,
@@ -94,5 +99,5 @@ class Settings:
             rounding_seed=self.random_state % 2**63 if self.gradient_precision == "low" else None,
             histogram_bytes=HISTOGRAM_BYTES // n_growers,
             directions=directions[sources],
-            groups=np.ascontiguousarray(groups[:, sources]),
+            groups=np.ascontiguousarray(groups[:, sources], np.uint8),
         )

@@ -13,7 +13,6 @@ from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
 FEWEST_ROWS = 20  # Fewer show no pattern.
-N_PERIODS = 60
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,6 @@ class Units:
 
     name: str
     of_row: Indices | None = None
-    are_periods: bool = False
     are_copies: bool = False
 
     def count(self, dataset: Dataset) -> int:
@@ -43,16 +41,13 @@ class Units:
     ) -> Indices:
         """Give each of all rows a fold. Each fold gets that share of the units, and of each class.
 
-        Periods go to the folds in turn. With ``spares_lone``, a unit that is alone in its class
+        With ``spares_lone``, a unit that is alone in its class
         gets -1, which is no fold.
         """
         strata = np.zeros(self.count(dataset), np.intp)
-        if has_classes and not self.are_periods:
+        if has_classes:
             strata = self._rarest_classes(dataset.rows.collect(dataset.y[0]).astype(np.intp))
-        if self.are_periods:
-            order = np.arange(len(strata))
-        else:
-            order = ascending_order(strata + uniform(seed % 2**63, len(strata)))
+        order = ascending_order(strata + uniform(seed % 2**63, len(strata)))
         folds = _deal_in_turn(order, share)
         if spares_lone:
             folds[(np.bincount(strata) == 1)[strata]] = -1
@@ -97,13 +92,9 @@ def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
     return folds
 
 
-def find_units(dataset: Dataset, schema: Schema, times: Doubles | None) -> Units:
+def find_units(dataset: Dataset, schema: Schema) -> Units:
     if dataset.group is not None:
         return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
-    if times is not None:
-        times = dataset.rows.collect(times)
-        periods = np.sort(times).searchsorted(times) * N_PERIODS // len(times)
-        return Units("periods", renumber(periods), are_periods=True)
     if dataset.rows.total >= FEWEST_ROWS:
         originals = find_originals(dataset, schema.n_columns)
         if originals is not None and len(np.unique(originals)) >= FEWEST_ROWS:
