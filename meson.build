@@ -12,6 +12,7 @@ fs = import('fs')
 plain_kernels = [
   '_tree',
   'fit/learned/ridge',
+  'schema/derived/interpreter',
   'schema/derived/terms',
   'binning/coder',
   'binning/layout',

@@ -138,8 +138,7 @@ def test_a_list_of_one_number_is_packed_within_that_limit(n_items):
 
 def text_scores(n_terms, n_scores):
     terms, ones = [f"w{k}" for k in range(n_terms)], [1] * n_terms
-    scores = {"terms": terms, "weights": ones, "scores": [ones] * n_scores}
-    return [{"kind": "text", "source": 2} | scores]
+    return [{"op": "text", "of": [2], "terms": terms, "table": [ones] * (1 + n_scores)}]
 
 
 @pytest.mark.parametrize(
@@ -147,7 +146,7 @@ def text_scores(n_terms, n_scores):
     [
         (lambda n: text_scores(n, 1), 32_768, "32,768 terms"),
         (lambda n: text_scores(1, n), 64, "64 scores"),
-        (lambda n: [{"kind": "ratio", "sources": [0, 1]}] * n, 256, "256 pair columns"),
+        (lambda n: [{"op": "product", "of": [0, 1]}] * n, 256, "256 pair columns"),
     ],
 )
 def test_too_many_terms_scores_or_pairs_in_a_file(make, most, message, tmp_path):
@@ -156,7 +155,7 @@ def test_too_many_terms_scores_or_pairs_in_a_file(make, most, message, tmp_path)
         return gbdt.load(edited(tmp_path, "schema", members))
 
     model = pickle.loads(pickle.dumps(load(most)))
-    assert model.encode([[2.0, 2.0, "w0"]])[0, -1] == 1
+    assert model.encode([[1.0, 1.0, "w0"]])[0, -1] == 1
     with refused_cheaply(message):
         load(most + 1)
 

@@ -115,7 +115,7 @@ def read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:
 def _read_table(
     X: Any, given: Parameters, earlier: Model | None, communicator: Communicator
 ) -> tuple[Schema, Table]:
-    arguments = (X, given.categorical_features, given.column_kinds, communicator.reduce)
+    arguments = (X, given.categorical_features, given.column_kinds, communicator)
     table: Table
     if is_streamed(X):
         schema = (

@@ -4,7 +4,7 @@ Every matrix product here is of whole numbers, and so is exact in whatever order
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from gbdt.fit.learned.linear import GRID, LinearScore, Regression, Scale, on_grid
 from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
-from gbdt.schema.derived.pairs import Cross, Pair, Product, Ratio, Sum
+from gbdt.schema.derived import Derived, builders
 from gbdt.table.table import renumber
 
 # In standard errors of what chance would explain. If one formula is worth a trial, weaker
@@ -86,25 +86,25 @@ class Search:
     categories: list[int]
     numbers: list[int]
 
-    def ids(self, residuals: Residuals) -> list[Pair]:
+    def ids(self, residuals: Residuals) -> list[Derived]:
         """Whole numbers whose values tell more one by one than in their order."""
         found = [(residuals.significance(self._cells[j]), self._cross(j)) for j in self._ids]
         return _best(found, MOST_IDS, LEAST_SIGNIFICANCE)
 
-    def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Pair]:
+    def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Derived]:
         """Pairs with at least one column of levels, which is a category or one of ``ids``."""
         labels = {*self.categories, *ids}
         leading = _leading([*self.categories, *self.numbers], importances, N_LEADING_LEVELS)
-        found: dict[Pair, Indices] = {}
+        found: dict[Derived, Indices] = {}
         for a, b in combinations(leading if labels else [], 2):
             if a in labels or b in labels:
                 cross = self._cross(a, b, labels=labels)
-                first, second = map(renumber, cross.binned([self.columns[a], self.columns[b]]))
+                first, second = map(renumber, _binned(cross, [self.columns[a], self.columns[b]]))
                 cells = renumber(first * (second.max() + 1) + second)
                 # If one column nearly fixes the other, the pair adds nothing.
                 if cells.max() > LEAST_CELL_GROWTH * max(first.max(), second.max()):
                     found[cross] = cells
-        chosen: list[Pair] = []
+        chosen: list[Derived] = []
         while len(chosen) < MOST_CROSSES:  # Each must explain what those before it left.
             rated = [(residuals.significance(cells), cross) for cross, cells in found.items()]
             if not (hopeful := _best(rated, len(rated), LEAST_CROSS_SIGNIFICANCE)):
@@ -114,7 +114,7 @@ class Search:
             found = {cross: found[cross] for cross in hopeful[1:]}
         return chosen
 
-    def formulas(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Pair]:
+    def formulas(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Derived]:
         """Sums, differences, products and ratios: the best two for each pair of columns."""
         numbers = [j for j in self._scales if j not in ids and self._n_values[j] > 2]
         pairs = list(combinations(_leading(numbers, importances, N_LEADING_NUMBERS), 2))
@@ -125,7 +125,7 @@ class Search:
         is_hopeful = _best(found, 1, LEAST_SIGNIFICANCE)
         return _best(found, MOST_FORMULAS, LEAST_FORMULA_SIGNIFICANCE) if is_hopeful else []
 
-    def significance(self, residuals: Residuals, formula: Pair) -> float:
+    def significance(self, residuals: Residuals, formula: Derived) -> float:
         values = formula.compute([self.columns[j] for j in formula.sources])
         bins = np.isnan(values) * np.uint8(N_BINS)
         for edge in _quantiles(values, np.arange(1, N_BINS) / N_BINS):
@@ -148,20 +148,20 @@ class Search:
                 scores.append(LinearScore(summed, scales, output, weights))
         return scores
 
-    def _formulas(self, a: int, b: int) -> Iterator[Pair]:
+    def _formulas(self, a: int, b: int) -> Iterator[Derived]:
         first, second = self._scales[a], self._scales[b]
         centres, ratio = (first.centre, second.centre), first.spread / second.spread
         weight = 1.0 if 1 / 3 < ratio < 3 else ratio  # Like spreads suggest like units.
         for sign in (1, -1):
             spreads, weights = (first.spread, second.spread), (1.0, sign * weight)
-            yield Sum((a, b), weights, centres, spreads)
-        yield Product((a, b), centres)
+            yield builders.weighted_sum((a, b), weights, centres, spreads)
+        yield builders.product((a, b), centres)
         if any(centres):
-            yield Product((a, b), (0.0, 0.0))
+            yield builders.product((a, b), (0.0, 0.0))
         if second.low > 0 or second.low == 0 >= first.low:
-            yield Ratio((a, b))
+            yield builders.ratio((a, b))
         elif first.low >= 0:
-            yield Ratio((b, a))
+            yield builders.ratio((b, a))
 
     def _interacting(self, numbers: list[int], residuals: Residuals) -> list[tuple[int, int]]:
         """The pairs whose product follows the residuals, though neither column need do so."""
@@ -178,7 +178,7 @@ class Search:
         best = best[strength[best] > LEAST_INTERACTION_SIGNIFICANCE**2]
         return [(numbers[k // len(x)], numbers[k % len(x)]) for k in best.tolist()]
 
-    def _cross(self, *sources: int, labels: set[int] | None = None) -> Cross:
+    def _cross(self, *sources: int, labels: set[int] | None = None) -> Derived:
         """A cross that has no cells yet."""
         edges = []
         for j in sources:
@@ -186,7 +186,7 @@ class Search:
             is_plain |= self._n_values[j] <= MOST_PLAIN_VALUES and _are_whole(self.columns[j])
             cuts = _quantiles(self.columns[j], np.arange(1, N_CROSSED_BINS) / N_CROSSED_BINS)
             edges.append(() if is_plain else tuple(np.unique(cuts.clip(-HUGE, HUGE)).tolist()))
-        return Cross(sources, tuple(edges), np.empty((0, len(sources))))
+        return builders.cross(sources, edges, np.empty((0, len(sources))))
 
     @cached_property
     def _cells(self) -> dict[int, Indices]:
@@ -215,9 +215,9 @@ class Search:
         return {j: scale.steps(self.columns[j]) for j, scale in self._scales.items()}
 
 
-def find_cells(cross: Cross, columns: Sequence[Floats]) -> Doubles:
+def find_cells(cross: Derived, columns: Sequence[Floats]) -> Doubles:
     """The distinct cells of these rows, as complex numbers, which sort in lexical order."""
-    binned = np.array(cross.binned(columns), np.float64)
+    binned = np.array(_binned(cross, columns), np.float64)
     binned = binned[:, ((binned == binned.round()) & (np.abs(binned) < HUGE)).all(axis=0)]
     return np.unique(binned[0] + 1j * binned[-1])
 
@@ -228,20 +228,23 @@ def find_range(column: Floats) -> Doubles:
     return np.array([-finite.min(initial=np.inf), finite.max(initial=-np.inf)])
 
 
-def with_ranges(pair: Pair, ranges: Doubles) -> Pair:
-    """``ranges`` has each source's `find_range`. A pair's own range, fitted with it, stays."""
-    if pair.lows:
-        return pair
+def with_ranges(pair: Derived, ranges: Doubles) -> Derived:
+    """``ranges`` has each source's `find_range`."""
     lows, highs = np.where(np.isfinite(ranges), ranges, 1e308).clip(-1e308, 1e308).T
-    return replace(pair, lows=tuple((-lows).tolist()), highs=tuple(highs.tolist()))
+    return builders.within(pair, (-lows).tolist(), highs.tolist())
 
 
-def with_cells(cross: Cross, cells: Doubles) -> Cross:
+def with_cells(cross: Derived, cells: Doubles) -> Derived:
     """``cells`` are those of `find_cells`."""
-    return replace(cross, cells=np.column_stack([cells.real, cells.imag][: len(cross.sources)]))
+    return cross.having(levels=np.column_stack([cells.real, cells.imag][: len(cross.sources)]))
 
 
-def _best(found: Sequence[tuple[float, Pair]], most: int, bar: float) -> list[Pair]:
+def _binned(cross: Derived, columns: Sequence[Floats]) -> list[Floats]:
+    given = zip(cross.operands, columns, strict=True)
+    return [x.compute([column]) if isinstance(x, Derived) else column for x, column in given]
+
+
+def _best(found: Sequence[tuple[float, Derived]], most: int, bar: float) -> list[Derived]:
     ranked = sorted(found, key=lambda each: -each[0])[:most]
     return [pair for significance, pair in ranked if significance > bar]
 

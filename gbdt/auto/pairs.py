@@ -25,7 +25,8 @@ from gbdt.fit.settings import Settings
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.context import Context
 from gbdt.runtime.draws import uniform
-from gbdt.schema.derived import Cross, Derived, Pair, Sum
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.grammar import AMOUNTS
 from gbdt.schema.derived.stand_ins import make_stand_ins
 from gbdt.table.table import DenseTable, Table
 
@@ -37,7 +38,7 @@ LEAST_GAIN, STANDARD_ERRORS = 0.01, 2.5  # The loss must fall by this share, and
 N_SHUFFLES = 4  # Of a source, to tell whether a pilot needs it.
 LEAST_IMPORTANCE = 0.005  # The share of the pilot's gain that a new column needs to stay.
 
-Proposal = Pair | LinearScore
+Proposal = Derived | LinearScore
 
 
 def with_pairs(binned: Binned, settings: Settings, context: Context) -> Binned:
@@ -106,7 +107,7 @@ class Trial(Pilot):
             for position, pair in schema.pairs.items():
                 if shuffled in pair.sources:
                     after[position] = pair.compute([after[j] for j in pair.sources])
-                    if isinstance(pair, Sum):  # A fold has its own weights, so only add the change.
+                    if pair.kind == "sum":  # A fold has its own weights, so only add the change.
                         old = pair.compute([before[j] for j in pair.sources])
                         after[position] = before[position] - old + after[position]
             tables.append(DenseTable(after, table.n_rows))
@@ -136,7 +137,7 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> list[Propos
     folds = _pilot_folds(problem, settings.random_state)
     best, chosen = Trial(sample, folds, settings, context), list[Proposal]()
 
-    def consider(proposals: list[Pair] | list[Proposal], clearly: bool = True) -> None:
+    def consider(proposals: list[Derived] | list[Proposal], clearly: bool = True) -> None:
         nonlocal best, chosen
         if proposals:
             tried = [*chosen, *proposals]
@@ -156,7 +157,9 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> list[Propos
     consider(formulas)
     if has_levels and chosen and not ids:  # What the formulas explain may have drowned an id.
         consider(search.ids(best.residuals))
-        ids = [each.sources[0] for each in chosen if isinstance(each, Cross)]
+        ids = [
+            each.sources[0] for each in chosen if isinstance(each, Derived) and each.kind == "cross"
+        ]
     if has_levels:  # Cells fill up with rows, so a pilot understates what a cross will gain.
         consider(search.crosses(best.residuals, importances, ids), clearly=False)
     return chosen
@@ -172,7 +175,7 @@ def _make_search(sample: Problem) -> Search:
     return Search(
         [table.column(j) for j in range(schema.n_columns)],
         [j for j in free if schema.kinds[j] == "category"],
-        [j for j in free if schema.kinds[j] in Pair.source_kinds],
+        [j for j in free if schema.kinds[j] in AMOUNTS],
     )
 
 
@@ -186,7 +189,7 @@ def _pilot_folds(sample: Problem, seed: int) -> Folds:
 def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
     """Each pair learns its sources' ranges, and a cross its cells, from all the rows."""
     schema, dataset = binned.problem.schema, binned.problem.dataset
-    pairs, values = list[Derived | Pair](), list[Floats]()
+    pairs, values = list[Derived](), list[Floats]()
     for pair in proposals:
         if isinstance(pair, LinearScore):
             binned = binned.with_learners(pair)
@@ -194,12 +197,11 @@ def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
         columns = [dataset.table.column(j) for j in pair.sources]
         ranges = dataset.rows.communicator.reduce(np.array([*map(find_range, columns)]), np.maximum)
         ranges[[j in schema.levels for j in pair.sources]] = np.inf  # Levels have no nearest one.
-        pair = with_ranges(pair, ranges)
-        if isinstance(pair, Cross):
+        if pair.kind == "cross":
             cells = dataset.rows.communicator.reduce(find_cells(pair, columns), np.union1d)
             if len(cells) > MOST_CELLS:
                 continue
             pair = with_cells(pair, cells)
-        pairs.append(pair)
+        pairs.append(pair := with_ranges(pair, ranges))
         values.append(pair.compute(columns))
     return binned.with_columns(pairs, values, context)

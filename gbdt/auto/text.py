@@ -73,7 +73,7 @@ def _continuing(
     columns = [dataset.table.column(j) for j in range(schema.n_encoded)]
     in_sample = derive(function, dataset)
     is_new = np.ones(len(in_sample), bool)
-    for j in np.flatnonzero(schema.sources == function.source)[1:]:
+    for j in np.flatnonzero(schema.sources == function.sources[0])[1:]:
         lines = [_regress(values, columns[j], dataset.rows) for values in in_sample]
         k = int(np.argmax([correlation for correlation, _, _ in lines]))
         correlation, slope, intercept = lines[k]

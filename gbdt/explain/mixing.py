@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gbdt.runtime.arrays import Doubles
-from gbdt.schema.derived.pairs import Cross, Pair, Product, Sum
+from gbdt.runtime.arrays import Doubles, Floats
+from gbdt.schema.derived import Derived
 from gbdt.schema.derived.stand_ins import MIDDLES, N_STAND_INS, NORMAL, shuffled_ranks
 from gbdt.schema.schema import Schema
 from gbdt.table.table import DenseTable
@@ -24,7 +24,7 @@ _MOST_VALUES = 1 << 19  # In one table of mixtures.
 WIDE, FEWEST_SPLITS = 0.25, 8  # Splits that see this share of the rows, and enough for quantiles.
 
 
-def mixed_pairs(pairs: Iterable[Pair], x: Doubles, background: Doubles) -> Doubles:
+def mixed_pairs(pairs: Iterable[Derived], x: Doubles, background: Doubles) -> Doubles:
     """Two-source pairs with only the first known, or the second: ``(pairs, 2, x, background)``."""
     return np.array(
         [
@@ -35,7 +35,7 @@ def mixed_pairs(pairs: Iterable[Pair], x: Doubles, background: Doubles) -> Doubl
     )
 
 
-def _grid(pair: Pair, first: Doubles, second: Doubles) -> Doubles:
+def _grid(pair: Derived, first: Doubles, second: Doubles) -> Doubles:
     values = pair.compute([first.repeat(len(second)), np.tile(second, len(first))])
     return np.asarray(values, np.float64).reshape(len(first), len(second))
 
@@ -77,26 +77,26 @@ class Orders:
             # A cycle: all inputs become known in order, and then unknown again in that order.
             since = np.arange(2 * n, dtype=np.int32)[:, None] - steps.T[:, None].astype(np.int32)
             is_known = (since > 0) & (since <= n)
-            columns = [np.zeros(is_known[0].size)] * len(x)
+            columns: list[Floats] = [np.zeros(is_known[0].size)] * len(x)
             for j, k in zip(self.plain, self.input_of, strict=True):
                 columns[j] = np.where(is_known[k], x[j], rows[j]).ravel()
             for j, pair in self.pairs.items():
-                columns[j] = np.asarray(pair.compute([columns[k] for k in pair.sources]), float)
+                columns[j] = pair.compute([columns[k] for k in pair.sources])
             raw = np.zeros((is_known[0].size, self.n_outputs))
-            self.predictor.add(DenseTable([*columns], len(raw)), raw, 0, len(raw))
+            self.predictor.add(DenseTable(columns, len(raw)), raw, 0, len(raw))
             raw = raw.reshape(2 * n, len(steps), -1)
             changes = np.roll(raw, -1, axis=0) - raw
             total += (changes[:n] - changes[n:])[steps.T, np.arange(len(steps))].sum(axis=1)
         return total / (2 * len(self.steps))
 
 
-def source_shares(pair: Pair, rows: Doubles) -> Doubles:
+def source_shares(pair: Derived, rows: Doubles) -> Doubles:
     """Each source's part in the variance of a sum's terms, or else of a formula's ranks."""
     sizes = np.ones(len(pair.sources))
-    if isinstance(pair, Sum):
-        sizes = np.abs(pair.weights) * pair.spreads
+    if pair.kind == "sum":
+        sizes = np.abs(pair.constants["weights"]) * pair.constants["spreads"]
         sizes = np.square(sizes / sizes.max())
-    elif not isinstance(pair, Cross):
+    elif pair.kind != "cross":
         grid = _grid(pair, *rows[list(pair.sources)])
         ranks = np.sort(grid, axis=None).searchsorted(grid)
         if ranks.any():  # What neither source explains alone is shared evenly.
@@ -127,19 +127,19 @@ def _guess_quantiles(schema: Schema, trees: Trees, column: int) -> Doubles:
     """
     if column in schema.encoded_levels:
         return np.asarray(np.floor(MIDDLES * len(schema.encoded_levels[column])), np.float64)
-    guess = np.ones(N_STAND_INS)
+    guess: Doubles = np.ones(N_STAND_INS)
     for pair in schema.pairs.values():
         if column in pair.sources:
-            k = pair.sources.index(column)
-            if isinstance(pair, Sum):
-                guess = pair.centres[k] + pair.spreads[k] * NORMAL
-                guess = guess.clip(pair.lows[k], pair.highs[k]) if pair.lows else guess
+            own = pair.along(k := pair.sources.index(column))
+            if pair.kind == "sum":
+                guess = own.get("centre", 0) + pair.constants["spreads"][k] * NORMAL
+                guess = guess.clip(own.get("low", -np.inf), own.get("high", np.inf))
                 if len(pair.sources) > 2:
                     break
-            elif isinstance(pair, Product) and np.ptp(guess) == 0:
-                guess = pair.centres[k] + NORMAL
-            elif isinstance(pair, Cross) and len(pair.cells) and not pair.edges[k]:
-                return np.quantile(pair.cells[:, k], MIDDLES, method="nearest")
+            elif pair.kind == "product" and np.ptp(guess) == 0:
+                guess = own.get("centre", 0) + NORMAL
+            elif pair.levels is not None and len(pair.levels) and "edges" not in own:
+                return np.asarray(np.quantile(pair.levels[:, k], MIDDLES, method="nearest"))
     nodes = trees.nodes
     splits = np.flatnonzero((nodes["column"] == column) & np.isfinite(nodes["threshold"]))
     roots = trees.starts[trees.starts.searchsorted(splits, "right") - 1]

@@ -150,7 +150,7 @@ def _find_uses(model: Ensemble) -> Iterator[_Use]:
     split_columns, trees = columns[splits], model.trees.starts.searchsorted(splits, "right") - 1
     dependents: dict[int, list[int]] = {}
     for j in np.unique(split_columns).tolist():
-        for source in schema.pairs[j].sources if j in schema.pairs else [int(schema.sources[j])]:
+        for source in schema.inputs_of(j):
             dependents.setdefault(source, []).append(j)
     for source, encoded in dependents.items():
         yield _Use(source, np.array(encoded), np.unique(trees[np.isin(split_columns, encoded)]))

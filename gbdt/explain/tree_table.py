@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.inference.ensemble import Ensemble
-from gbdt.schema.derived import Cross
+from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
 from gbdt.table.levels import object_array
 from gbdt.trees import Trees
@@ -21,7 +21,7 @@ def tree_table(model: Ensemble) -> Columns:
     is_split, root = nodes["column"] >= 0, trees.starts[tree]
     left, missing_right = nodes["left"], 1 - nodes["missing_left"]
     yes_right = yes_is_right(trees, model.schema)
-    parent, depth = _parents_and_depths(trees, root)
+    parent, depth = parents_and_depths(trees)
     return {
         "round": model.round_ends.searchsorted(tree, side="right"),
         "tree": tree,
@@ -38,15 +38,19 @@ def tree_table(model: Ensemble) -> Columns:
     }
 
 
-def _parents_and_depths(trees: Trees, root: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
-    nodes = trees.nodes
-    parent, depth = np.full(len(nodes), -1), np.zeros(len(nodes), np.int64)
-    reached = trees.starts[:-1]
-    while len(splits := reached[nodes["column"][reached] >= 0]):
-        left = root[splits] + nodes["left"][splits]
-        reached = np.concatenate([left, left + 1])
-        parent[reached], depth[reached] = np.tile(splits - root[splits], 2), depth[splits[0]] + 1
-    return parent, depth
+def parents_and_depths(trees: Trees) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """By node. A parent is counted from its root, whose own is -1."""
+    splits = np.flatnonzero(trees.nodes["column"] >= 0)
+    roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    left = (roots + trees.nodes["left"])[splits]
+    above = roots.copy()
+    above[left] = above[left + 1] = splits
+    # Each node is `steps` below `above`, and each pass doubles that until it reaches the root.
+    steps = (above != np.arange(len(above))).astype(np.int64)
+    parents = np.where(steps, above - roots, -1)
+    while (above != roots).any():
+        steps, above = steps + steps[above], above[above]
+    return parents, steps
 
 
 def yes_is_right(trees: Trees, schema: Schema) -> NDArray[np.bool_]:
@@ -95,15 +99,14 @@ def questions(trees: Trees, schema: Schema) -> Columns:
 
 def _inputs(schema: Schema, column: int) -> Any:
     """The input column behind an encoded one, or a tuple of them if there are several."""
-    pair = schema.pairs.get(column)
-    keys = tuple(map(schema.key, pair.sources if pair else [int(schema.sources[column])]))
+    keys = tuple(map(schema.key, schema.inputs_of(column)))
     return keys if len(keys) > 1 else keys[0]
 
 
 def named_levels(schema: Schema, column: int, codes: NDArray[np.integer]) -> tuple[Any, ...]:
     """The user's levels for an encoded column's codes, in the order of the codes' values."""
     found = schema.encoded_levels[column][np.sort(codes)].tolist()
-    if isinstance(cross := schema.pairs.get(column), Cross):
+    if cross := schema.pairs.get(column):
         return tuple(_cell(schema, cross, cell) for cell in found)
     source = schema.column(int(schema.sources[column]))
     if source.levels is not None and source.reading.is_ordered:
@@ -112,11 +115,11 @@ def named_levels(schema: Schema, column: int, codes: NDArray[np.integer]) -> tup
     return tuple(found)
 
 
-def _cell(schema: Schema, cross: Cross, cell: list[float]) -> Any:
+def _cell(schema: Schema, cross: Derived, cell: list[float]) -> Any:
     """A level of a cross: for each source its level, or the bounds of its bin, ``(low, high]``."""
     parts: list[Any] = []
-    for j, edges, value in zip(cross.sources, cross.edges, map(int, cell), strict=True):
-        if edges:
+    for k, (j, value) in enumerate(zip(cross.sources, map(int, cell), strict=True)):
+        if edges := cross.along(k).get("edges"):
             parts.append((-np.inf, *edges, np.inf)[value : value + 2])
         else:
             parts.append(schema.levels[j][value] if j in schema.levels else value)

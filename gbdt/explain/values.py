@@ -9,10 +9,11 @@ from gbdt.explain.interventional import BackgroundExplainer
 from gbdt.explain.mixing import FEWEST_ORDERS, Orders, mixed_pairs, source_shares
 from gbdt.explain.mixtures import BACKGROUND_ROWS, MixtureExplainer
 from gbdt.explain.shap import BLOCK_ROWS, Explainer
+from gbdt.explain.tree_table import parents_and_depths
 from gbdt.inference.predict import add_trees, share_rows
 from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.thread_count import thread_count
-from gbdt.schema.derived.pairs import Pair, Sum
+from gbdt.schema.derived import Derived
 from gbdt.table.table import DenseTable, SparseTable, Table
 from gbdt.trees import Trees
 
@@ -50,7 +51,7 @@ def _players(model: "Explained") -> NDArray[np.int32]:
     return players
 
 
-def _joint_pairs(model: "Explained") -> dict[int, Pair]:
+def _joint_pairs(model: "Explained") -> dict[int, Derived]:
     """The pair columns of several sources that the trees use, by encoded position."""
     pairs = model.schema.pairs.items()
     return {j: pair for j, pair in pairs if len(pair.sources) > 1 and j in model._explainer.columns}
@@ -112,16 +113,7 @@ def against_background(
 
 
 def _greatest_depth(trees: Trees) -> int:
-    splits = np.flatnonzero(trees.nodes["column"] >= 0)
-    roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))
-    left = (roots + trees.nodes["left"])[splits]
-    above = roots.copy()
-    above[left] = above[left + 1] = splits
-    # Each node is `steps` below `above`, and each pass doubles that until it reaches the root.
-    steps = (above != np.arange(len(above))).astype(np.int64)
-    while (above != roots).any():
-        steps, above = steps + steps[above], above[above]
-    return int(steps.max(initial=0))
+    return int(parents_and_depths(trees)[1].max(initial=0))
 
 
 def explain(model: "Explained", explainer: Explainer, table: Table, *, pairs: bool) -> Doubles:
@@ -150,7 +142,8 @@ def _by_paths(model: "Explained", explainer: Explainer, table: Table, pairs: boo
     Of a model with `_joint_pairs`, only the interactions off the diagonal are meaningful. Each
     such pair plays as one column, whose interactions are then shared among its sources.
     """
-    n_rows, n_columns, shares = table.n_rows, model.schema.n_columns, _shares(model)
+    n_rows, n_columns = table.n_rows, model.schema.n_columns
+    shares = {j: source_shares(pair, model._stand_ins) for j, pair in _joint_pairs(model).items()}
     n_players = n_columns + len(model.schema.pairs)
     out = np.zeros((n_rows, n_columns, n_columns if pairs else 1, model.n_outputs))
 
@@ -163,7 +156,7 @@ def _by_paths(model: "Explained", explainer: Explainer, table: Table, pairs: boo
         explainer.add(x, wide, pairs)
         for position, share in shares.items():
             pair, player = model.schema.pairs[position], model.schema.sources[position]
-            if isinstance(pair, Sum):  # Its terms do not interact.
+            if pair.kind == "sum":  # Its terms do not interact.
                 wide[:, player, player] = 0
             wide[:, pair.sources] += share[:, None, None] * wide[:, None, player]
             wide[:, :, pair.sources] += share[:, None] * wide[:, :, None, player]
@@ -185,10 +178,6 @@ def by_input(model: "Explained", kind: str) -> Doubles:
     for player, pair in enumerate(schema.pairs.values(), schema.n_columns):
         totals[list(pair.sources)] += totals[player] * source_shares(pair, rows)
     return totals[: schema.n_columns]
-
-
-def _shares(model: "Explained") -> dict[int, Doubles]:
-    return {j: source_shares(pair, model._stand_ins) for j, pair in _joint_pairs(model).items()}
 
 
 def _chunk_rows(trees: Trees) -> int:

@@ -17,7 +17,7 @@ from gbdt.fit.pruning import count_levels
 from gbdt.fit.settings import Settings
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
-from gbdt.schema.derived import Derived, Pair
+from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
 from gbdt.table.table import DenseTable
 
@@ -43,7 +43,7 @@ class Binned:
         return replace(self, learners=self.learners + learners)
 
     def with_columns(
-        self, functions: list[Derived | Pair], values: list[Floats], context: Context
+        self, functions: list[Derived], values: list[Floats], context: Context
     ) -> "Binned":
         """With further derived columns. Only those are binned."""
         if not functions:
@@ -66,7 +66,7 @@ class Binned:
         folds = self.problem.units().inner_folds(self.problem.dataset, N_INNER, self.seed)
         return folds.astype(np.int8)
 
-    def cross_fitted(self, context: Context) -> tuple[list[Derived | Pair], list[Floats]]:
+    def cross_fitted(self, context: Context) -> tuple[list[Derived], list[Floats]]:
         """The learners' functions, and their columns in a fit that holds no row out."""
         inner = [self.inner_folds()] if self.learners else []
         learned = [each.learn(self.problem, inner, context)[0] for each in self.learners]

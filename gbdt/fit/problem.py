@@ -16,7 +16,8 @@ from gbdt.losses.objectives import Objective
 from gbdt.model.model import Model
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
-from gbdt.schema.derived import Derived, Pair
+from gbdt.schema.columns import blank
+from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
@@ -43,7 +44,7 @@ class Problem:
         units = cache(partial(find_units, dataset, self.schema, None))
         return replace(self, dataset=dataset, validation=None, times=None, units=units)
 
-    def with_columns(self, functions: list[Derived | Pair], columns: list[Floats]) -> "Problem":
+    def with_columns(self, functions: list[Derived], columns: list[Floats]) -> "Problem":
         """With further derived columns, of which the training rows' values are given."""
         if validation := self.validation:
             validation = validation.widened([c for f in functions for c in derive(f, validation)])
@@ -92,8 +93,8 @@ class Problem:
         return grad, np.ones_like(raw) if objective.loss.unit_hessian else hess
 
 
-def derive(function: Derived | Pair, dataset: Dataset) -> list[Floats]:
+def derive(function: Derived, dataset: Dataset) -> list[Floats]:
     """The columns of a function of the text or of the encoded inputs."""
-    if isinstance(function, Pair):
-        return [function.compute([*map(dataset.table.column, function.sources)])]
-    return function.compute(dataset.documents[function.source], np.empty(0))
+    if function.is_pair:
+        return function.evaluate([*map(dataset.table.column, function.sources)])
+    return function.evaluate([blank(dataset.n_rows)], dataset.documents[function.sources[0]])

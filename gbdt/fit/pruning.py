@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from gbdt.dataset.dataset import Dataset
 from gbdt.runtime.arrays import Indices
 from gbdt.schema.columns import Column
-from gbdt.schema.derived import Cross, Derived, Pair, TextScores
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.builders import text_scores
 from gbdt.schema.schema import Schema
 from gbdt.trees import Trees
 
@@ -54,21 +55,20 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
             crosses = {
                 k: (each, each.sources.index(position))
                 for k, each in enumerate(derived)
-                if isinstance(each, Cross) and position in each.sources
+                if each.kind == "cross" and position in each.sources
             }
             for cross, axis in crosses.values():
-                is_kept[cross.cells[:, axis].astype(np.intp)] = True
+                is_kept[cross.constants["levels"][:, axis].astype(np.intp)] = True
             if is_kept.any():
                 is_kept |= rows >= max(2, COMMON_SHARE * rows.sum())
             columns[position] = _keep(schema.column(position), is_kept, rows)
             for k, (cross, axis) in crosses.items():
-                cells = cross.cells.copy()
+                cells = cross.constants["levels"].copy()
                 cells[:, axis] = (is_kept.cumsum() - 1)[cells[:, axis].astype(np.intp)]
-                derived[k] = cross.with_levels(cells)
+                derived[k] = cross.having(levels=cells)
         else:
-            each = derived[k := int(starts.searchsorted(position))]
-            assert isinstance(each, Derived | Cross)
-            derived[k] = each.with_levels(schema.encoded_levels[position][is_kept])
+            k = int(starts.searchsorted(position))
+            derived[k] = derived[k].having(levels=schema.encoded_levels[position][is_kept])
         listed[:] = (is_kept.cumsum() - 1)[listed]
         if position in stand_ins:
             codes = np.append(np.where(is_kept, is_kept.cumsum() - 1, np.nan), np.nan)
@@ -89,22 +89,29 @@ def prune_derived(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
     is_split = nodes["column"] >= 0
     is_used = np.bincount(nodes["column"][is_split], minlength=schema.n_encoded) > 0
     is_kept, stop = np.ones(schema.n_encoded, bool), schema.n_columns
-    derived: list[Derived | Pair] = []
+    derived: list[Derived] = []
     for each in schema.derived:
         start, stop = stop, stop + len(each.names)
-        if not isinstance(each, TextScores | Pair):
+        if not each.is_pair and each.kind != "text":
             derived.append(each)
             continue
         is_kept[start:stop] = is_used[start:stop]
         if is_used[start:stop].any():
             is_kept[start] = True
-            derived.append(each if isinstance(each, Pair) else each.narrowed(is_kept[start:stop]))
+            derived.append(each if each.is_pair else _narrowed(each, is_kept[start:stop]))
     nodes["column"][is_split] = (is_kept.cumsum() - 1)[nodes["column"][is_split]]
-    pairs = [each.sources for each in derived if isinstance(each, Pair)]
+    pairs = [each.sources for each in derived if each.is_pair]
     is_used[[j for sources in pairs for j in sources]] = True
     is_used &= any(len(sources) > 1 for sources in pairs)
     schema = replace(schema, stand_ins={j: v for j, v in schema.stand_ins.items() if is_used[j]})
     return schema.keeping(derived, np.flatnonzero(is_kept).tolist()), replace(trees, nodes=nodes)
+
+
+def _narrowed(text: Derived, is_kept: NDArray[np.bool_]) -> Derived:
+    """Some of a text's columns, the length among them."""
+    if not is_kept[1:].any():
+        return text_scores(text.sources[0])
+    return text.having(table=np.ascontiguousarray(text.constants["table"][:, is_kept]))
 
 
 def _keep(column: Column, is_kept: NDArray[np.bool_], rows: Indices) -> Column:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
 from gbdt.trees import ALL_OUTPUTS, Trees
 
@@ -110,8 +109,8 @@ def _check_derived(trees: Trees, schema: Schema) -> None:
     read, position = set(np.unique(columns[columns >= schema.n_columns]).tolist()), schema.n_columns
     for each in schema.derived:
         own = range(position, position := position + len(each.names))
-        if isinstance(each, Derived):
-            excess[each.source] += len(own) - 2 * len(read.intersection(own))
+        if not each.is_pair:
+            excess[each.sources[0]] += len(own) - 2 * len(read.intersection(own))
     for source, count in excess.items():
         if count > MOST_UNREAD:
             raise ValueError(

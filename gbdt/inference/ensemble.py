@@ -235,9 +235,11 @@ class Ensemble:
 
     def _raw(self, X: Any, offset: Any) -> Doubles:
         if offset is None and not self.needs_offset:
-            row = self._predictor.predict_row(X, self._baseline)
-            if row is not None:
-                return row
+            if (raw := self._predictor.predict_row(X, self._baseline)) is not None:
+                return raw
+            if (row := self.schema.encode_row(X)) is not None:
+                self._predictor.add(row, raw := self._baseline[None].copy(), 0, 1)
+                return raw
         table, raw = self._start(X, offset, streams=True)
         run_in_chunks(self._predictor.add, table, raw, len(self._trees.outputs), self.n_jobs)
         return raw

@@ -38,14 +38,53 @@ def from_version_1(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 said ``column_pairs`` even where no search could run, which `train` refuses."""
+    """Version 2 had a kind of entry for each kind of derived column, in place of expressions.
+
+    It also said ``column_pairs`` even where no search could run, which `train` refuses.
+    """
+    entries: list[Any] = []
     match document:
-        case {"parameters": {"column_pairs": True} as given, "schema": dict(schema)}:
-            derived = listed if type(listed := schema.get("derived")) is list else []
-            has_pairs = any(type(each) is dict and "sources" in each for each in derived)
+        case {"schema": {"derived": list(entries)} as schema}:
+            document = document | {"schema": {**schema, "derived": [*map(_expression, entries)]}}
+    match document:
+        case {"parameters": {"column_pairs": True} as given}:
+            has_pairs = any("sources" in each for each in entries)
             is_own = given.get("init") in ("auto", "zero")
-            return document | {"parameters": given | {"column_pairs": has_pairs and is_own}}
+            return document | {"parameters": {**given, "column_pairs": has_pairs and is_own}}
     return document
+
+
+def _expression(entry: Any) -> dict[Any, Any]:
+    """Members that are not moved stay, for the reader of the present format to check."""
+    match entry:
+        case {"kind": "calendar" | "codes" as op, "source": j, **rest}:
+            return {**rest, "op": op, "of": [j]}
+        case {"kind": "text", "source": j, "weights": weights, "scores": list(scores), **rest}:
+            return {**rest, "op": "text", "of": [j], "table": [weights, *scores]}
+        case {"kind": "ratio", "sources": sources, **rest}:
+            return {**rest, "op": "ratio", "of": sources, "for_zero": None}
+        case {"kind": "product", "sources": sources, "centres": centres, **rest}:
+            return {**rest, "op": "product", "of": _each("centre", sources, centre=centres)}
+        case {"kind": "sum", "sources": of, "lows": lows, "highs": highs, "centres": at, **rest}:
+            clipped = _each("clip", of, low=lows, high=highs)
+            return {**rest, "op": "sum", "of": _each("centre", clipped, centre=at)}
+        case {"kind": "cross", "sources": sources, "edges": edges, "cells": cells, **rest}:
+            buckets = _each("bucket", sources, edges=edges)
+            of = [each["of"][0] if each["edges"] == [] else each for each in buckets]
+            return {**rest, "op": "cross", "of": of, "levels": cells}
+    raise ValueError("A derived column in the schema is of no kind that version 2 had.")
+
+
+def _each(op: str, operands: Any, **lists: Any) -> list[dict[str, Any]]:
+    """The operation on each of ``operands``, with its item of each list as a constant."""
+    if any(
+        type(each) is not list or len(each) != len(operands) for each in (operands, *lists.values())
+    ):
+        raise ValueError("A pair column in the schema needs lists with an item for each source.")
+    return [
+        {"op": op, "of": [operand]} | {name: items[k] for name, items in lists.items()}
+        for k, operand in enumerate(operands)
+    ]
 
 
 def from_version_1_pickle(attributes: dict[str, Any]) -> Model:

@@ -27,6 +27,7 @@ from gbdt.schema.schema import Schema
 from gbdt.table.levels import object_array
 from gbdt.table.sources import open_once
 from gbdt.table.table import as_matrix
+from gbdt.table.vectors import Plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -210,8 +211,9 @@ def _mean_predictions(
     twin, means = _taking_codes(model, schema), []
     predict = twin.predict if model.classes is None else twin.predict_proba
     for value in grid:
-        derived = [each.compute_row(None, value) for each in schema.derived_from(column).values()]
-        rows[:, schema.sources == column] = np.concatenate([[value], *derived])
+        given = Plain(one := np.array([value]))
+        derived = [each.evaluate([one], given) for each in schema.derived_from(column).values()]
+        rows[:, schema.sources == column] = np.concatenate([[one], *derived]).ravel()
         for position, pair in schema.pairs.items():
             rows[:, position] = pair.compute([rows[:, j] for j in pair.sources])
         means.append(predict(rows, offset=offset).reshape(len(rows), -1).mean(axis=0))

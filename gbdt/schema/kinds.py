@@ -1,24 +1,26 @@
 """Decide how a training column is read: its kind, its format and the columns derived from it.
 
-Each decision rests on values that `Reduce` has merged, so no division of the rows can change it.
+Each decision rests on values merged from all processes, so no division of the rows can change it.
 """
 
 import math
 import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from gbdt._warnings import warn
 from gbdt.runtime.arrays import Floats
-from gbdt.runtime.reduce import Reduce, add_counts, count_distinct
+from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import Column, Reading
 from gbdt.schema.dates import written_zones
-from gbdt.schema.derived import Calendar, Codes, Derived
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.builders import calendar, codes, with_new_codes
 from gbdt.schema.spelling import (
     FORMATS,
     Parsed,
@@ -82,12 +84,12 @@ class Survey:
     vector: Vector
     contents: Contents
     declared: str | None
-    reduce: Reduce
+    communicator: Communicator
     _merged_counts: dict[Level, int] | None = None
 
     def learn(self) -> Learned:
         learned = self._decide()
-        parts = [derived.compute(self.vector, learned.values) for derived in learned.derived]
+        parts = [derived.evaluate([learned.values], self.vector) for derived in learned.derived]
         return learned._replace(derived_values=tuple(column for part in parts for column in part))
 
     def _decide(self) -> Learned:
@@ -138,7 +140,7 @@ class Survey:
                 counts = dict.fromkeys(counts, 0)
                 for level, count in zip(self._levels, self._own_counts, strict=True):
                     counts[level] += count
-            self._merged_counts = self.reduce(counts, add_counts)
+            self._merged_counts = self.communicator.reduce(counts, _add_counts)
         return self._merged_counts
 
     def _count_texts(self, most: int) -> int:
@@ -147,7 +149,12 @@ class Survey:
             seen.add(text)
             if len(seen) == most:
                 break
-        return count_distinct(seen, most, self.reduce)
+        return self._count_distinct(seen, most)
+
+    def _count_distinct(self, own: Iterable[Level], most: int) -> int:
+        """Count the distinct values of all parts, up to ``most``. ``own`` must not repeat."""
+        some = set(islice(own, most))
+        return len(self.communicator.reduce(some, lambda a, b: set(islice(a | b, most))))
 
     def _as(self, column: Column) -> Learned:
         return Learned(column, column.encode(self.vector))
@@ -180,7 +187,7 @@ class Survey:
         # Half words are whole numbers, and so sum alike in any order.
         halves = sum(map(operator.mul, map(_count_half_words, self._texts), self._own_counts))
         n_rows = sum(n for x, n in zip(self._texts, self._own_counts, strict=True) if x.strip())
-        halves, n_rows = self.reduce(np.array([halves, n_rows]), operator.add).tolist()
+        halves, n_rows = self.communicator.reduce(np.array([halves, n_rows]), operator.add).tolist()
         n_words = halves / 2 / max(n_rows, 1)
         if n_words >= SENTENCE_WORDS and self._count_texts(FEWEST_SENTENCES) == FEWEST_SENTENCES:
             return True
@@ -203,7 +210,7 @@ class Survey:
         self._require(kind, "text", *(["number"] if "%" in declared else []))
         if declared != kind:
             return self._with_calendar(self._as(Column(kind, None, Reading(declared))))
-        best = best_formats(self._levels, kind, MOST_STRAY_WORDS, self.reduce)
+        best = best_formats(self._levels, kind, MOST_STRAY_WORDS, self.communicator)
         if not best:
             return self._as(Column(kind))  # Raises, and shows a value that cannot be read.
         best = best[:1] if kind == "number" else best  # Declared numbers have a decimal point.
@@ -218,9 +225,9 @@ class Survey:
             if not others <= {kind}:
                 continue
             n_values = max(n_texts, self._count_others() if others else 0)
-            best = best_formats(self._levels, kind, n_values // VALUES_PER_WORD, self.reduce)
+            best = best_formats(self._levels, kind, n_values // VALUES_PER_WORD, self.communicator)
             has_values = bool(best) and not np.isnan(best[0].numbers).all()
-            if self.reduce(has_values, operator.or_):
+            if self.communicator.reduce(has_values, operator.or_):
                 learned = self._parsed(kind, best, is_lenient=bool(best[0].failures))
                 found = self._amounts(learned) if kind == "number" else self._with_calendar(learned)
                 if found is not None:
@@ -232,7 +239,7 @@ class Survey:
 
     def _count_others(self) -> int:
         others = {level for level in self._levels if not isinstance(level, str)}
-        return count_distinct(others, MOST_STRAY_WORDS * VALUES_PER_WORD, self.reduce)
+        return self._count_distinct(others, MOST_STRAY_WORDS * VALUES_PER_WORD)
 
     def _parsed(self, kind: str, best: list[Parsed], is_lenient: bool) -> Learned:
         column = Column(kind, None, Reading(best[0].format, is_lenient, is_guess=len(best) > 1))
@@ -248,8 +255,10 @@ class Survey:
             any(text[0] == "0" and len(text) > 1 for text in digits),
             n_read < np.count_nonzero(~self._coded.missing()),
         ]
-        has_amounts, is_padded, has_words = self.reduce(np.array(own), np.logical_or).tolist()
-        widths = self.reduce(set(map(len, digits)), operator.or_)
+        has_amounts, is_padded, has_words = self.communicator.reduce(
+            np.array(own), np.logical_or
+        ).tolist()
+        widths = self.communicator.reduce(set(map(len, digits)), operator.or_)
         if max(widths, default=0) > _MOST_DIGITS and not has_amounts:
             return None
         if is_padded and not has_amounts and (self._are_ids() or self._padding_matters()):
@@ -269,8 +278,9 @@ class Survey:
         return len({text.lstrip("0") for text in digits}) < len(digits)
 
     def _with_codes(self, learned: Learned, has_numbers: bool) -> Learned:
-        codes = Codes(self.position, object_array([]), has_numbers)
-        return learned._replace(derived=(codes.extended(self.vector, learned.values, self.reduce),))
+        empty = codes(self.position, has_numbers)
+        found = with_new_codes(empty, self.vector, learned.values, self.communicator)
+        return learned._replace(derived=(found,))
 
     def _with_calendar(self, learned: Learned) -> Learned:
         if learned.column.kind != "datetime":
@@ -278,9 +288,9 @@ class Survey:
         zones = self.vector.zones
         if isinstance(self.vector, Coded):
             zones |= written_zones(self._texts)
-        zone = choose_zone(self.reduce(zones, operator.or_))
-        calendar = Calendar.learn(self.position, learned.values, zone, self.reduce)
-        return learned._replace(derived=(calendar,) if calendar else ())
+        zone = choose_zone(self.communicator.reduce(zones, operator.or_))
+        found = calendar(self.position, learned.values, zone, self.communicator)
+        return learned._replace(derived=found)
 
     def _require(self, *kinds: str) -> None:
         if others := self.contents.kinds - set(kinds):
@@ -293,7 +303,9 @@ class Survey:
         shown = [
             level for level in self._levels if not (isinstance(level, str) and is_marker(level))
         ]
-        examples = self.reduce({kind_of(level): level for level in shown}, operator.or_)
+        examples = self.communicator.reduce(
+            {kind_of(level): level for level in shown}, operator.or_
+        )
         found = " and ".join(f"{level!r}" for level in sorted(examples.values(), key=sort_key))
         return ValueError(
             f"It mixes {' and '.join(sorted(self.contents.kinds))} values, such as {found}. "
@@ -360,6 +372,10 @@ def _check_resolved(times: Vector, seconds: Floats) -> None:
                 f"Times compare as float64 seconds, here in steps of {step:.2g}, which merges its "
                 f"{n_given} distinct times into {n_kept}. Subtract a fixed start time from it."
             )
+
+
+def _add_counts(ours: dict[Level, int], theirs: dict[Level, int]) -> dict[Level, int]:
+    return ours | {key: ours.get(key, 0) + count for key, count in theirs.items()}
 
 
 def _count_half_words(text: str) -> int:

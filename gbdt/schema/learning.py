@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gbdt.runtime.reduce import Reduce
+from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import Column, blank
 from gbdt.schema.dates import check_format
 from gbdt.schema.kinds import Contents, Learned, Survey, read_exactly
@@ -16,17 +16,18 @@ from gbdt.table.vectors import Coded, Vector
 
 COLUMN_ERRORS = (TypeError, ValueError, OverflowError)
 DECLARED_KINDS = ("number", "category", "text", "datetime", "duration", "ignore")
+ALONE = Communicator()  # Of a table in one part.
 
 _NUMBERS, _NUMBER_COLUMN = Contents(), Column("number")
 
 
-def read_header(source: Source, reduce: Reduce) -> Header:
+def read_header(source: Source, communicator: Communicator) -> Header:
     shape = (source.n_rows, source.n_columns)
     if 0 in shape:
         what = "feature" if source.n_columns == 0 else "sample"
         raise ValueError(f"X has 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
     check_distinct(source.names or ())
-    if len(reduce({(source.n_columns, source.names)}, lambda a, b: a | b)) > 1:
+    if len(communicator.reduce({(source.n_columns, source.names)}, lambda a, b: a | b)) > 1:
         raise ValueError("Every partition of X must have the same columns in the same order.")
     return Header(source.n_columns, source.names)
 
@@ -62,7 +63,7 @@ def learn_columns(
     source: Source,
     positions: Iterable[int],
     declared: dict[int, str],
-    reduce: Reduce,
+    communicator: Communicator,
 ) -> dict[int, Learned]:
     """Learn the columns at ``positions``, and any that hold more than numbers in another part."""
     learned: dict[int, Learned] = {}
@@ -81,10 +82,10 @@ def learn_columns(
             if isinstance(vector, Coded):  # So that it waits in no more memory than its result.
                 vector.codes = vector.codes.astype(np.int32)
             waiting[position], contents[position] = vector, found
-        for position, found in sorted(reduce(contents, _merge_contents).items()):
+        for position, found in sorted(communicator.reduce(contents, _merge_contents).items()):
             vector = waiting.pop(position) if position in waiting else source.read(position)
             name, kind = header.key(position), declared.get(position)
-            learned[position] = Survey(position, name, vector, found, kind, reduce).learn()
+            learned[position] = Survey(position, name, vector, found, kind, communicator).learn()
     except COLUMN_ERRORS as error:
         raise header.blame(position, error) from None
     return dict(sorted(learned.items()))

@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 
 from gbdt._warnings import warn
 from gbdt.runtime.arrays import Doubles, Floats
-from gbdt.runtime.reduce import Reduce, whole
+from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import AS_IT_IS, Column, Reading, blank
-from gbdt.schema.derived import Derived, Pair
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.builders import with_new_codes
+from gbdt.schema.derived.grammar import to_json
 from gbdt.schema.kinds import Learned
-from gbdt.schema.learning import COLUMN_ERRORS, learn_columns, read_declared, read_header
-from gbdt.schema.schema_json import column_to_json, derived_to_json, read_members, stand_ins_to_json
+from gbdt.schema.learning import ALONE, COLUMN_ERRORS, learn_columns, read_declared, read_header
+from gbdt.schema.schema_json import column_to_json, read_members, stand_ins_to_json
 from gbdt.schema.spelling import kind_of_format
 from gbdt.table.blocks import assemble, columns_to_learn, is_block, widen
-from gbdt.table.levels import Level, canonical, object_array, sort_levels
+from gbdt.table.levels import canonical, object_array, sort_levels
 from gbdt.table.names import Header
 from gbdt.table.sources import Source, open_table
 from gbdt.table.table import DenseTable, HeldTable, Table
@@ -49,7 +51,7 @@ class Schema(Header):
     takes_sparse: bool = True
     has_text_names: bool = True
     readings: dict[int, Reading] = field(default_factory=dict)
-    derived: tuple[Derived | Pair, ...] = ()
+    derived: tuple[Derived, ...] = ()
     stand_ins: dict[int, Doubles] = field(default_factory=dict)
 
     @cached_property
@@ -69,16 +71,21 @@ class Schema(Header):
         """The input column behind each encoded column. The kth of `pairs` has n_columns + k."""
         sources, places = np.arange(self.n_encoded, dtype=np.int32), count(self.n_columns)
         sources[self.n_columns :] = [
-            next(places) if isinstance(each, Pair) else each.source
-            for each, _ in self._derived_columns
+            next(places) if each.is_pair else each.sources[0] for each, _ in self._derived_columns
         ]
         return sources
 
     @cached_property
-    def pairs(self) -> dict[int, Pair]:
+    def pairs(self) -> dict[int, Derived]:
         """The pair columns, by encoded position."""
         columns = enumerate(self._derived_columns, self.n_columns)
-        return {position: each for position, (each, _) in columns if isinstance(each, Pair)}
+        return {position: each for position, (each, _) in columns if each.is_pair}
+
+    def inputs_of(self, position: int) -> tuple[int, ...]:
+        """The input columns behind an encoded one."""
+        if position < self.n_columns:
+            return (position,)
+        return self._derived_columns[position - self.n_columns][0].sources
 
     def derived_from(self, position: int) -> dict[int, Derived]:
         """The functions of that input column alone, by their places in ``derived``."""
@@ -97,9 +104,8 @@ class Schema(Header):
         if position < self.n_columns:
             return self.label(position)
         derived, name = self._derived_columns[position - self.n_columns]
-        if isinstance(derived, Pair):
-            return derived.label([*map(self.label, derived.sources)])
-        return f"{self.label(derived.source)} ({name})"
+        labels = list(map(self.label, derived.sources))
+        return derived.label(labels) if derived.is_pair else f"{labels[0]} ({name})"
 
     @classmethod
     def learn(
@@ -107,14 +113,14 @@ class Schema(Header):
         X: Any,
         categorical_features: Iterable[str | int] | None = None,
         column_kinds: Mapping[Any, str] | None = None,
-        reduce: Reduce = whole,
+        communicator: Communicator = ALONE,
     ) -> tuple["Schema", Table]:
         """Return the schema of a training table, and that table encoded."""
         source = open_table(X)
-        header = read_header(source, reduce)
+        header = read_header(source, communicator)
         declared = read_declared(header, categorical_features, column_kinds)
         positions = columns_to_learn(source, set(declared))
-        learned = learn_columns(header, source, positions, declared, reduce)
+        learned = learn_columns(header, source, positions, declared, communicator)
         schema = cls.of(source, learned)
         encoded = {j: learned[j].values for j in schema._recoded(source)}
         derived = [column for each in learned.values() for column in each.derived_values]
@@ -132,7 +138,7 @@ class Schema(Header):
         X: Any,
         categorical_features: Iterable[str | int] | None = None,
         column_kinds: Mapping[Any, str] | None = None,
-        reduce: Reduce = whole,
+        communicator: Communicator = ALONE,
     ) -> "Schema":
         """The schema for a fit that continues on ``X``: with its new levels and filled columns.
 
@@ -146,12 +152,15 @@ class Schema(Header):
         for position in self._not_numbers:
             column, (vector, values) = self.column(position), self._read(source, position)
             if column.levels is not None and not column.reading.is_ordered:
-                unseen = sort_levels(reduce(column.unseen(vector, values), operator.or_))
+                unseen = sort_levels(
+                    communicator.reduce(column.unseen(vector, values), operator.or_)
+                )
                 columns[position] = replace(column, levels=object_array([*column.levels, *unseen]))
             for k, each in self.derived_from(position).items():
-                derived[k] = each.extended(vector, values, reduce)
+                if each.kind == "codes":
+                    derived[k] = with_new_codes(each, vector, values, communicator)
         empty = [position for position, kind in self.other_kinds.items() if kind == "empty"]
-        for position, learned in learn_columns(self, source, empty, declared, reduce).items():
+        for position, learned in learn_columns(self, source, empty, declared, communicator).items():
             columns[position] = learned.column
             derived += learned.derived
         return replace(self.with_columns(columns), derived=tuple(derived))
@@ -166,14 +175,14 @@ class Schema(Header):
             readings={j: c.reading for j, c in columns.items() if any(c.reading)},
         )
 
-    def with_derived(self, added: Iterable[Derived | Pair]) -> "Schema":
+    def with_derived(self, added: Iterable[Derived]) -> "Schema":
         """Add derived columns after all the others."""
         return replace(self, derived=(*self.derived, *added))
 
     def without_derived(self, sources: Container[int], table: Table) -> tuple["Schema", Table]:
         """Drop what is derived from one of ``sources`` alone, here and in an encoded table."""
         derived = tuple(
-            each for each in self.derived if isinstance(each, Pair) or each.source not in sources
+            each for each in self.derived if each.is_pair or each.sources[0] not in sources
         )
         if len(derived) == len(self.derived):
             return self, table
@@ -181,24 +190,55 @@ class Schema(Header):
         kept = [*range(self.n_columns), *(j for j in extra if self.sources[j] not in sources)]
         return self.keeping(derived, kept), table.with_columns(kept, [])
 
-    def keeping(self, derived: Iterable[Derived | Pair], kept: list[int]) -> "Schema":
+    def keeping(self, derived: Iterable[Derived], kept: list[int]) -> "Schema":
         """With fewer ``derived``, which leave the encoded columns at the positions ``kept``."""
         stand_ins = {k: self.stand_ins[j] for k, j in enumerate(kept) if j in self.stand_ins}
         return replace(self, derived=tuple(derived), stand_ins=stand_ins)
 
     def encode(self, X: Any, *, warns: bool = True) -> HeldTable:
         """Convert a later table. Columns match by name when both sides have names."""
-        if (
-            type(X) is np.ndarray
-            and X.dtype in _FLOATS
-            and X.shape[1:] == self.plain_row_shape
-            and X.flags.aligned
-        ):
-            return self._encode_floats(X) if self.pairs else DenseTable(X.T, len(X))
-        is_whole_row = type(X) is dict and len(X) >= self.n_columns - len(self.ignored)
-        if is_whole_row and (row := self._encode_row(X)) is not None:
-            return DenseTable(np.array(row, np.float64)[:, None], 1)
+        if _are_floats(X) and X.shape[1:] == self.plain_row_shape and X.flags.aligned:
+            if not self.derived:
+                return DenseTable(X.T, len(X))
+            if len(X) != 1:
+                pairs = [pair.compute([X[:, j] for j in pair.sources]) for pair in self.derived]
+                return DenseTable([*X.T, *pairs], len(X))
+        if (row := self.encode_row(X)) is not None:
+            return row
         return self.encode_source(X, set() if warns else set(self._columns))
+
+    def encode_row(self, X: Any) -> DenseTable | None:
+        """Encode a dict of single values, or a matrix of one row of floats that needs converting.
+
+        Anything else gives None. So does a faulty row, since `encode_source` words the errors.
+        """
+        if type(X) is dict and len(X) >= self.n_columns - len(self.ignored):
+            # An absent name raises below, since a dict is not a value.
+            given = [None if name is None else X.get(name, X) for name in self._row_names]
+            positions: Iterable[int] = range(self.n_columns)
+        elif (
+            _are_floats(X)
+            and X.shape == (1, self.n_columns)
+            and (self.derived or self._not_numbers)
+        ):
+            given, positions = X.tolist()[0], self._not_numbers
+        else:
+            return None
+        row: list[Any] = given.copy()
+        columns = self._columns
+        try:
+            for j in positions:
+                if type(value := given[j]) is float and j not in columns:
+                    continue
+                if isinstance(value, tuple):
+                    return None
+                given[j] = level = canonical(value)
+                row[j] = math.nan if level is None else columns.get(j, _NUMBER).encode_value(level)
+            for each in self.derived:
+                each.extend(row, given)
+        except COLUMN_ERRORS:
+            return None
+        return DenseTable(np.array(row, np.float64)[:, None], 1)
 
     def encode_source(self, X: Any, quiet: set[int]) -> HeldTable:
         """Warn of no column in ``quiet``, and add to it those that get a warning."""
@@ -211,11 +251,11 @@ class Schema(Header):
                 quiet.add(position)
                 warn(f"In the column {self.key(position)!r}, {doubt}")
             for k, each in self.derived_from(position).items():
-                derived[k] = each.compute(vector, encoded[position])
+                derived[k] = each.evaluate([encoded[position]], vector)
         table = assemble(source, encoded)
         for k, pair in enumerate(self.derived):
-            if isinstance(pair, Pair):
-                derived[k] = [pair.compute([*map(table.column, pair.sources)])]
+            if pair.is_pair:
+                derived[k] = pair.evaluate([*map(table.column, pair.sources)])
         return widen(table, [column for part in derived for column in part])
 
     def encode_column(self, position: int, source: Source) -> Floats:
@@ -225,8 +265,7 @@ class Schema(Header):
         if position < self.n_columns:
             return values
         derived, name = self._derived_columns[position - self.n_columns]
-        assert isinstance(derived, Derived)
-        return derived.compute(vector, values)[derived.names.index(name)]
+        return derived.evaluate([values], vector)[derived.names.index(name)]
 
     def documents(self, X: Any) -> dict[int, Coded]:
         """The text columns of a table that `encode` accepts, by position."""
@@ -243,7 +282,7 @@ class Schema(Header):
         columns = [column_to_json(position, column) for position, column in self._columns.items()]
         data: dict[str, Any] = {"n_columns": self.n_columns, "names": names, "columns": columns}
         if self.derived:
-            data["derived"] = list(map(derived_to_json, self.derived))
+            data["derived"] = list(map(to_json, self.derived))
         if self.stand_ins:
             data["stand_ins"] = stand_ins_to_json(self.stand_ins)
         flags = {"takes_sparse": self.takes_sparse, "has_text_names": self.has_text_names}
@@ -275,15 +314,15 @@ class Schema(Header):
         }
 
     @cached_property
-    def _derived_columns(self) -> list[tuple[Derived | Pair, str]]:
+    def _derived_columns(self) -> list[tuple[Derived, str]]:
         return [(derived, name) for derived in self.derived for name in derived.names]
 
     @cached_property
     def _derived_by_source(self) -> dict[int, dict[int, Derived]]:
         found: dict[int, dict[int, Derived]] = {}
         for k, each in enumerate(self.derived):
-            if isinstance(each, Derived):
-                found.setdefault(each.source, {})[k] = each
+            if not each.is_pair:
+                found.setdefault(each.sources[0], {})[k] = each
         return found
 
     @cached_property
@@ -334,44 +373,9 @@ class Schema(Header):
             raise self.blame(position, error) from None
 
     @cached_property
-    def _row_plan(self) -> list[tuple[str | None, Column]]:
-        return [
-            (None if j in self.ignored else self.label(j), self.column(j))
-            for j in range(self.n_columns)
-        ]
+    def _row_names(self) -> list[str | None]:
+        return [None if j in self.ignored else self.label(j) for j in range(self.n_columns)]
 
-    def _encode_floats(self, X: Floats) -> DenseTable:
-        """A matrix that needs no conversion, and its pair columns."""
-        pairs = self.pairs.values()
-        if len(X) != 1:
-            added = [pair.compute([X[:, j] for j in pair.sources]) for pair in pairs]
-            return DenseTable([*X.T, *added], len(X))
-        values = X[0].tolist()
-        values += [pair.compute_row([values[j] for j in pair.sources]) for pair in pairs]
-        return DenseTable(np.array(values)[:, None], 1)
 
-    def _encode_row(self, row: dict[Any, Any]) -> list[float] | None:
-        """Encode a dict of single values, or return None to leave it to the general path."""
-        levels: list[Level | None] = []
-        encoded = []
-        level: Level | None
-        try:
-            for name, column in self._row_plan:
-                value = None if name is None else row.get(name, row)
-                if type(value) is float and column is _NUMBER:
-                    level, number = None if value != value else value, value
-                elif isinstance(value, tuple):
-                    return None
-                else:
-                    level = canonical(value)
-                    number = math.nan if level is None else column.encode_value(level)
-                levels.append(level)
-                encoded.append(number)
-            for each in self.derived:
-                if isinstance(each, Pair):
-                    encoded.append(each.compute_row([encoded[j] for j in each.sources]))
-                else:
-                    encoded += each.compute_row(levels[each.source], encoded[each.source])
-        except COLUMN_ERRORS:  # An absent name lands here too: a dict is not a value.
-            return None
-        return encoded
+def _are_floats(X: Any) -> bool:
+    return type(X) is np.ndarray and X.dtype in _FLOATS

@@ -1,13 +1,14 @@
 """A schema's members as strict JSON. docs/model-format.md specifies them."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from gbdt.runtime.arrays import Doubles
 from gbdt.schema.columns import Column, Reading
 from gbdt.schema.dates import check_format
-from gbdt.schema.derived import BY_KIND, PAIRS_BY_KIND, Cross, Derived, Pair
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.grammar import from_json
 from gbdt.schema.derived.stand_ins import N_STAND_INS
 from gbdt.schema.spelling import FORMATS, kind_of_format
 from gbdt.table.levels import kinds_of, levels_from_json, levels_to_json
@@ -27,12 +28,6 @@ def column_to_json(position: int, column: Column) -> dict[str, Any]:
     return data | {name: value for name, value in reading.items() if value}
 
 
-def derived_to_json(derived: Derived | Pair) -> dict[str, Any]:
-    if isinstance(derived, Pair):
-        return {"kind": derived.kind, "sources": list(derived.sources)} | derived.to_json()
-    return {"kind": derived.kind, "source": derived.source} | derived.to_json()
-
-
 def stand_ins_to_json(stand_ins: dict[int, Doubles]) -> list[Any]:
     return [
         {"position": j, "values": [x if x == x else None for x in values.tolist()]}
@@ -40,7 +35,7 @@ def stand_ins_to_json(stand_ins: dict[int, Doubles]) -> list[Any]:
     ]
 
 
-def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Derived | Pair]]:
+def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Derived]]:
     """The header with its flags, the listed columns, and the derived ones."""
     n_columns, names, entries = _read_header(data)
     known = {"n_columns", "names", "columns", "derived", "stand_ins", *_FLAGS}
@@ -57,8 +52,8 @@ def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Der
         unused, columns[position] = range(position + 1, n_columns), _read_column(position, entry)
     if type(data.get("derived", [])) is not list:
         raise ValueError("The schema's derived columns must be a list.")
-    derived = [_read_derived(entry, n_columns, columns) for entry in data.get("derived", [])]
-    if (n_pairs := sum(isinstance(each, Pair) for each in derived)) > MOST_PAIRS:
+    derived = [from_json(entry, n_columns, columns) for entry in data.get("derived", [])]
+    if (n_pairs := sum(each.is_pair for each in derived)) > MOST_PAIRS:
         raise ValueError(f"A schema takes at most {MOST_PAIRS} pair columns, but has {n_pairs:,}.")
     n_encoded = n_columns + sum(len(each.names) for each in derived)
     stand_ins = _read_stand_ins(data.get("stand_ins", []), n_encoded)
@@ -111,35 +106,6 @@ def _read_column(position: int, entry: dict[str, Any]) -> Column:
         if not are_kinds or not kinds_of(levels.tolist()) <= set(reading.holds):
             raise ValueError(f"The schema's column {position} holds other kinds than it says.")
     return Column(kind, levels, reading)
-
-
-def _read_derived(entry: Any, n_columns: int, columns: dict[int, Column]) -> Derived | Pair:
-    match entry:
-        case {"kind": str(kind), "sources": [_, *_] as sources, **members} if kind in PAIRS_BY_KIND:
-            if all(type(j) is int and 0 <= j < n_columns for j in sources):
-                kinds = {columns[j].kind if j in columns else "number" for j in sources}
-                cls = PAIRS_BY_KIND[kind]
-                if len(set(sources)) == len(sources) and kinds <= set(cls.source_kinds):
-                    pair = cls.from_json(tuple(sources), cast(dict[str, Any], members))
-                    return _check_cells(pair, columns) if isinstance(pair, Cross) else pair
-        case {"kind": str(kind), "source": source, **members} if kind in BY_KIND:
-            if type(source) is int and 0 <= source < n_columns:
-                source_kind = columns[source].kind if source in columns else "number"
-                if source_kind in BY_KIND[kind].source_kinds:
-                    return BY_KIND[kind].from_json(source, cast(dict[str, Any], members))
-    raise ValueError(
-        "Each of the schema's derived columns needs a kind, and a source that suits it."
-    )
-
-
-def _check_cells(cross: Cross, columns: dict[int, Column]) -> Cross:
-    for j, edges, values in zip(cross.sources, cross.edges, cross.cells.T, strict=True):
-        levels = columns[j].levels if j in columns else None
-        if levels is not None or edges:
-            n_values = len(edges) + 1 if levels is None else 0 if edges else len(levels)
-            if ((values < 0) | (values >= n_values)).any():
-                raise ValueError(f"A cross in the schema has a cell that column {j} cannot give.")
-    return cross
 
 
 def _read_header(data: Any) -> tuple[int, tuple[str, ...] | None, list[Any]]:

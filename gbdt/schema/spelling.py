@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gbdt.runtime.arrays import Doubles
-from gbdt.runtime.reduce import Reduce
+from gbdt.runtime.communicator import Communicator
 from gbdt.schema import amounts, dates
 from gbdt.table.levels import Level
 
@@ -70,7 +70,7 @@ def parse_all(levels: Sequence[Level], form: str, most_failures: float = math.in
 
 
 def best_formats(
-    levels: Sequence[Level], kind: str, most_failures: int, reduce: Reduce
+    levels: Sequence[Level], kind: str, most_failures: int, communicator: Communicator
 ) -> list[Parsed]:
     """The formats that fail on the fewest distinct values, likeliest first, if any are good enough.
 
@@ -79,28 +79,34 @@ def best_formats(
     best: list[Parsed] = []
     for form in FORMATS[kind]:
         is_clear = bool(best) and best[0].format == FORMATS[kind][0]
-        if is_clear and not _may_differ(levels, best[0], form, reduce):
+        if is_clear and not _may_differ(levels, best[0], form, communicator):
             continue
         parsed = parse_all(levels, form, most_failures)
-        failures = reduce(parsed.failures, operator.or_)
+        failures = communicator.reduce(parsed.failures, operator.or_)
         if len(failures) > most_failures:
             continue
         if not best or len(failures) < most_failures:
             best, most_failures = [parsed._replace(failures=failures)], len(failures)
-        elif reduce(not np.array_equal(parsed.numbers, best[0].numbers, True), operator.or_):
+        elif communicator.reduce(
+            not np.array_equal(parsed.numbers, best[0].numbers, True), operator.or_
+        ):
             best.append(parsed._replace(failures=failures))
-    if kind == "datetime" and len(best) > 1 and _have_points(levels, reduce, within=6):
+    if kind == "datetime" and len(best) > 1 and _have_points(levels, communicator, within=6):
         best.sort(key=lambda parsed: parsed.format != dates.DAY_FIRST)  # As in 31.12.2020.
     return best
 
 
-def _may_differ(levels: Sequence[Level], first: Parsed, form: str, reduce: Reduce) -> bool:
+def _may_differ(
+    levels: Sequence[Level], first: Parsed, form: str, communicator: Communicator
+) -> bool:
     """Other formats only add to what a kind's first reads, except for a point among digits."""
     if not all(map(math.isnan, map(parser(form), first.failures))):
         return True
-    return form == amounts.DECIMAL_COMMA and _have_points(levels, reduce)
+    return form == amounts.DECIMAL_COMMA and _have_points(levels, communicator)
 
 
-def _have_points(levels: Sequence[Level], reduce: Reduce, within: int | None = None) -> bool:
+def _have_points(
+    levels: Sequence[Level], communicator: Communicator, within: int | None = None
+) -> bool:
     found = any("." in level[:within] for level in levels if isinstance(level, str))
-    return reduce(found, operator.or_)
+    return communicator.reduce(found, operator.or_)

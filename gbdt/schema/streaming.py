@@ -7,10 +7,9 @@ import numpy as np
 
 from gbdt.runtime.arrays import Floats
 from gbdt.runtime.progress import track
-from gbdt.runtime.reduce import whole
 from gbdt.schema.columns import blank
 from gbdt.schema.kinds import Learned
-from gbdt.schema.learning import learn_columns, read_declared, read_header
+from gbdt.schema.learning import ALONE, learn_columns, read_declared, read_header
 from gbdt.schema.schema import Schema
 from gbdt.table.sources import FEWEST_BATCH_ROWS, Source
 from gbdt.table.table import Batch, StreamedTable
@@ -24,12 +23,12 @@ def learn_schema(
     verbose: bool | str,
 ) -> Schema:
     """The schema that `Schema.learn` would give."""
-    header = read_header(source, whole)
+    header = read_header(source, ALONE)
     declared = read_declared(header, categorical_features, column_kinds)
     learned: dict[int, Learned] = {}
     for j in track(range(source.n_columns), verbose, "reading", " columns"):
         if j in declared or not _starts_with_floats(source.select([j])):
-            column, _, derived, _ = learn_columns(header, source, [j], declared, whole)[j]
+            column, _, derived, _ = learn_columns(header, source, [j], declared, ALONE)[j]
             learned[j] = Learned(column, blank(0), derived)
     return Schema.of(source, learned)
 

@@ -6,9 +6,6 @@ from datetime import datetime, timedelta, tzinfo
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
-import numpy as np
-from numpy.typing import NDArray
-
 Zone: TypeAlias = str | int  # A name in the IANA database, or seconds ahead of UTC.
 
 DAY = 86_400
@@ -55,19 +52,3 @@ def offset_at(zone: Zone, instant: int) -> int:
     clocks = ZoneInfo(zone)
     moment = datetime(1970, 1, 1, tzinfo=clocks) + timedelta(0, min(max(instant, _FIRST), _LAST))
     return (clocks.fromutc(moment) - moment) // timedelta(seconds=1)
-
-
-def offsets_at(zone: Zone, instants: NDArray[np.int64]) -> NDArray[np.int64] | int:
-    """`offset_at` for many instants. Only those on the day of a clock change are asked singly."""
-    if isinstance(zone, int):
-        return zone
-
-    def ask(moments: NDArray[np.int64]) -> NDArray[np.int64]:
-        return np.array([offset_at(zone, moment) for moment in moments.tolist()], np.int64)
-
-    days, day_of = np.unique(instants // DAY, return_inverse=True)
-    at_start, at_end = ask(days * DAY), ask((days + 1) * DAY)
-    offsets, is_changing = at_start[day_of], (at_start != at_end)[day_of]
-    distinct, which = np.unique(instants[is_changing], return_inverse=True)
-    offsets[is_changing] = ask(distinct)[which]
-    return offsets

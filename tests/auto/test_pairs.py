@@ -1,6 +1,5 @@
 """Pair columns: what is found, what it computes, and that the rest of the library follows."""
 
-import json
 import pickle
 from functools import cache
 
@@ -11,7 +10,6 @@ from problems import paired_table as table
 
 import gbdt
 from gbdt.auto import pairs
-from gbdt.schema.derived import Cross, Product, Ratio, Sum
 from gbdt.schema.schema import Schema
 
 QUICK = {"n_folds": 1, "learning_rate": 0.25, "n_jobs": 1}
@@ -103,23 +101,6 @@ def test_a_zero_divisor_that_was_trained_on_is_like_a_small_one():
     np.testing.assert_array_equal(model.predict(rows), model.predict(np.add(rows, [0, 1e-9])))
 
 
-def test_each_kind_computes_its_formula():
-    a, b = np.array([1, 4, np.nan, 2, 9]), np.array([2, 0, 3, 5, 5], np.float32)
-    cells = np.array([[1, 0], [2, 1], [4, 0]], float)
-    expected = {
-        Ratio((0, 1)): [0.5, np.nan, np.nan, 0.4, 1.8],
-        Ratio((0, 1), lows=(2, 1), highs=(8, 4)): [1, 4, np.nan, 0.5, 2],
-        Ratio((0, 1), lows=(0, 0), highs=(0, 0)): [0, 0, np.nan, 0, 0],
-        Product((0, 1), (1, 2)): [0, -6, np.nan, 3, 24],
-        Sum((0, 1), (2, -1), (1, 0), (1, 1), lows=(0, 1), highs=(5, 9)): [-2, 5, -3, -3, 3],
-        Cross((0, 1), ((), (2.0,)), cells): [0, 2, np.nan, 1, np.nan],
-    }
-    for pair, values in expected.items():
-        np.testing.assert_array_equal(pair.compute([a, b]), values)
-        rows = zip(a.tolist(), b.tolist(), strict=True)
-        np.testing.assert_array_equal([*map(pair.compute_row, rows)], values)
-
-
 def test_every_way_to_predict_agrees(tmp_path):
     model, X = fitted(), awkward_rows()
     expected = model.predict(X)
@@ -206,28 +187,6 @@ def test_eval_set_refit_streaming_and_continuing(tmp_path, monkeypatch):
     assert gbdt.train(path, y, **QUICK).schema.pairs
     for rows in (X, path):
         assert error(gbdt.train(rows, y, init=model, n_estimators=2), *table(2)) < bound
-
-
-@pytest.mark.parametrize(
-    "entry",
-    [
-        {"kind": "ratio", "sources": [0, 0]},
-        {"kind": "ratio", "sources": [0, 6]},
-        {"kind": "ratio", "sources": [0, 8]},
-        {"kind": "ratio", "sources": [0, 1], "lows": [0, 0]},
-        {"kind": "ratio", "sources": [0, 1], "lows": [0, 2], "highs": [1, 1]},
-        {"kind": "product", "sources": [0, 1], "centres": [1]},
-        {"kind": "product", "sources": [0, 1], "centres": [1, "2"]},
-        {"kind": "sum", "sources": [0, 1], "weights": [1, 1]},
-        {"kind": "cross", "sources": [6, 7], "edges": [[], []], "cells": [[0], [99]]},
-        {"kind": "cross", "sources": [6, 7], "edges": [[], []], "cells": [[1, 0], [0, 0]]},
-        {"kind": "cross", "sources": [0], "edges": [[2, 1]], "cells": [[0]]},
-    ],
-)
-def test_loading_refuses_an_invalid_pair(entry):
-    data = json.loads(json.dumps(fitted().schema.to_json()))
-    with pytest.raises(ValueError, match="schema"):
-        Schema.from_json(data | {"derived": [entry]})
 
 
 @pytest.mark.parametrize(

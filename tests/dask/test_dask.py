@@ -275,7 +275,7 @@ def test_free_text_gives_the_same_model(client):
     frame = pd.DataFrame({"review": pd.array(texts, "str"), "x": make_rows()[0][:, 5]})
     target, weight = pd.Series(y + 3 * frame.x), pd.Series(np.arange(N_ROWS) % 4)
     first = check(client, frame, target, {"sample_weight": weight}, n_estimators=3)
-    assert first.schema.derived[0].terms
+    assert first.schema.derived[0].constants["terms"]
     check(client, frame, target, n_estimators=2, init=first)
 
 

@@ -14,7 +14,7 @@ from sklearn.ensemble import RandomForestRegressor
 from test_shap import model_of
 
 import gbdt
-from gbdt.schema.derived import Cross, Product, Ratio, Sum
+from gbdt.schema.derived.builders import cross, product, ratio, weighted_sum, within
 from gbdt.schema.schema import Schema
 from gbdt.trees import ALL_OUTPUTS, NODE, Tree, Trees
 
@@ -63,11 +63,11 @@ def paired_model(rng, extra=()):
     """Random trees on five numbers, and on pairs that share them."""
     cells = np.array([[0.0, 0], [0, 1], [1, 1], [2, 0]])
     pairs = [
-        Ratio((0, 1), lows=(-2, 0), highs=(2, 2)),
-        Product((1, 2), (0.1, 0.0)),
-        Sum((2, 0), (1, -1), (0, 0), (1, 1)),
-        Cross((0, 3), ((-0.5, 0.5), (0.0,)), cells),
-        Cross((4,), ((-1.0, 0.0, 1.0),), np.arange(4.0)[:, None]),
+        within(ratio((0, 1)), (-2, 0), (2, 2)),
+        product((1, 2), (0.1, 0.0)),
+        weighted_sum((2, 0), (1, -1), (0, 0), (1, 1)),
+        cross((0, 3), ((-0.5, 0.5), (0.0,)), cells),
+        cross((4,), ((-1.0, 0.0, 1.0),), np.arange(4.0)[:, None]),
         *extra,
     ]
     schema, trees = Schema(5, None, {}).with_derived(pairs), []
@@ -96,7 +96,7 @@ def relative_error(found, expected):
     return np.abs(found - expected).sum() / np.abs(expected).sum()
 
 
-SCORE = Sum((0, 1, 2, 3, 4), (1, -1, 0.5, 2, 1), (0,) * 5, (1,) * 5)
+SCORE = weighted_sum((0, 1, 2, 3, 4), (1, -1, 0.5, 2, 1), (0,) * 5, (1,) * 5)
 
 
 @pytest.mark.parametrize("n_background", [1, 63, 64, 65, 130])

@@ -23,7 +23,8 @@ from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.derived import documents
 from gbdt.schema.derived.documents import normalise
-from gbdt.schema.derived.text import TextScores
+from gbdt.schema.derived.readers import TextReader
+from gbdt.schema.schema import Schema
 from gbdt.table.table import DenseTable
 from gbdt.table.vectors import read_objects
 
@@ -65,7 +66,7 @@ def fit(texts, y, weight=1.0, n_threads=1, is_held=False):
 
 
 def apply(fitted, texts):
-    return fitted.function.score(map(normalise, texts))
+    return TextReader(**fitted.function.constants).score(map(normalise, texts))
 
 
 def correlation(a, b):
@@ -82,13 +83,13 @@ def test_scores_are_products_with_tf_idf(batch_bytes, monkeypatch):
     np.testing.assert_array_equal(found.weight, weight)
 
     coefficients = rng.integers(-9999, 9999, len(weight), np.int16)
-    function = TextScores(0, found.terms, np.column_stack([found.weight, coefficients]))
+    function = TextReader(found.terms, np.column_stack([found.weight, coefficients]))
     lengths, scores = function.score(map(normalise, texts))
     n_tokens = np.array([sum(len(term) == 1 for term in terms_of(text)) for text in texts])
     np.testing.assert_array_equal(lengths, np.where(n_tokens, n_tokens, np.nan))
     expected = np.where(n_tokens, matrix @ (coefficients / weight), np.nan)
     np.testing.assert_allclose(scores, expected, rtol=1e-6, atol=1e-9)
-    by_row = [function.compute_row(text, np.nan) for text in texts]
+    by_row = [function([text], [np.nan])[:, 0] for text in texts]
     np.testing.assert_array_equal(by_row, np.column_stack([lengths, scores]))
 
 
@@ -159,7 +160,7 @@ def test_the_commonest_terms_are_kept(monkeypatch):
 def test_a_word_of_one_document_is_not_kept_even_if_copied():
     texts, y = reviews(500)
     texts[:3] = "secret good secret"
-    assert not any("secret" in term for term in fit(texts, y).function.terms)
+    assert not any("secret" in term for term in fit(texts, y).function.constants["terms"])
 
 
 def test_set_phrases_are_told_apart():
@@ -187,7 +188,7 @@ def test_being_blank_can_matter_without_any_word():
     texts, y = reviews(400)[0], np.arange(400) % 2.0
     texts[y > 0] = None
     fitted = fit(texts, y)
-    assert fitted.function.terms == ()
+    assert fitted.function.constants["terms"] == ()
     np.testing.assert_array_equal(np.isnan(fitted.out_of_fold), [y > 0])
 
 
@@ -211,27 +212,33 @@ def test_many_outputs_share_scores_alike_on_any_threads(monkeypatch):
 
 
 def test_long_and_broken_documents_are_cut_and_mended():
-    length = TextScores.of_length(0)
-    assert length.compute_row("." * 300_000, np.nan) == [documents.MOST_CHARACTERS]
-    assert length.compute_row("a\ud800b\0c", np.nan) == [4]
+    length = TextReader()
+    assert length(["." * 300_000], [np.nan]).item() == documents.MOST_CHARACTERS
+    assert length(["a\ud800b\0c"], [np.nan]).item() == 4
 
 
-GOOD = {"terms": ["fit", "good fit", "好吃的"], "weights": [10, 6, 6], "scores": [[1, -2, 3]]}
+GOOD = {"terms": ["fit", "good fit", "好吃的"], "table": [[10, 6, 6], [1, -2, 3]]}
+
+
+def schema_with(members):
+    columns, derived = [{"position": 0, "kind": "text"}], [{"op": "text", "of": [0]} | members]
+    return {"n_columns": 1, "names": None, "columns": columns, "derived": derived}
 
 
 def test_json_round_trip():
-    assert json.loads(json.dumps(TextScores.from_json(0, GOOD).to_json())) == GOOD
+    data = schema_with(GOOD)
+    assert json.loads(json.dumps(Schema.from_json(data).to_json())) == data
 
 
 @pytest.mark.parametrize(
     "damage",
     [
         *({"terms": ["fit", "good", term]} for term in (1, "", "fit", " a", "a b c", "\ud800")),
-        *({"weights": weights} for weights in (None, [1, 1], [1, 1, 1.5], [1, 1, 10**30])),
-        *({"scores": scores} for scores in (None, [1, 2, 3], [[1, 2]], [[1, 2, True]])),
+        *({"table": [weights]} for weights in (None, [1, 1], [1, 1, 1.5], [1, 1, 10**30])),
+        *({"table": table} for table in (None, [], [1, 2, 3], [[1, 2]], [[1, 2, True]])),
         {"other": 0},
     ],
 )
 def test_damaged_json_is_refused(damage):
     with pytest.raises(ValueError, match=r"(?i)text|surrogate"):
-        TextScores.from_json(0, GOOD | damage)
+        Schema.from_json(schema_with(GOOD | damage))

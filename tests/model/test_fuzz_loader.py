@@ -16,7 +16,7 @@ from test_saved_models import damage
 
 import gbdt
 from gbdt.model.packing import as_text, pack, unpack
-from gbdt.schema.derived import Cross, Product, Ratio, Sum, TextScores
+from gbdt.schema.derived.builders import cross, product, ratio, text_scores, weighted_sum, within
 from gbdt.schema.schema import Schema
 from gbdt.trees import ALL_OUTPUTS, Tree, Trees
 
@@ -42,11 +42,11 @@ def make_schema():
     scores = np.array([[10, 5, -3], [6, -9, 2], [10, 0, 7]], np.int16)
     return schema.with_derived(
         [
-            TextScores(6, ("good", "not good", "猫"), scores),
-            Ratio((0, 1)),
-            Product((0, 1), (0.5, 2.0)),
-            Sum((0, 1), (1.0, -2.0), (0.0, 2.0), (1.0, 1.5), lows=(-1, 0), highs=(1, 4)),
-            Cross((0, 2), ((0.0,), ()), np.array([[0.0, 1], [0, 4], [1, 1], [1, 7]])),
+            text_scores(6, ("good", "not good", "猫"), scores),
+            ratio((0, 1)),
+            product((0, 1), (0.5, 2.0)),
+            within(weighted_sum((0, 1), (1.0, -2.0), (0.0, 2.0), (1.0, 1.5)), (-1, 0), (1, 4)),
+            cross((0, 2), ((0.0,), ()), np.array([[0.0, 1], [0, 4], [1, 1], [1, 7]])),
         ]
     )
 

@@ -14,7 +14,7 @@ from scipy import sparse
 import gbdt
 from gbdt.inference import bitsets
 from gbdt.inference.checks import MOST_UNREAD
-from gbdt.schema.derived import TextScores
+from gbdt.schema.derived.builders import text_scores
 from gbdt.schema.schema import Schema
 from gbdt.table.levels import object_array
 from gbdt.trees import NODE, Trees
@@ -98,7 +98,7 @@ def test_nested_sets_of_several_columns_without_a_table(shrink_tables):
 
 def test_derived_columns_that_no_tree_reads_are_limited():
     schema = Schema(1, ("note",), {}, {0: "text"})
-    lengths = [TextScores.of_length(0)] * (MOST_UNREAD + 2 * 200)
+    lengths = [text_scores(0)] * (MOST_UNREAD + 2 * 200)
     document = json.loads(saved(model_of(schema.with_derived(lengths), stumps(range(1, 201)))))
     document["schema"]["derived"] += document["schema"]["derived"][:1]
     with pytest.raises(ValueError, match=f"'note'.*no tree reads.*{MOST_UNREAD + 1}"):

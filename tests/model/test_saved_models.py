@@ -11,7 +11,6 @@ from saved_models import FOLDER, FOLDER_2, PATHS, make_table, results, table_for
 
 import gbdt
 from gbdt.losses.links import LINKS
-from gbdt.schema.derived import BY_KIND, PAIRS_BY_KIND
 
 EXPECTED = json.loads((FOLDER.parent / "version_1_results.json").read_text())
 RECORDED = json.loads((FOLDER.parent / "version_2_results.json").read_text())
@@ -103,11 +102,11 @@ def test_the_files_of_version_2_use_every_part_of_the_format():
         links.add(model.link)
         kinds.update(schema.kinds)
         if (nodes["column"] >= schema.n_columns).any():
-            split_kinds.update(each["kind"] for each in schema.to_json()["derived"])
+            split_kinds.update(each.kind for each in schema.derived)
         has_shared_levels |= nodes["n_levels"].sum() > len(model.trees.levels)
     assert links == set(LINKS)
     assert kinds == {"number", "category", "datetime", "duration", "text", "id", "ignore", "empty"}
-    assert split_kinds == {*BY_KIND, *PAIRS_BY_KIND}
+    assert split_kinds == {"calendar", "codes", "text", "cross", "product", "ratio", "sum"}
     assert has_shared_levels
 
 

@@ -11,7 +11,8 @@ from fuzzing import ODD_CHARACTERS, each_seed, garble
 from numpy.testing import assert_array_equal
 
 import gbdt
-from gbdt.schema.derived import TextScores
+from gbdt.schema.derived.builders import text_scores
+from gbdt.schema.derived.readers import TextReader
 from gbdt.schema.schema import Schema
 from gbdt.schema.spelling import FORMATS, parse_all, parser
 from gbdt.table.levels import fold
@@ -132,7 +133,7 @@ def test_a_batch_is_read_as_its_rows_are(make, form, n_garbled, seed):
     schema, table = Schema.learn({"x": texts}, column_kinds=declared)
     if form == "text":
         weights = np.array([[10, 5], [6, -9], [10, 7]], np.int16)
-        schema = schema.with_derived([TextScores(0, ("fine", "not good", "猫が"), weights)])
+        schema = schema.with_derived([text_scores(0, ("fine", "not good", "猫が"), weights)])
     assert_array_equal(encoded(schema, {"x": texts})[:, 0], table.column(0))
     later = texts[:20] + [garble(text, rng) for text in texts] + ODD_CHARACTERS
     rows = {text: encoded(schema, {"x": text}) for text in later}
@@ -177,4 +178,4 @@ def test_a_huge_cell_is_read_in_linear_time(piece):
         assert_array_equal(encoded(schema, {"x": huge})[0], encoded(schema, {"x": [huge, None]})[0])
     labels = Schema.learn({"x": ["a", "b"] * 9})[0]
     assert np.isnan(encoded(labels, {"x": huge}))
-    assert TextScores.of_length(0).compute_row(huge, math.nan)[0] >= 1
+    assert TextReader()([huge], [math.nan])[0, 0] >= 1

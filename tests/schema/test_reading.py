@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from functools import reduce
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -121,7 +122,7 @@ def test_dates_as_text_equal_parsed_dates(form):
     schema, rows = read(["n/a", *texts])
     expected_schema, expected = read([None, *(datetime.strptime(text, form) for text in texts)])
     assert schema.kinds == ("datetime",)
-    assert schema.derived[0].parts == expected_schema.derived[0].parts
+    assert schema.derived[0].names == expected_schema.derived[0].names
     assert_array_equal(rows, expected)
     assert later(schema, ["1970-01-02T00:00:01+01:00"]).tolist() == [86401 - 3600]
 
@@ -308,7 +309,7 @@ def test_no_division_of_the_rows_changes_the_schema():
             barrier.wait()
             return result
 
-        return Schema.learn(parts[rank], reduce=merged)
+        return Schema.learn(parts[rank], communicator=SimpleNamespace(reduce=merged))
 
     with pytest.warns(UserWarning, match="'zip'"), ThreadPoolExecutor(3) as pool:
         (schema, table), results = Schema.learn(frame), list(pool.map(learn, range(3)))

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from gbdt.fit.problem import Problem
 from gbdt.runtime.arrays import Floats, Indices
 from gbdt.runtime.context import Context
-from gbdt.schema.derived import Derived, Pair
+from gbdt.schema.derived import Derived
 
 N_INNER = 7  # With the model of all training rows, these fill the eight lanes of a vector.
 OUTSIDE = N_INNER  # The inner fold of a row that is not trained on.
@@ -25,7 +25,7 @@ class LearnedColumn(NamedTuple):
 
 class Learner(Protocol):
     @property
-    def functions(self) -> Sequence[Derived | Pair]:
+    def functions(self) -> Sequence[Derived]:
         """What a model saves in place of the folds' columns: the same, learned from all rows."""
 
     def learn(

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Indices
 from gbdt.schema.derived.documents import batches, pack
+from gbdt.schema.derived.readers import MOST_TERMS
 from gbdt.schema.derived.terms import Vocabulary, distinct_keys, whole_keys
-from gbdt.schema.derived.text import MOST_TERMS
 
 WORD_WEIGHT, PHRASE_WEIGHT = 10, 6  # Per unit of inverse document frequency.
 

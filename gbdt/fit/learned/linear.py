@@ -12,7 +12,8 @@ from gbdt.fit.learned import OUTSIDE, LearnedColumn
 from gbdt.fit.problem import Problem
 from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
 from gbdt.runtime.context import Context
-from gbdt.schema.derived import Sum
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.builders import weighted_sum, within
 from gbdt.table.table import renumber
 
 MOST_ROWS = 30_000  # That a regression is fitted on.
@@ -80,10 +81,10 @@ class LinearScore:
     weights: Doubles
 
     @property
-    def functions(self) -> list[Sum]:
+    def functions(self) -> list[Derived]:
         low, centre, high, spread = zip(*self.scales, strict=True)
         weights = tuple(self._factors(self.weights).tolist())
-        return [Sum(self.sources, weights, centre, spread, lows=low, highs=high)]
+        return [within(weighted_sum(self.sources, weights, centre, spread), low, high)]
 
     def learn(
         self, problem: Problem, folds: list[Indices], context: Context

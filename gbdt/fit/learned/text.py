@@ -20,8 +20,10 @@ from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.builders import text_scores
 from gbdt.schema.derived.documents import batches, normalise
-from gbdt.schema.derived.text import LARGEST_ENTRY, TextScores
+from gbdt.schema.derived.readers import LARGEST_ENTRY, TextReader
 from gbdt.table.levels import object_array
 
 MOST_ROWS, MOST_BYTES = 2**18, 2**26  # What the sample is expected to hold.
@@ -71,11 +73,11 @@ class TextLearner:
     scores: list[Score]
 
     @property
-    def functions(self) -> list[TextScores]:
+    def functions(self) -> list[Derived]:
         if not self.scores:
-            return [TextScores.of_length(self.source)]
+            return [text_scores(self.source)]
         columns = [self.corpus.weight, *(score.coefficients[:, OUTSIDE] for score in self.scores)]
-        return [TextScores(self.source, self.corpus.terms, np.column_stack(columns))]
+        return [text_scores(self.source, self.corpus.terms, np.column_stack(columns))]
 
     def narrowed(self, is_kept: NDArray[np.bool_]) -> "TextLearner":
         return replace(self, scores=[*compress(self.scores, is_kept)])
@@ -155,7 +157,7 @@ def choose_text_scores(
     """
     examples = _draw_examples(_documents(dataset, source), inner, dataset.rows, seed)
     grad, hess = (examples.rows.collect(_shared(each).T[examples.drawn]).T for each in (grad, hess))
-    lengths = TextScores.of_length(source).score(examples.documents)[0]
+    lengths = TextReader().score(examples.documents)[0]
     corpus, has_words = read_corpus(examples.documents), (lengths > 0)[examples.of_sampled]
 
     def fit(k: int, _thread: int) -> Score | None:
