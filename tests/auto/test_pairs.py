@@ -1,11 +1,11 @@
 """Pair columns: what is found, what it computes, and that the rest of the library follows."""
 
 import pickle
-from functools import cache
 
 import numpy as np
 import pytest
 from problems import KINDS, make_task
+from problems import paired_model as fitted
 from problems import paired_table as table
 
 import gbdt
@@ -13,11 +13,6 @@ from gbdt.auto import pairs
 from gbdt.schema.schema import Schema
 
 QUICK = {"n_folds": 1, "learning_rate": 0.25, "n_jobs": 1}
-
-
-@cache
-def fitted():
-    return gbdt.train(*table(0), **QUICK)
 
 
 def awkward_rows():
