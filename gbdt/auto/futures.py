@@ -13,7 +13,6 @@ import numpy as np
 from gbdt.auto.defaults import FEWEST_GROUPS, HELD_OUT_SHARE, N_TIME_FOLDS
 from gbdt.auto.evidence import shares_gained, sure_gain
 from gbdt.auto.keys import MATTERS, Key
-from gbdt.auto.pair_search import as_categories
 from gbdt.auto.trend import latest_rows_confirm
 from gbdt.fit.assemble import Member
 from gbdt.fit.folds import Folds, hold_out, hold_out_latest
@@ -23,6 +22,7 @@ from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
 from gbdt.fit.units import Units
 from gbdt.runtime.arrays import Indices
+from gbdt.schema.derived import builders
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
@@ -100,7 +100,9 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
         gate = Gate(column, known.astype(np.int32))
     else:
         gate = Gate(schema.n_encoded, np.arange(len(known)))
-        schema = schema.with_derived([as_categories(column, known)])
+        schema = schema.with_derived(
+            [builders.cross((column,), [()], known.astype(np.float64)[:, None])]
+        )
     return NewEntities(gate, Member(run, run.kept_rounds), schema)
 
 

@@ -24,7 +24,8 @@ from gbdt.fit.settings import Settings
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.context import Context
 from gbdt.runtime.draws import uniform
-from gbdt.schema.derived import Cross, Derived, Pair, Sum
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.grammar import AMOUNTS
 from gbdt.schema.derived.stand_ins import make_stand_ins
 from gbdt.table.table import DenseTable, Table
 
@@ -33,7 +34,7 @@ MOST_CELLS = 2**18  # Of a cross, in the whole table.
 N_FOLDS, N_TRIALS = 2, 2
 LEAST_SHARE = 0.005  # Of the loss that a trial must save, and of its gain that a column must have.
 
-Proposal = Pair | LinearScore
+Proposal = Derived | LinearScore
 
 
 def with_pairs(binned: Binned, settings: Settings, effort: float, context: Context) -> Binned:
@@ -98,7 +99,7 @@ class Trial(Pilot):
             for position, pair in schema.pairs.items():
                 if shuffled in pair.sources:
                     after[position] = pair.compute([after[j] for j in pair.sources])
-                    if isinstance(pair, Sum):  # A fold has its own weights, so only add the change.
+                    if pair.kind == "sum":  # A fold has its own weights, so only add the change.
                         old = pair.compute([before[j] for j in pair.sources])
                         after[position] = before[position] - old + after[position]
             tables.append(DenseTable(after, table.n_rows))
@@ -140,7 +141,9 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> list[Propos
             scores = search.linear_scores(_residuals(problem, None, 1), importances, ids)
             rated = (search.significance(best.residuals, each.functions[0]) for each in scores)
             found += formulas + (scores if formulas or max(rated, default=0) > luck(8) else [])
-        crossed = {each.sources for each in chosen if isinstance(each, Cross)}
+        crossed = {
+            each.sources for each in chosen if isinstance(each, Derived) and each.kind == "cross"
+        }
         if not (found := [each for each in found if each.sources not in crossed]):
             break
         trial = Trial(_add(sample, chosen + found, context), folds, settings, context)
@@ -159,14 +162,14 @@ def _make_search(sample: Problem, importances: Doubles) -> Search:
     return Search(
         {j: table.column(j) for j in leading},
         [j for j in leading if schema.kinds[j] == "category"],
-        [j for j in leading if schema.kinds[j] in Pair.source_kinds],
+        [j for j in leading if schema.kinds[j] in AMOUNTS],
     )
 
 
 def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
     """Each pair learns its sources' ranges, and a cross its cells, from all the rows."""
     schema, dataset = binned.problem.schema, binned.problem.dataset
-    pairs, values = list[Derived | Pair](), list[Floats]()
+    pairs, values = list[Derived](), list[Floats]()
     for pair in proposals:
         if isinstance(pair, LinearScore):
             binned = binned.with_learners(pair)
@@ -174,12 +177,11 @@ def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
         columns = [dataset.table.column(j) for j in pair.sources]
         ranges = dataset.rows.communicator.reduce(np.array([*map(find_range, columns)]), np.maximum)
         ranges[[j in schema.levels for j in pair.sources]] = np.inf  # Levels have no nearest one.
-        pair = with_ranges(pair, ranges)
-        if isinstance(pair, Cross):
+        if pair.kind == "cross":
             cells = dataset.rows.communicator.reduce(find_cells(pair, columns), np.union1d)
             if len(cells) > MOST_CELLS:
                 continue
             pair = with_cells(pair, cells)
-        pairs.append(pair)
+        pairs.append(pair := with_ranges(pair, ranges))
         values.append(pair.compute(columns))
     return binned.with_columns(pairs, values, context)
