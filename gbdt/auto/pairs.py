@@ -140,7 +140,8 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> list[Propos
             formulas = search.formulas(best.residuals, importances, ids)
             scores = search.linear_scores(_residuals(problem, None, 1), importances, ids)
             rated = (search.significance(best.residuals, each.functions[0]) for each in scores)
-            found += formulas + (scores if formulas or max(rated, default=0) > luck(8) else [])
+            found += formulas
+            found += scores if formulas or max(rated, default=0) > luck(8) else []
         crossed = {
             each.sources for each in chosen if isinstance(each, Derived) and each.kind == "cross"
         }

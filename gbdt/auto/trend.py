@@ -51,7 +51,7 @@ class Trend:
         prior = (xx.sum() or 1) / len(
             times
         )  # As if each level had one more row, on the overall line.
-        slopes = (xy + prior * overall) / (xx + prior)
+        slopes: Doubles = (xy + prior * overall) / (xx + prior)
         slopes[:, -1:] = overall
         return slopes
 
@@ -73,6 +73,7 @@ class Trend:
         raw = np.mean(run.training_raws(), axis=0)
         ahead = np.arange(N_STEPS) * np.ptp(times) / min(len(np.unique(times)) - 1, N_STEPS - 1)
         thresholds, parts = times.max() + (ahead[1:] + ahead[:-1]) / 2, []
+        assert problem.time_column is not None
         (time,) = problem.schema.positions([problem.time_column], "time_column")
 
         def stairs(slope: float, output: int) -> Trees:
