@@ -82,7 +82,7 @@ def make_problem(given: Parameters, inputs: Inputs, eval_set: dict[str, Any] | N
         validation=validation,
         earlier=earlier,
         times=times,
-        units=cache(partial(find_units, dataset, schema, times)),
+        units=cache(partial(find_units, dataset, schema)),
         starts_from_zero=given.init == "zero",
         monotonic_cst=given.monotonic_cst,
         interaction_cst=given.interaction_cst,
@@ -115,7 +115,7 @@ def read_times(column: str | int, schema: Schema, dataset: Dataset) -> Doubles:
 def _read_table(
     X: Any, given: Parameters, earlier: Model | None, communicator: Communicator
 ) -> tuple[Schema, Table]:
-    arguments = (X, given.categorical_features, given.column_kinds, communicator.reduce)
+    arguments = (X, given.categorical_features, given.column_kinds, communicator)
     table: Table
     if is_streamed(X):
         schema = (

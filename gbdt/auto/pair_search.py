@@ -4,25 +4,23 @@ Every matrix product here is of whole numbers, and so is exact in whatever order
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
+from gbdt.auto.evidence import luck
+from gbdt.fit.learned import heaviest
 from gbdt.fit.learned.linear import GRID, LinearScore, Regression, Scale, on_grid
 from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
-from gbdt.schema.derived.pairs import Cross, Pair, Product, Ratio, Sum
+from gbdt.schema.derived import Derived, builders
 from gbdt.table.table import renumber
 
-# In standard errors of what chance would explain. If one formula is worth a trial, weaker
-# ones join it, since the pilot has already learned much of each.
-LEAST_SIGNIFICANCE, LEAST_FORMULA_SIGNIFICANCE, LEAST_CROSS_SIGNIFICANCE = 3.5, 2.0, 4.0
-LEAST_INTERACTION_SIGNIFICANCE = 4.0
 SHRINKAGE = 4  # A cell's effect is shrunk as if by this many more average rows.
 N_LEADING_NUMBERS, N_LEADING_LEVELS = 7, 10  # All pairs of this many important columns are tried.
 N_INTERACTING = 3  # And so are this many pairs of any numbers, if they clearly interact.
-MOST_IDS, MOST_FORMULAS, MOST_CROSSES = 16, 10, 6
+MOST_ADDED = 8  # Of each kind, in one trial.
 MOST_SUMMED, ROWS_PER_SUMMED = 32, 25  # The columns of a linear score, and the rows for each.
 FEWEST_IDS = 16  # Distinct values.
 MOST_PLAIN_VALUES = 32  # Whole numbers with no more are crossed as they are, and not by bins.
@@ -80,41 +78,42 @@ def _find_scale(values: Floats) -> Scale:
 
 @dataclass(frozen=True)
 class Search:
-    """A sample's encoded ``columns``, and the positions of those that may be sources."""
+    """The encoded ``columns`` of a sample that may be sources, by position."""
 
-    columns: list[Floats]
+    columns: dict[int, Floats]
     categories: list[int]
     numbers: list[int]
 
-    def ids(self, residuals: Residuals) -> list[Pair]:
+    def ids(self, residuals: Residuals) -> list[Derived]:
         """Whole numbers whose values tell more one by one than in their order."""
         found = [(residuals.significance(self._cells[j]), self._cross(j)) for j in self._ids]
-        return _best(found, MOST_IDS, LEAST_SIGNIFICANCE)
+        return _best(found, MOST_ADDED, luck(len(found)))
 
-    def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Pair]:
+    def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Derived]:
         """Pairs with at least one column of levels, which is a category or one of ``ids``."""
         labels = {*self.categories, *ids}
         leading = _leading([*self.categories, *self.numbers], importances, N_LEADING_LEVELS)
-        found: dict[Pair, Indices] = {}
+        found: dict[Derived, Indices] = {}
         for a, b in combinations(leading if labels else [], 2):
             if a in labels or b in labels:
                 cross = self._cross(a, b, labels=labels)
-                first, second = map(renumber, cross.binned([self.columns[a], self.columns[b]]))
+                first, second = map(renumber, _binned(cross, [self.columns[a], self.columns[b]]))
                 cells = renumber(first * (second.max() + 1) + second)
                 # If one column nearly fixes the other, the pair adds nothing.
                 if cells.max() > LEAST_CELL_GROWTH * max(first.max(), second.max()):
                     found[cross] = cells
-        chosen: list[Pair] = []
-        while len(chosen) < MOST_CROSSES:  # Each must explain what those before it left.
+        chosen: list[Derived] = []
+        bar = luck(len(found))
+        while len(chosen) < MOST_ADDED:  # Each must explain what those before it left.
             rated = [(residuals.significance(cells), cross) for cross, cells in found.items()]
-            if not (hopeful := _best(rated, len(rated), LEAST_CROSS_SIGNIFICANCE)):
+            if not (hopeful := _best(rated, len(rated), bar)):
                 break
             chosen.append(hopeful[0])
             residuals = residuals.without(found[hopeful[0]])
             found = {cross: found[cross] for cross in hopeful[1:]}
         return chosen
 
-    def formulas(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Pair]:
+    def formulas(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Derived]:
         """Sums, differences, products and ratios: the best two for each pair of columns."""
         numbers = [j for j in self._scales if j not in ids and self._n_values[j] > 2]
         pairs = list(combinations(_leading(numbers, importances, N_LEADING_NUMBERS), 2))
@@ -122,10 +121,10 @@ class Search:
         for a, b in dict.fromkeys(pairs + self._interacting(numbers, residuals)):
             tried = [(self.significance(residuals, each), each) for each in self._formulas(a, b)]
             found += sorted(tried, key=lambda each: -each[0])[:2]
-        is_hopeful = _best(found, 1, LEAST_SIGNIFICANCE)
-        return _best(found, MOST_FORMULAS, LEAST_FORMULA_SIGNIFICANCE) if is_hopeful else []
+        # If one is worth a trial, weaker ones join it: the pilot has learned much of each already.
+        return _best(found, MOST_ADDED, luck()) if _best(found, 1, luck(3 * len(found))) else []
 
-    def significance(self, residuals: Residuals, formula: Pair) -> float:
+    def significance(self, residuals: Residuals, formula: Derived) -> float:
         values = formula.compute([self.columns[j] for j in formula.sources])
         bins = np.isnan(values) * np.uint8(N_BINS)
         for edge in _quantiles(values, np.arange(1, N_BINS) / N_BINS):
@@ -136,32 +135,32 @@ class Search:
         self, start: Residuals, importances: Doubles, ids: list[int]
     ) -> list[LinearScore]:
         """For each output, a ridge regression on the columns whose weights are more than luck."""
-        most = min(MOST_SUMMED, len(self.columns[0]) // ROWS_PER_SUMMED)
+        most = min(MOST_SUMMED, start.grad.shape[1] // ROWS_PER_SUMMED)
         sources = _leading([j for j in self._scales if j not in ids], importances, most)
         scores = []
-        for output in range(len(start.grad) if len(sources) > 2 else 0):
+        for output in heaviest(start.hess.sum(axis=1)) if len(sources) > 2 else []:
             steps = [self._steps[j] for j in sources]
             regression = Regression(steps, start.grad[output], start.hess[output])
-            kept, weights = regression.clear_terms(LEAST_SIGNIFICANCE)
+            kept, weights = regression.clear_terms(luck(4 * len(sources)))
             if len(summed := tuple(sources[k] for k in kept)) > 1:
                 scales = tuple(self._scales[j] for j in summed)
                 scores.append(LinearScore(summed, scales, output, weights))
         return scores
 
-    def _formulas(self, a: int, b: int) -> Iterator[Pair]:
+    def _formulas(self, a: int, b: int) -> Iterator[Derived]:
         first, second = self._scales[a], self._scales[b]
         centres, ratio = (first.centre, second.centre), first.spread / second.spread
         weight = 1.0 if 1 / 3 < ratio < 3 else ratio  # Like spreads suggest like units.
         for sign in (1, -1):
             spreads, weights = (first.spread, second.spread), (1.0, sign * weight)
-            yield Sum((a, b), weights, centres, spreads)
-        yield Product((a, b), centres)
+            yield builders.weighted_sum((a, b), weights, centres, spreads)
+        yield builders.product((a, b), centres)
         if any(centres):
-            yield Product((a, b), (0.0, 0.0))
+            yield builders.product((a, b), (0.0, 0.0))
         if second.low > 0 or second.low == 0 >= first.low:
-            yield Ratio((a, b))
+            yield builders.ratio((a, b))
         elif first.low >= 0:
-            yield Ratio((b, a))
+            yield builders.ratio((b, a))
 
     def _interacting(self, numbers: list[int], residuals: Residuals) -> list[tuple[int, int]]:
         """The pairs whose product follows the residuals, though neither column need do so."""
@@ -175,10 +174,10 @@ class Search:
             strength = np.maximum(strength, np.square(dots(x * grad, x)) / (variance + 1))
         strength = np.triu(strength, 1).ravel()
         best = np.argsort(-strength, kind="stable")[:N_INTERACTING]
-        best = best[strength[best] > LEAST_INTERACTION_SIGNIFICANCE**2]
+        best = best[strength[best] > luck(len(x) ** 2 // 2) ** 2]
         return [(numbers[k // len(x)], numbers[k % len(x)]) for k in best.tolist()]
 
-    def _cross(self, *sources: int, labels: set[int] | None = None) -> Cross:
+    def _cross(self, *sources: int, labels: set[int] | None = None) -> Derived:
         """A cross that has no cells yet."""
         edges = []
         for j in sources:
@@ -186,7 +185,7 @@ class Search:
             is_plain |= self._n_values[j] <= MOST_PLAIN_VALUES and _are_whole(self.columns[j])
             cuts = _quantiles(self.columns[j], np.arange(1, N_CROSSED_BINS) / N_CROSSED_BINS)
             edges.append(() if is_plain else tuple(np.unique(cuts.clip(-HUGE, HUGE)).tolist()))
-        return Cross(sources, tuple(edges), np.empty((0, len(sources))))
+        return builders.cross(sources, edges, np.empty((0, len(sources))))
 
     @cached_property
     def _cells(self) -> dict[int, Indices]:
@@ -215,9 +214,9 @@ class Search:
         return {j: scale.steps(self.columns[j]) for j, scale in self._scales.items()}
 
 
-def find_cells(cross: Cross, columns: Sequence[Floats]) -> Doubles:
+def find_cells(cross: Derived, columns: Sequence[Floats]) -> Doubles:
     """The distinct cells of these rows, as complex numbers, which sort in lexical order."""
-    binned = np.array(cross.binned(columns), np.float64)
+    binned = np.array(_binned(cross, columns), np.float64)
     binned = binned[:, ((binned == binned.round()) & (np.abs(binned) < HUGE)).all(axis=0)]
     return np.unique(binned[0] + 1j * binned[-1])
 
@@ -228,20 +227,23 @@ def find_range(column: Floats) -> Doubles:
     return np.array([-finite.min(initial=np.inf), finite.max(initial=-np.inf)])
 
 
-def with_ranges(pair: Pair, ranges: Doubles) -> Pair:
-    """``ranges`` has each source's `find_range`. A pair's own range, fitted with it, stays."""
-    if pair.lows:
-        return pair
+def with_ranges(pair: Derived, ranges: Doubles) -> Derived:
+    """``ranges`` has each source's `find_range`."""
     lows, highs = np.where(np.isfinite(ranges), ranges, 1e308).clip(-1e308, 1e308).T
-    return replace(pair, lows=tuple((-lows).tolist()), highs=tuple(highs.tolist()))
+    return builders.within(pair, (-lows).tolist(), highs.tolist())
 
 
-def with_cells(cross: Cross, cells: Doubles) -> Cross:
+def with_cells(cross: Derived, cells: Doubles) -> Derived:
     """``cells`` are those of `find_cells`."""
-    return replace(cross, cells=np.column_stack([cells.real, cells.imag][: len(cross.sources)]))
+    return cross.having(levels=np.column_stack([cells.real, cells.imag][: len(cross.sources)]))
 
 
-def _best(found: Sequence[tuple[float, Pair]], most: int, bar: float) -> list[Pair]:
+def _binned(cross: Derived, columns: Sequence[Floats]) -> list[Floats]:
+    given = zip(cross.operands, columns, strict=True)
+    return [x.compute([column]) if isinstance(x, Derived) else column for x, column in given]
+
+
+def _best(found: Sequence[tuple[float, Derived]], most: int, bar: float) -> list[Derived]:
     ranked = sorted(found, key=lambda each: -each[0])[:most]
     return [pair for significance, pair in ranked if significance > bar]
 

@@ -47,10 +47,10 @@ def _targets(binned: Binned, settings: Settings, context: Context) -> tuple[Doub
         binned = bin_problem(problem := replace(problem, earlier=None), settings, context)
     grad, hess = problem.derivatives(context)
     if len(grad) <= MOST_PILOTED_OUTPUTS:
-        settings = replace(quick(settings, dataset.rows.total), early_stopping=False)
+        settings = replace(quick(settings, problem), early_stopping=False)
         settings = replace(settings, max_leaf_nodes=PILOT_LEAVES)
         pilot = Run(prepare(binned, None, context), settings, context).advance(PILOT_ROUNDS)
-        left = problem.derivatives(context, pilot.training_raw())
+        left = problem.derivatives(context, pilot.training_raws()[0])
         is_new = [
             _regress(*pair, dataset.rows)[0] < ALIKE for pair in zip(grad, left[0], strict=True)
         ]
@@ -73,7 +73,7 @@ def _continuing(
     columns = [dataset.table.column(j) for j in range(schema.n_encoded)]
     in_sample = derive(function, dataset)
     is_new = np.ones(len(in_sample), bool)
-    for j in np.flatnonzero(schema.sources == function.source)[1:]:
+    for j in np.flatnonzero(schema.sources == function.sources[0])[1:]:
         lines = [_regress(values, columns[j], dataset.rows) for values in in_sample]
         k = int(np.argmax([correlation for correlation, _, _ in lines]))
         correlation, slope, intercept = lines[k]

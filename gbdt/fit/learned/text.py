@@ -20,8 +20,10 @@ from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.context import Context
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
+from gbdt.schema.derived import Derived
+from gbdt.schema.derived.builders import text_scores
 from gbdt.schema.derived.documents import batches, normalise
-from gbdt.schema.derived.text import LARGEST_ENTRY, TextScores
+from gbdt.schema.derived.readers import LARGEST_ENTRY, TextReader
 from gbdt.table.levels import object_array
 
 MOST_ROWS, MOST_BYTES = 2**18, 2**26  # What the sample is expected to hold.
@@ -45,6 +47,7 @@ class Examples:
     documents: list[bytes]
     fold: Indices
     n_rows: Indices
+    texts: NDArray[np.object_]  # Each row held here, normalised.
     of_row: Indices  # For each row held here, the example that it is or is a copy of, or -1.
 
     def total(self, values: Doubles) -> Doubles:
@@ -71,11 +74,11 @@ class TextLearner:
     scores: list[Score]
 
     @property
-    def functions(self) -> list[TextScores]:
+    def functions(self) -> list[Derived]:
         if not self.scores:
-            return [TextScores.of_length(self.source)]
+            return [text_scores(self.source)]
         columns = [self.corpus.weight, *(score.coefficients[:, OUTSIDE] for score in self.scores)]
-        return [TextScores(self.source, self.corpus.terms, np.column_stack(columns))]
+        return [text_scores(self.source, self.corpus.terms, np.column_stack(columns))]
 
     def narrowed(self, is_kept: NDArray[np.bool_]) -> "TextLearner":
         return replace(self, scores=[*compress(self.scores, is_kept)])
@@ -90,9 +93,7 @@ class TextLearner:
         is_outside = (np.array(folds) == OUTSIDE).repeat(n_scores, axis=0)
         # A row has one inner fold in all the folds that train on it.
         inner = np.where(examples.of_row < 0, np.min(folds, axis=0), examples.fold[examples.of_row])
-        lengths, values = self._score(
-            _documents(problem.dataset, self.source), inner, fits, is_outside
-        )
+        lengths, values = self._score(examples.texts, inner, fits, is_outside)
 
         # Copies share their values, by which trees could single them out. Rounded, they cannot.
         is_copy = (examples.of_row >= 0) & (examples.n_rows[examples.of_row] > 1)
@@ -130,7 +131,7 @@ class TextLearner:
             table = np.column_stack([corpus.weight, *(fit[:, j] for j in lanes for fit in fits)])
             # A new row cannot make its own terms known, so neither may a training row.
             table *= ~corpus.is_marginal[:, None]
-            parts = batches(map(normalise, documents[rows := inner == k]))
+            parts = batches(documents[rows := inner == k])
             found = np.hstack([corpus.vocabulary.score(*part, table) for part in parts])
             inside, outside = found[1 : 1 + len(fits)], found[len(found) - len(fits) :]
             values[0, rows], values[1:, rows] = (
@@ -155,7 +156,7 @@ def choose_text_scores(
     """
     examples = _draw_examples(_documents(dataset, source), inner, dataset.rows, seed)
     grad, hess = (examples.rows.collect(_shared(each).T[examples.drawn]).T for each in (grad, hess))
-    lengths = TextScores.of_length(source).score(examples.documents)[0]
+    lengths = TextReader().score(examples.documents)[0]
     corpus, has_words = read_corpus(examples.documents), (lengths > 0)[examples.of_sampled]
 
     def fit(k: int, _thread: int) -> Score | None:
@@ -171,7 +172,7 @@ def choose_text_scores(
 
 def _documents(dataset: Dataset, source: int) -> NDArray[np.object_]:
     texts = dataset.documents[source]
-    return object_array([*texts.levels, None])[texts.codes]
+    return object_array([*map(normalise, [*texts.levels, None])])[texts.codes]
 
 
 def _shared(values: Doubles) -> Doubles:
@@ -183,12 +184,12 @@ def _shared(values: Doubles) -> Doubles:
 def _draw_examples(
     documents: NDArray[np.object_], inner: Indices, rows: Rows, seed: int
 ) -> Examples:
-    n_bytes = rows.communicator.sum(sum(len(normalise(document)) for document in documents))
+    n_bytes = rows.communicator.sum(sum(map(len, documents)))
     draws = rows.uniform(seed)
     drawn = np.flatnonzero(draws < min(MOST_ROWS / rows.total, MOST_BYTES / max(n_bytes, 1)))
     sample = rows.take(drawn)
     order = np.argsort(sample.collect(draws[drawn]), kind="stable")
-    texts = [normalise(document) for document in sample.collect(documents[drawn])[order]]
+    texts = sample.collect(documents[drawn])[order].tolist()
 
     # A copy in another fold would give a row's target away, so copies join the first of them.
     firsts: dict[bytes, int] = {}
@@ -204,7 +205,8 @@ def _draw_examples(
         documents=[texts[row] for row in leaders],
         fold=sample.collect(inner[drawn])[order[leaders]].astype(np.int64),
         n_rows=np.bincount(example),
-        of_row=np.array([position.get(normalise(text), -1) for text in documents], np.intp),
+        texts=documents,
+        of_row=np.array([position.get(text, -1) for text in documents], np.intp),
     )
 
 
