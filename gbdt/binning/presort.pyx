@@ -286,7 +286,8 @@ cdef class Presorter(ColumnList):
     cdef int store_order(self, Column* column) except -1 nogil:
         cdef Py_ssize_t i
         column.starts = <uint32_t*>self.copy(&self.bin_starts[0], column.n_bins + 2, 4)
-        column.order = <uint32_t*>self.arena.take(self.n_entries, sizeof(uint32_t))
+        column.order = <uint32_t*>self.arena.take(self.n_entries + 8, sizeof(uint32_t))
+        memset(column.order + self.n_entries, 0, 8 * sizeof(uint32_t))
         for i in range(self.n_entries):
             column.order[i] = self.keys[i]
         return 0

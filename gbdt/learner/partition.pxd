@@ -5,6 +5,7 @@ from gbdt.binning.presort cimport Column
 from gbdt.binning.sparse_rows cimport SparseRows
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided
+from gbdt.runtime.compress cimport Masks
 from gbdt.runtime.thread_pool cimport ThreadPool
 
 
@@ -55,7 +56,9 @@ cdef struct Sides:
 
 
 cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) noexcept nogil
-cdef Py_ssize_t divide(uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides) noexcept nogil
+cdef Py_ssize_t divide(
+    uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides, const Masks* masks
+) noexcept nogil
 
 
 # Rows of `leaf` go to `new_leaf`, unless their code is from `first` to `last`.
@@ -85,6 +88,7 @@ cdef class Partition:
     cdef ThreadPool threads
     cdef Py_ssize_t n_rows, max_leaves
     cdef uint32_t* spare
+    cdef Masks* masks
     cdef uint16_t* tables
     cdef uint16_t* row_goes_left
     cdef const double* weight

@@ -7,35 +7,56 @@ from libc.string cimport memcpy, memset
 from gbdt.binning.presort cimport Code, has_narrow_codes
 from gbdt.binning.sparse_rows cimport bin_at, count_listed
 from gbdt.runtime.buffers cimport read
+from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
 from gbdt.runtime.sorting cimport last_at_most
 
 cdef enum:
-    BY_VALUE = 2  # In a table of sides: this bin is cut.
+    BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.
     RANKS_PER_LOOK_UP = 16  # Reading these costs as much as finding one row's.
 
 
+cdef inline uint32_t stays(const Sides* sides, const Code* codes, uint32_t row) noexcept nogil:
+    cdef uint32_t side = sides.stays[codes[row]]
+    if side == BY_VALUE:
+        return (read(sides.values, row) <= sides.threshold) ^ sides.left_moves
+    return side
+
+
 cdef Py_ssize_t divide_by(
-    const Code* codes, uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides
+    const Code* codes, uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides,
+    const Masks* masks,
 ) noexcept nogil:
-    # Each row is written to both sides, so that no branch depends on where it goes.
-    cdef Py_ssize_t i, n_kept = 0
-    cdef uint32_t row, stays
-    for i in range(n):
-        row = rows[i]
-        stays = sides.stays[codes[row]]
-        if stays == BY_VALUE:
-            stays = (read(sides.values, row) <= sides.threshold) ^ sides.left_moves
-        moved[i - n_kept] = rows[n_kept] = row
-        n_kept += stays
+    cdef Py_ssize_t lane, i = 0, n_kept = 0
+    cdef uint32_t mask
+    while True:
+        # Eight rows at a time, until a row needs its value read or fewer are left.
+        while i + 8 <= n:
+            mask = 0
+            for lane in reversed(range(8)):
+                mask = 2 * mask + sides.stays[codes[rows[i + lane]]]
+            if mask >= BY_VALUE:
+                break
+            store_shuffled(moved + i - n_kept, rows + i, masks.places[255 - mask])
+            store_shuffled(rows + n_kept, rows + i, masks.places[mask])
+            n_kept += masks.count[mask]
+            i += 8
+        if i == n:
+            break
+        for lane in range(i, min(i + 8, n)):
+            moved[lane - n_kept] = rows[n_kept] = rows[lane]
+            n_kept += stays(&sides, codes, rows[lane])
+            i += 1
     memcpy(rows + n_kept, moved, (n - n_kept) * sizeof(uint32_t))
     return n_kept
 
 
-cdef Py_ssize_t divide(uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides) noexcept nogil:
+cdef Py_ssize_t divide(
+    uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides, const Masks* masks
+) noexcept nogil:
     # Puts the rows that stay before the others, both in order, and counts them.
     if sides.is_narrow:
-        return divide_by(<const uint8_t*>sides.codes, rows, n, moved, sides)
-    return divide_by(<const uint16_t*>sides.codes, rows, n, moved, sides)
+        return divide_by(<const uint8_t*>sides.codes, rows, n, moved, sides, masks)
+    return divide_by(<const uint16_t*>sides.codes, rows, n, moved, sides, masks)
 
 
 cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) noexcept nogil:
@@ -109,6 +130,8 @@ cdef class Partition:
         self.rows = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
         self.spare = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
         self.row_goes_left = <uint16_t*>self.arena.take(n_rows, sizeof(uint16_t))
+        self.masks = <Masks*>self.arena.take(1, sizeof(Masks))
+        tabulate(self.masks)
         self.tables = <uint16_t*>self.arena.take(self.n_shards << 16, sizeof(uint16_t))
         self.spans = <Span*>self.arena.take(self.max_leaves * self.n_shards, sizeof(Span))
         if max_leaves < 256:
@@ -138,13 +161,21 @@ cdef class Partition:
         return n
 
     cdef void reset_shard(self, Py_ssize_t shard) noexcept nogil:
-        cdef Py_ssize_t row, start = self.n_rows * shard // self.n_shards
+        cdef Py_ssize_t row, lane, start = self.n_rows * shard // self.n_shards
         cdef Py_ssize_t stop = self.n_rows * (shard + 1) // self.n_shards, end = start
         cdef const double* weight = self.weight
         cdef uint32_t* rows = self.rows
         cdef LeafIds leaf_ids = self.leaf_ids
+        cdef uint32_t mask
         if weight:
-            for row in range(start, stop):
+            row = start
+            while row + 8 <= stop:
+                mask = 0
+                for lane in reversed(range(8)):
+                    mask = 2 * mask + (weight[row + lane] > 0)
+                end += store_places(self.masks, mask, row, rows + end)
+                row += 8
+            for row in range(row, stop):
                 rows[end] = row
                 end += weight[row] > 0
             for row in range(start, stop):
@@ -205,7 +236,7 @@ cdef class Partition:
         elif n:
             self.mark_sparse(span)
             table[0], table[1] = left_moves, not left_moves
-        n_kept = divide(rows, n, moved, sides)
+        n_kept = divide(rows, n, moved, sides, self.masks)
         self.spans[shard * self.max_leaves + self.leaf].end = span.start + n_kept
         self.spans[shard * self.max_leaves + self.new_leaf] = Span(span.start + n_kept, span.end)
         cdef LeafIds leaf_ids = self.leaf_ids

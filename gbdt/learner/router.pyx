@@ -5,7 +5,7 @@ down it, a chunk at a time. Binned rows go by their codes, which is several time
 """
 
 cimport cython
-from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
 from gbdt.binning.layout cimport Layout
@@ -25,6 +25,7 @@ from gbdt.learner.partition cimport (
 )
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, address_of, doubles, read, view_of, writable_doubles
+from gbdt.runtime.compress cimport Masks, store_places, tabulate
 from gbdt.runtime.sorting cimport last_at_most
 from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
 
@@ -72,11 +73,13 @@ cdef class Router:
     cdef Strided entries
     cdef Layout layout
     cdef dict coded  # The layout's dense columns by position.
+    cdef Masks* masks
     cdef bint holds_values
     # The tree in hand.
     cdef Sides* sides  # By node. Without `codes`, it goes by values.
     cdef const Node* nodes
     cdef const int32_t* levels
+    cdef uint8_t** is_listed  # By node, then by level up to the last listed, then one False.
     cdef const double* skipped
     cdef double* raw  # NULL to fill `leaf_ids`.
     cdef const double* vectors  # NULL if each leaf has a single value.
@@ -95,7 +98,9 @@ cdef class Router:
             ]
             table = table.holding(tuple(sorted([j for j in uncoded if j < table.n_columns])))
         self.owners, self.n_rows, self.threads = (table, added), table.n_rows, threads
-        self.arena, self.tree_arena, self.layout = Arena(), Arena(), layout
+        self.arena, self.tree_arena = Arena(), Arena()
+        self.masks, self.layout = <Masks*>self.arena.take(1, sizeof(Masks)), layout
+        tabulate(self.masks)
         self.coded = {
             layout.columns[<int>j].position: j
             for j in range(layout.n_columns if layout else 0) if layout.columns[<int>j].codes
@@ -166,11 +171,14 @@ cdef class Router:
         self.nodes = <const Node*>address_of(tree.nodes)
         self.levels = <const int32_t*>address_of(tree.levels)
         self.tree_arena.clear()
+        self.is_listed = <uint8_t**>self.tree_arena.take(n_nodes, sizeof(uint8_t*))
         self.sides = <Sides*>self.tree_arena.take(n_nodes, sizeof(Sides))
         # Tables for every node of a deep tree would take time in proportion to nodes times levels.
         cdef Py_ssize_t widest = max(256, TABLE_BYTES_PER_ROW * self.n_rows // n_nodes)
         for index in range(n_nodes):
-            self.sides[index].codes = NULL
+            self.sides[index].codes, self.is_listed[index] = NULL, NULL
+            if self.nodes[index].n_levels and self.past_listed(&self.nodes[index]) <= widest:
+                self.mark_levels(index)
             place = self.coded.get(self.nodes[index].column, -1)
             if place >= 0 and not (
                 self.holds_values and self.layout.columns[place].is_categorical
@@ -181,12 +189,27 @@ cdef class Router:
         self.threads.release_and_run(route_task, <void*>self, count_chunks(self.n_rows), work)
         return 0
 
-    cdef inline bint takes_level(self, const Node* node, double level) noexcept nogil:
-        # Whether it goes left at a category split. NaN becomes -1, which is never listed.
-        cdef const int32_t* listed = self.levels + node.first_level
-        cdef int32_t key = <int32_t>(level if level <= INT32_MAX else -1)
-        listed += last_at_most[int32_t](listed, node.n_levels, key, 1)
-        return level_goes_left(listed[0] == key, node.missing_left)
+    cdef inline int32_t past_listed(self, const Node* node) noexcept nogil:
+        return self.levels[node.first_level + node.n_levels - 1] + 1
+
+    cdef int mark_levels(self, Py_ssize_t index) except -1 nogil:
+        cdef const Node* node = &self.nodes[index]
+        cdef Py_ssize_t place, size = self.past_listed(node) + 1
+        self.is_listed[index] = <uint8_t*>self.tree_arena.zeros(size, 1)
+        for place in range(node.first_level, node.first_level + node.n_levels):
+            self.is_listed[index][self.levels[place]] = True
+        return 0
+
+    cdef inline bint takes_level(self, Py_ssize_t index, double level) noexcept nogil:
+        # Whether it goes left at a category split. NaN is past all that are listed.
+        cdef const Node* node = &self.nodes[index]
+        cdef double past_listed = self.past_listed(node)
+        cdef int place = <int>(level if level < past_listed else past_listed)
+        if self.is_listed[index]:
+            return level_goes_left(self.is_listed[index][place], node.missing_left)
+        cdef const int32_t* found = self.levels + node.first_level
+        found += last_at_most[int32_t](found, node.n_levels, place, 1)
+        return level_goes_left(found[0] == place, node.missing_left)
 
     cdef int find_sides(self, Py_ssize_t index, const Column* column) except -1 nogil:
         cdef const Node* node = &self.nodes[index]
@@ -198,7 +221,7 @@ cdef class Router:
             for bin in range(n):
                 levels[bin] = LevelSide(bin, node.missing_left)
                 if node.n_levels:
-                    levels[bin].goes_left = self.takes_level(node, column.low[bin])
+                    levels[bin].goes_left = self.takes_level(index, column.low[bin])
         else:
             bin = bin_of(column, node.threshold)
         cdef Route route = Route(column, node.missing_left, bin, node.threshold, levels, n)
@@ -206,9 +229,17 @@ cdef class Router:
         return 0
 
     cdef Py_ssize_t list_rows(self, Py_ssize_t chunk, uint32_t* rows) noexcept nogil:
-        cdef Py_ssize_t row, n = 0, start = chunk * CHUNK_ROWS
+        cdef Py_ssize_t lane, n = 0, row = chunk * CHUNK_ROWS
+        cdef Py_ssize_t end = row + chunk_size(chunk, self.n_rows)
         cdef const double* skipped = self.skipped
-        for row in range(start, start + chunk_size(chunk, self.n_rows)):
+        cdef uint32_t mask
+        while skipped and row + 8 <= end:
+            mask = 0
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (skipped[row + lane] <= 0)
+            n += store_places(self.masks, mask, row, rows + n)
+            row += 8
+        for row in range(row, end):
             rows[n] = row
             n += skipped == NULL or skipped[row] <= 0
         return n
@@ -229,7 +260,7 @@ cdef class Router:
                 continue
             n = visit.end - visit.start
             middle = visit.start + (
-                divide(&rows[visit.start], n, moved, self.sides[visit.node])
+                divide(&rows[visit.start], n, moved, self.sides[visit.node], self.masks)
                 if self.sides[visit.node].codes
                 else self.divide_by_values(visit.node, &rows[visit.start], n)
             )
@@ -270,7 +301,7 @@ cdef class Router:
             )
         for i in range(n):
             if node.n_levels:
-                goes_left = self.takes_level(&node, values[i])
+                goes_left = self.takes_level(index, values[i])
             else:
                 goes_left = number_goes_left(values[i], node.threshold, node.missing_left)
             right[i - n_left] = rows[n_left] = rows[i]

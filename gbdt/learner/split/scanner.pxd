@@ -13,7 +13,7 @@ cdef class Scanner:
     cdef Arena arena
     cdef Partition partition
     cdef const Pairs* pairs
-    cdef Py_ssize_t most_rows  # In a bin that can be a suspect, and some to spare.
+    cdef Py_ssize_t most_rows  # In a bin that can be a suspect, with room to write past the end.
     cdef Search* searches  # By thread.
     cdef uint32_t* ranks  # `most_rows` for each thread.
     cdef const Suspect* suspects

@@ -8,7 +8,7 @@ from gbdt.learner.split.cuts cimport aim, between_bins, is_better, midpoint
 from gbdt.learner.split.scanning cimport outermost, pick_ranks, scan_rows
 
 cdef enum:
-    SPARE_RANKS = 32  # So that threads share no cache line.
+    SPARE_RANKS = 32  # Ranks are written eight at a time, and threads share no cache line.
 
 
 cdef void scan_task(void* scanner, Py_ssize_t index, int thread) noexcept nogil:
@@ -43,7 +43,10 @@ cdef class Scanner:
         return 0
 
     cdef Py_ssize_t pick(self, const Suspect* suspect, uint32_t* ranks) noexcept nogil:
-        return pick_ranks(suspect.column, suspect.bin, self.partition.leaf_ids, self.leaf, ranks)
+        return pick_ranks(
+            suspect.column, suspect.bin, self.partition.leaf_ids, self.leaf, self.partition.masks,
+            ranks,
+        )
 
     cdef void scan(self, const Suspect* suspect, int thread) noexcept nogil:
         cdef Search* search = &self.searches[thread]

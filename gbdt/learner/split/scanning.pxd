@@ -1,12 +1,13 @@
 # Go through a leaf's rows of one bin in presorted order, to try the cuts between them.
 
 from libc.math cimport INFINITY
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 
 from gbdt.binning.presort cimport Column, value_at
 from gbdt.learner.cells cimport Cell, Pairs, cell_of, pair_at, plus
 from gbdt.learner.partition cimport LeafIds, leaf_of
 from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
+from gbdt.runtime.compress cimport Masks, store_places
 
 cdef enum:
     ROWS_PER_CEILING = 16
@@ -23,14 +24,24 @@ cdef struct Suspect:
 
 
 cdef inline Py_ssize_t pick_ranks(
-    const Column* column, int bin, LeafIds leaf_ids, uint32_t leaf, uint32_t* ranks
+    const Column* column, int bin, LeafIds leaf_ids, uint32_t leaf, const Masks* masks,
+    uint32_t* ranks,
 ) noexcept nogil:
     # Lists where in the column's order the leaf's rows of this bin are.
     cdef const uint32_t* order = column.order
-    cdef Py_ssize_t rank, n = 0
-    for rank in range(column.starts[bin], column.starts[bin + 1]):
-        ranks[n] = rank
-        n += leaf_of(leaf_ids, order[rank]) == leaf
+    cdef Py_ssize_t lane, n = 0, rank = column.starts[bin], end = column.starts[bin + 1]
+    cdef uint32_t mask
+    while rank < end:  # The order is padded, so that eight can always be read.
+        mask = 0
+        if leaf_ids.narrow:
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (leaf_ids.narrow[order[rank + lane]] == <uint8_t>leaf)
+        else:
+            for lane in reversed(range(8)):
+                mask = 2 * mask + (leaf_ids.wide[order[rank + lane]] == leaf)
+        mask &= 255 >> max(rank + 8 - end, 0)
+        n += store_places(masks, mask, rank, ranks + n)
+        rank += 8
     return n
 
 

@@ -149,6 +149,14 @@ cdef inline Py_ssize_t next_at_least(
     const double* scores, Py_ssize_t start, Py_ssize_t n, double bar
 ) noexcept nogil:
     # Returns `n` if there is none.
+    cdef Py_ssize_t i, n_found
+    while start + 32 <= n and scores[start] < bar:
+        n_found = 0
+        for i in range(32):
+            n_found += scores[start + i] >= bar
+        if n_found:
+            break
+        start += 32
     while start < n and scores[start] < bar:
         start += 1
     return start
