@@ -19,7 +19,10 @@ def baseline_shift(run: Run, held_out: Doubles) -> Doubles:
     problem, held = run.prepared.problem, run.scoreboard.dataset
     objective, dataset = problem.objective, problem.dataset
     counts = np.bincount(held.y[0].astype(np.intp), minlength=max(objective.n_outputs, 2))
-    if not held.rows.communicator.sum(counts).all():
+    # A class without held-out rows cannot be judged, and a few heavy rows must not judge for all.
+    is_heavy = held.row_weights() > run.scoreboard.judged.row_weights()
+    communicator = held.rows.communicator
+    if not communicator.sum(counts).all() or communicator.max(is_heavy.any()):
         return np.zeros(objective.n_outputs)
     shift = objective.baseline(
         replace(held, offset=held_out), held_out, Leaves(held.n_rows, held.weight, run.context)

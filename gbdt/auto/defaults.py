@@ -14,6 +14,7 @@ from gbdt.auto.inputs import PROBED_ROWS
 from gbdt.auto.parameters import Parameters, is_tuned, stopping_options
 from gbdt.fit.copies import count_nonzero
 from gbdt.fit.problem import Problem
+from gbdt.fit.units import TINY
 from gbdt.table.table import StreamedTable, as_matrix
 
 Choices: TypeAlias = dict[str, Any]
@@ -23,8 +24,7 @@ AMPLE_WORK = 250_000  # Values that one round may visit before the budget begins
 ROW_WORK = 8  # What a row costs a round besides its values, in values.
 RATE, FOLDS = 0.08, 6  # At a budget of 1.
 DISTANCE = 160  # Rounds times the learning rate that a fit may go, at a budget of 1.
-FEWEST_ROWS = 8  # To hold some out. With fewer, the only thing to do is to fit them.
-FEWEST_GROUPS, FEWEST_QUERIES = 4, 16  # A query gives a single, noisy score.
+FEWEST_UNITS = 4  # Of groups, to hold some out. Rows are weaker evidence, and queries weaker yet.
 HELD_OUT_SHARE = 0.15  # By a single fold.
 N_TIME_FOLDS = 3
 MANY_CLASSES = 8  # From here on, one tree for all is as good as one for each.
@@ -93,6 +93,18 @@ def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
     objective, n_rows = problem.objective, problem.dataset.rows.total
     has_vectors = objective.link == "softmax" and objective.n_outputs >= MANY_CLASSES
     has_vectors &= given.multi_strategy != "one_output_per_tree"
+    if not _can_validate(problem):
+        return {
+            "max_leaf_nodes": 4
+            if n_rows < TINY
+            else round(min(count_leaves(problem), TEXTBOOK_LEAVES))
+        }
+    if n_rows < TINY and not (problem.earlier or problem.validation):
+        # No row can be spared, not even from one fold or one tree.
+        return _stopping(given, problem, 1) | {
+            "max_leaf_nodes": 4,
+            "refit": bool(given.early_stopping),
+        }
     n_values, continuous_share = _probe(problem)
     # A tree for all outputs searches once, but still passes over the rows for each.
     n_trees, n_passes = (1, objective.n_outputs / 4) if has_vectors else (objective.n_outputs, 1)
@@ -110,8 +122,8 @@ def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
         choices |= {"subsample": round(min(share, 0.7), 3)}
         choices["l2_regularization"] /= choices["subsample"]
     if budget < 0.5 * continuous_share or budget < 0.25:
-        choices |= {"split_search": "refined", "max_bins": round(_clip(n_rows**0.5 / 2, 64, 255))}
-    return choices | (_stopping(given, problem, budget) if _can_validate(problem) else {})
+        choices |= {"split_search": "refined", "max_bins": round(_clip(n_rows**0.5, 64, 255))}
+    return choices | _stopping(given, problem, budget)
 
 
 def _trees(given: Parameters, problem: Problem, unit: float, has_vectors: bool) -> Choices:
@@ -128,7 +140,7 @@ def _trees(given: Parameters, problem: Problem, unit: float, has_vectors: bool) 
         "l2_regularization": unit * (1 if problem.classes is None else 2),
         # Sampling trades bias for variance, which pays less the more rows there are.
         "subsample": round(_clip(0.8 + (n_rows - 10_000) / 50_000, 0.8, 1), 1),
-        "max_features": _clip(max(math.sqrt(n_rows) / 500, 3 / problem.schema.n_columns), 0.3, 1),
+        "max_features": _clip(max(math.sqrt(n_rows) / 390, 3 / problem.schema.n_columns), 0.3, 1),
         "target_statistics": True,
         "column_pairs": given.effort >= 0.5 and not (has_stumps or why_no_pairs(given, problem)),
     }
@@ -155,7 +167,7 @@ def why_no_pairs(given: Parameters, problem: Problem) -> str:
         "a continued model keeps the columns that it has": problem.earlier,
         "a pair column would combine columns that interaction_cst parts": given.interaction_cst,
         "ranking has no pair columns": problem.objective.loss.needs_queries,
-        "it takes 50 rows to test a pair column": problem.dataset.rows.total < 50,
+        f"it takes {TINY} rows to test a pair column": problem.dataset.rows.total < TINY,
     }
     return next((reason for reason, applies in reasons.items() if applies), "")
 
@@ -178,9 +190,8 @@ def _can_validate(problem: Problem) -> bool:
     dataset = problem.dataset
     if problem.validation is not None or problem.earlier:
         return True
-    fewest = FEWEST_QUERIES if problem.objective.loss.needs_queries else FEWEST_GROUPS
-    has_groups = dataset.group is None or problem.units().count(dataset) >= fewest
-    return has_groups and dataset.rows.total >= FEWEST_ROWS
+    weakness = 4 if problem.objective.loss.needs_queries else 2 if dataset.group is None else 1
+    return problem.units().count(dataset) >= FEWEST_UNITS * weakness
 
 
 def _stopping(given: Parameters, problem: Problem, budget: float) -> Choices:

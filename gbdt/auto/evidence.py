@@ -24,7 +24,9 @@ def sure_gain(gains: Doubles, blocks: Indices | None = None, n_tried: int = 1) -
         gains = np.bincount(blocks, gains)[is_present] * is_present.sum() / len(gains)
     if len(gains) < 2:
         return -math.inf
-    return float(gains.mean() - luck(n_tried) * gains.std(ddof=1) / math.sqrt(len(gains)))
+    bar = luck(n_tried)
+    bar *= 1 + (bar**2 + 1) / (4 * len(gains) - 4)  # Nearly Student's, for few rows or blocks.
+    return float(gains.mean() - bar * gains.std(ddof=1) / math.sqrt(len(gains)))
 
 
 def shares_gained(before: Doubles, after: Doubles) -> Doubles:

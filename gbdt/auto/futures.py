@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gbdt.auto.defaults import FEWEST_GROUPS, HELD_OUT_SHARE, N_TIME_FOLDS
+from gbdt.auto.defaults import FEWEST_UNITS, HELD_OUT_SHARE, N_TIME_FOLDS
 from gbdt.auto.evidence import shares_gained, sure_gain
 from gbdt.auto.keys import MATTERS, Key
 from gbdt.auto.trend import latest_rows_confirm
@@ -54,7 +54,7 @@ def is_entity(problem: Problem, key: Key) -> bool:
     )
     is_listable = communicator.mean(np.isfinite(values) & (values == values.round())) > 0.99
     most = min(problem.dataset.rows.total / 1.2, MOST_ENTITIES)
-    return is_listable and 4 * FEWEST_GROUPS <= len(communicator.union(values)) <= most
+    return is_listable and 4 * FEWEST_UNITS <= len(communicator.union(values)) <= most
 
 
 def is_time(problem: Problem, key: Key) -> bool:
@@ -140,8 +140,8 @@ def rounds_for_later_rows(judge: Run, main: Run) -> Indices | None:
 
 def rounds_for_all_rows(judge: Run, n_rows: int | None = None) -> Indices:
     """More rows than the judge trained on bear more rounds."""
-    rows, folds = judge.prepared.problem.dataset.rows, judge.prepared.folds
-    n_trained = rows.communicator.sum(np.sum(folds.trains)) / folds.n_folds if folds else rows.total
-    growth = math.sqrt((n_rows or rows.total) / n_trained)
+    dataset, folds = judge.prepared.problem.dataset, judge.prepared.folds
+    trained = np.mean([dataset.mean(trains) for trains in folds.trains]) if folds else 1
+    growth = math.sqrt((n_rows or dataset.rows.total) / dataset.rows.total / trained)
     rounds = judge.kept_rounds * (growth if judge.settings.ensemble == "boosting" else 1)
     return np.asarray(np.ceil(rounds).clip(max=judge.settings.n_estimators), np.intp)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gbdt.auto.blend import varied_parameters
 from gbdt.auto.class_weights import with_text_keys
-from gbdt.auto.defaults import FOLDS, RATE, choose, why_no_pairs
+from gbdt.auto.defaults import choose, why_no_pairs
 from gbdt.auto.parameters import Parameters, describe, is_tuned
 from gbdt.auto.trend import why_no_trend
 from gbdt.fit.problem import Problem
@@ -38,7 +38,7 @@ class Plan:
     @property
     def spare(self) -> float:
         """What is left of the budget after the first ensemble, in multiples of its cost."""
-        return self.budget * self.settings.learning_rate / RATE * min(FOLDS / self.n_folds, 1) - 1
+        return float(self.budget**0.7 - 1)
 
 
 def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:

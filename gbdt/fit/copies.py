@@ -33,7 +33,7 @@ def find_originals(dataset: Dataset, n_inputs: int) -> Indices | None:
     if len(order) < 2 and not dataset.documents:  # A single column can only be learned by heart.
         return None
     for chosen in (order[:FIRST_COLUMNS], order):
-        keys = _hash_columns(dataset, np.sort(columns[chosen]))
+        keys = hash_columns(dataset, np.sort(columns[chosen]))
         if np.mean(np.diff(np.sort(keys)) == 0) < FEWEST_COPIES:
             return None
     targets = _hash_targets(dataset)
@@ -101,7 +101,7 @@ def _hash_targets(dataset: Dataset) -> NDArray[np.uint64]:
     return dataset.rows.collect(_hash(list(dataset.y), dataset.n_rows))
 
 
-def _hash_columns(dataset: Dataset, columns: Indices) -> NDArray[np.uint64]:
+def hash_columns(dataset: Dataset, columns: Indices) -> NDArray[np.uint64]:
     table = dataset.table.select(columns)
     texts = [
         texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects])

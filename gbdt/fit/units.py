@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
-from gbdt.fit.copies import find_originals
+from gbdt.fit.copies import count_nonzero, find_originals, hash_columns
 from gbdt.runtime.arrays import Doubles, Indices, sort_by_high_bits
 from gbdt.runtime.draws import uniform
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
-FEWEST_ROWS = 20  # Fewer show no pattern.
+TINY = 50  # Fewer rows show no pattern of copies.
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,11 @@ def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
 def find_units(dataset: Dataset, schema: Schema) -> Units:
     if dataset.group is not None:
         return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
-    if dataset.rows.total >= FEWEST_ROWS:
-        originals = find_originals(dataset, schema.n_columns)
-        if originals is not None and len(np.unique(originals)) >= FEWEST_ROWS:
-            return Units("random rows with their copies", renumber(originals), are_copies=True)
+    if dataset.rows.total < TINY:
+        counts = dataset.rows.communicator.sum(count_nonzero(dataset.table))
+        # Numbered by their values, so that neither order nor repeats in place of weights matter.
+        return Units("random rows", renumber(hash_columns(dataset, np.flatnonzero(counts))))
+    originals = find_originals(dataset, schema.n_columns)
+    if originals is not None and len(np.unique(originals)) >= TINY // 2:
+        return Units("random rows with their copies", renumber(originals), are_copies=True)
     return Units("random rows")

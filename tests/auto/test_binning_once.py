@@ -72,10 +72,3 @@ def test_the_pilots_of_a_tall_table_bin_only_a_sample(binned):
     assert [j for n_rows, j in found if n_rows == len(X)] == [*range(8)]
     assert 0 < max(n_rows for n_rows, _ in found if n_rows < len(X)) <= 30_000
     assert len(set(found)) == len(found)
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="The joined rows are binned anew")
-def test_a_refit_with_an_eval_set_bins_each_input_column_once(binned):
-    X, y = paired_table(0, 300)
-    gbdt.train(X, y, eval_set=paired_table(1, 100), refit=True, **QUICK)
-    assert [j for _, j in input_columns(binned, X)] == [*range(8)]

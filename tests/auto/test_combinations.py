@@ -365,7 +365,6 @@ def test_any_combination_on_a_raw_frame(seed, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.xfail(strict=True, raises=ValueError, reason="It recorded column_pairs=True")
 def test_a_model_with_pair_columns_continues_under_its_own_parameters():
     X = np.random.default_rng(0).normal(size=(1000, 3))
     y = X[:, 0] * X[:, 1]

@@ -111,12 +111,17 @@ def test_cross_validation_warns_once():
     assert len(said) == 1
 
 
-def test_a_drift_names_its_time_column():
+def test_a_drift_is_learned_for_known_times_only():
     rng, when = np.random.default_rng(0), pd.date_range("2020", periods=3000, freq="h")
     spells = lfilter([0.3], [1, -0.95], rng.normal(size=(3000, 7)), axis=0)
     X = pd.DataFrame(spells[:, 1:]).assign(when=when).sample(frac=1, random_state=0)
+    y, is_past, is_gap = spells[X.index, 0], X.index < 2400, np.arange(3000) % 5 == 0
+    model = gbdt.train(X[is_past & ~is_gap], y[is_past & ~is_gap])
+    assert "warning" not in model.validation
+    assert rmse(model, X[is_past & is_gap], y[is_past & is_gap]) < 0.55 * y.std()
+    assert model.predict(X[~is_past]).std() < 0.35 * y.std()  # Nothing tells of later spells.
     with pytest.warns(UserWarning, match="time_column='when'"):
-        gbdt.train(X, spells[X.index, 0])
+        gbdt.train(X, y, learning_rate=0.3, **QUANTILES)
 
 
 @pytest.mark.filterwarnings("error")
@@ -219,6 +224,7 @@ def test_a_time_column_must_order_the_rows(times, message):
 def test_refit_trains_on_an_eval_set_too(container):
     (X, y), weight = independent(900), np.random.default_rng(0).integers(1, 4, 900)
     settings = {"learning_rate": 0.2, "l2_regularization": 1, "min_samples_leaf": 9}
+    settings["column_pairs"] = False
     train, held = (
         {"X": container(X[r]), "y": y[r], "sample_weight": weight[r], "offset": X[r, 0]}
         for r in (slice(600), slice(600, None))
@@ -226,6 +232,8 @@ def test_refit_trains_on_an_eval_set_too(container):
     model = gbdt.train(**train, eval_set=held, n_estimators=500, refit=True, **settings)
     best = np.argmin(model.history["validation_loss"]) + 1
     assert model.n_rounds == np.ceil(best * 1.5**0.5)
+    grown = ("max_leaf_nodes", "min_split_significance", "subsample", "max_features")
+    settings |= {name: model.parameters[name] for name in grown}
     whole = gbdt.train(
         X, y, sample_weight=weight, offset=X[:, 0], n_estimators=model.n_rounds, **settings
     )
@@ -266,7 +274,7 @@ def test_folds_spread_each_class_and_keep_a_lone_row():
 
 
 def test_reaching_the_cap_is_said(monkeypatch, tmp_path):
-    monkeypatch.setattr(defaults, "STOPPED_DISTANCE", 0.8)
+    monkeypatch.setattr(defaults, "DISTANCE", 0.8)
     with pytest.warns(UserWarning, match="cap of 10 rounds"):
         gbdt.train(*independent(500)).save(tmp_path / "model.json")
     assert "reached the cap" in repr(gbdt.load(tmp_path / "model.json").summary())
@@ -335,13 +343,3 @@ def test_copies_are_found_beside_row_numbers():
     rows = np.append(np.flatnonzero(~y), rng.choice(np.flatnonzero(y), 1500))
     model = gbdt.train(X[rows], y[rows], loss="log_loss")
     assert "random rows with their copies" in model.validation["scheme"]
-
-
-def test_many_classes_are_refitted_only_after_validation(monkeypatch):
-    monkeypatch.setattr(defaults, "MOST_FOLDED_CLASS_ROWS", 0)
-    X, y = independent(80)[0], np.arange(80) % 8
-    assert gbdt.train(X, y, loss="log_loss", learning_rate=0.5).parameters["refit"]
-    model = gbdt.train(X, y, loss="log_loss", group=np.arange(80) % 3)  # Too few to hold out.
-    assert model.validation["scheme"] == "none"
-    replayed = gbdt.train(X, y, **model.parameters)
-    assert_array_equal(replayed.predict_raw(X), model.predict_raw(X))

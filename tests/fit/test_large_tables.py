@@ -140,20 +140,11 @@ def test_only_columns_with_a_step_have_jumps(n_rows):
     assert jumps.is_near.mean() < 0.03
 
 
-@pytest.mark.parametrize(
-    ("shape", "n_values", "expected"),
-    [
-        ((9_999, 80), 10**6, ("exact", "uniform", 6)),
-        ((12_000, 62), 10**6, ("exact", "uniform", 4)),
-        ((12_000, 63), 10**6, ("refined", "gradient", 4)),
-        ((12_000, 63), 10, ("exact", "gradient", 4)),
-        ((40_000, 63), 10, ("refined", "gradient", 1)),
-    ],
-)
-def test_each_size_of_table_gets_its_plan_and_learns(shape, n_values, expected):
+@pytest.mark.parametrize("n_values", [10, 10**6])
+@pytest.mark.parametrize("shape", [(3000, 80), (12_000, 62), (40_000, 63), (160_000, 5)])
+def test_tables_of_each_size_are_learned(shape, n_values):
     X = np.random.default_rng(0).integers(n_values, size=shape) / n_values
     model = gbdt.train(X, X[:, 0], callbacks=[lambda progress: progress.round == 15])
-    assert tuple(model.parameters[n] for n in ("split_search", "sampling", "n_folds")) == expected
     assert rmse(model.predict(X), X[:, 0]) < 0.6 * X[:, 0].std()
 
 

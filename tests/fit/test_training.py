@@ -101,7 +101,7 @@ def test_histogram_search_finds_the_best_of_few_thresholds():
 
 @pytest.mark.parametrize(("name", "n_rows"), [("subsample", 120), ("validation_fraction", 280)])
 def test_a_share_alone_sets_the_rows_of_a_tree(name, n_rows):
-    trees = tree_nodes(gbdt.train(X, Y, n_estimators=20, **{name: 0.3}))
+    trees = tree_nodes(gbdt.train(X, Y, n_estimators=20, **{"subsample": 1.0, name: 0.3}))
     assert np.mean([nodes["weight"][0] for nodes in trees]) == pytest.approx(n_rows, abs=8)
 
 
@@ -153,7 +153,12 @@ def test_each_split_draws_its_own_columns_evenly():
 
 @pytest.mark.parametrize(("metric", "best"), [("loss", np.argmin), ("auc", np.argmax)])
 def test_early_stopping_cuts_the_model_at_the_best_round(metric, best, tmp_path):
-    settings = TEXTBOOK | {"loss": "log_loss", "l2_regularization": 1.0}
+    settings = TEXTBOOK | {
+        "loss": "log_loss",
+        "l2_regularization": 1.0,
+        "min_split_significance": 0,
+    }
+    settings |= {"subsample": 1.0, "max_features": 1.0, "column_pairs": False}
     stopping = {"early_stopping": True, "n_iter_no_change": 6, "eval_metric": metric}
     watched = settings | stopping | {"eval_set": (X_NEW, Y_NEW > 0)}
     gbdt.train(X, Y > 0, n_estimators=500, **watched).save(tmp_path / "model.json")

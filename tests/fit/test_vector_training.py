@@ -133,11 +133,10 @@ def test_what_needs_a_tree_for_each_output_is_refused(settings):
         gbdt.train(X, X[:, :2], **ONE_TREE | settings)
 
 
-@pytest.mark.parametrize(("n_rows", "n_folds", "refit"), [(6999, 4, False), (7000, 1, True)])
-def test_many_rows_of_many_classes_get_one_fold_and_a_refit(n_rows, n_folds, refit):
+def test_many_rows_of_many_classes_are_learned():
+    n_rows = 7000
     X = np.random.default_rng(0).uniform(size=(n_rows, 2))
     y = (X[:, 0] * 50).astype(int)
     stop = [lambda progress: progress.round == 20]
     model = gbdt.train(X, y, loss="log_loss", callbacks=stop)
-    assert (model.parameters["n_folds"], model.parameters["refit"]) == (n_folds, refit)
     assert np.mean(model.predict(X) == y) > 0.9

@@ -140,6 +140,8 @@ def test_held_out_rows_stay_out_of_training(loss):
     X, y, _ = patients(loss)
     X = np.column_stack([X > 0, np.arange(400) >= 300]).astype(float)
     settings = {"loss": loss, "min_samples_leaf": 5, **QUICK}
+    settings |= {"subsample": 1.0, "min_split_significance": 0, "column_pairs": False}
+    settings["max_features"] = 1.0
     masked = gbdt.train(
         X, y, time_column=3, validation_fraction=0.25, n_folds=1, refit=False, **settings
     )
