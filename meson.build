@@ -14,6 +14,7 @@ plain_kernels = [
   'fit/learned/ridge',
   'schema/derived/interpreter',
   'schema/derived/terms',
+  'schema/shapes',
   'binning/coder',
   'binning/layout',
   'binning/presort',

@@ -7,6 +7,7 @@ from typing import Any
 
 from gbdt.inference.checks import round_ends
 from gbdt.model.model import Model
+from gbdt.schema.dates import ISO, VERSION_2
 from gbdt.trees import Trees
 
 # The modules that earlier releases' pickles name, and where their classes are now.
@@ -47,11 +48,22 @@ def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
         case {"schema": {"derived": list(entries)} as schema}:
             document = document | {"schema": {**schema, "derived": [*map(_expression, entries)]}}
     match document:
+        case {"schema": {"columns": list(columns)} as schema}:
+            document = document | {"schema": {**schema, "columns": [*map(_dated, columns)]}}
+    match document:
         case {"parameters": {"column_pairs": True} as given}:
             has_pairs = any("sources" in each for each in entries)
             is_own = given.get("init") in ("auto", "zero")
             return document | {"parameters": {**given, "column_pairs": has_pairs and is_own}}
     return document
+
+
+def _dated(column: Any) -> Any:
+    """Text stays the instant that it was when the trees were grown."""
+    match column:
+        case {"kind": "datetime"} if isinstance(form := column.get("format", ISO), str):
+            return column | {"format": form + VERSION_2}
+    return column
 
 
 def _expression(entry: Any) -> dict[Any, Any]:

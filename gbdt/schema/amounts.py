@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable
+
+from gbdt.schema.shapes import NumberPlan, Parser, Plan
 
 # Each format is named by an example. The first refuses what could mean two things: `1,234`, and
 # `5%`, which may stand for 5 or for 0.05.
@@ -18,33 +19,31 @@ _WORDS = {"true": 1.0, "false": 0.0}
 _WORDS |= {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
+_SIGNS = {"#": "", "+#": "", "-#": "-", "\u2212#": "-", "#-": "-", "(#)": "-"}
 
 
-def _parser(point: str, separators: str, unit: str) -> Callable[[str], float]:
+def _parser(point: str, separators: str, unit: str) -> Parser:
     # Groups have three digits, or two as in India, and the same separator throughout.
-    grouped = rf"[1-9]\d{{0,2}}(?P<gap>[{separators}])(?:\d{{2,3}}(?P=gap))*\d{{3}}"
-    digits = rf"(?:\d++|{grouped})(?:[{point}]\d*+)?|[{point}]\d++"
+    grouped = rf"0{{1,3}}(?P<gap>[{separators}])(?:0{{2,3}}(?P=gap))*000"
+    digits = rf"(?:0++|{grouped})(?:[{point}]0*+)?|[{point}]0++"
     match = re.compile(
         rf"(?P<before>[-+\u2212(])?(?:{_CURRENCY}\s?(?P<inner>[-\u2212(])?)?"
-        rf"(?P<digits>(?:{digits})(?:[eE][-+]?\d{{1,3}})?)(?:\s?{unit})?(?P<after>[-)])?"
+        rf"(?P<digits>(?:{digits})(?:[eE][-+]?0{{1,3}})?)(?:\s?{unit})?(?P<after>[-)])?"
     ).fullmatch
 
-    def parse(text: str) -> float:
-        if text.replace(point, "", 1).isdecimal():  # The usual case, several times quicker.
-            return float(text.replace(point, "."))
-        found = match(text.strip()) or match(text.translate(_HALF_WIDTH).strip())
+    def plan_of(shape: str) -> Plan | None:
+        shape = shape.strip()
+        found = match(shape if shape.isascii() else shape.translate(_HALF_WIDTH))
         if found is None:
-            return _WORDS.get(text.strip().lower(), math.nan)
-        before, inner, number, gap, after = found.groups()
-        value = float((number.replace(gap, "") if gap else number).replace(point, "."))
-        if before is inner is after is None:
-            return value
-        return value * _SIGNS.get(f"{before or ''}{inner or ''}#{after or ''}", math.nan)
+            return Plan(_WORDS.get(shape.lower(), math.nan))
+        before, inner, number, gap, after = found.groups("")
+        sign = _SIGNS.get(f"{before}{inner}#{after}")
+        if gap:  # A grouped number does not start with 0.
+            number = "1" + number[1:].replace(gap, "")
+        return None if sign is None else NumberPlan(sign + number.replace(point, "."))
 
-    return parse
+    return Parser(plan_of, most_letters=len("infinity"))
 
-
-_SIGNS = {"+#": 1, "-#": -1, "\u2212#": -1, "#-": -1, "(#)": -1}
 
 PARSERS = {
     PLAIN: _parser(".", _GAPS, _CURRENCY),

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Floats
+from gbdt.schema.dates import zone_doubt
 from gbdt.schema.spelling import FORMATS, Parsed, is_marker, parse_all, parser
 from gbdt.table.levels import Level, LevelCodes, LooseCodes, Time, kind_of, kinds_of
 from gbdt.table.vectors import Coded, Vector
@@ -30,6 +31,9 @@ class Reading(NamedTuple):
     is_loose: bool = False  # Levels also match in another case, spacing or Unicode form.
     is_ordered: bool = False  # The levels ascend, and trees compare their positions as numbers.
     is_open: bool = False  # Unknown levels are the rule, and no cause for a warning.
+    # Datetimes:
+    is_naive: bool = False  # None stated a zone.
+    is_local: bool = False  # All stated a zone, and some another than UTC.
 
 
 AS_IT_IS = Reading()
@@ -95,6 +99,8 @@ class Column:
 
     def doubt(self, vector: Vector, values: Floats) -> str | None:
         """Say so if nearly all of a batch was given, and yet became missing."""
+        if self.kind == "datetime" and (doubt := zone_doubt(vector, *self.zoning)):
+            return doubt
         if not (self.reading.is_lenient or (self.levels is not None and not self.reading.is_open)):
             return None
         is_given = ~vector.missing()
@@ -111,6 +117,10 @@ class Column:
             f"{n_lost:,} of {n_given:,} values are unseen by the model, such as {example!r}, and "
             f"count as missing.{known} Check that the column is spelled as it was at fit."
         )
+
+    @cached_property
+    def zoning(self) -> tuple[bool, bool]:
+        return self.reading.is_naive, self.reading.is_local
 
     @cached_property
     def holds(self) -> set[str]:

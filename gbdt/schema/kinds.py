@@ -18,7 +18,7 @@ from gbdt._warnings import warn
 from gbdt.runtime.arrays import Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import Column, Reading
-from gbdt.schema.dates import written_zones
+from gbdt.schema.dates import ABBREVIATIONS, unclear_zone, written_zones
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import calendar, codes, with_new_codes
 from gbdt.schema.spelling import (
@@ -27,7 +27,9 @@ from gbdt.schema.spelling import (
     best_formats,
     is_marker,
     kind_of_format,
+    parse_all,
     parser,
+    with_century,
 )
 from gbdt.table.levels import Level, kind_of, object_array, sort_key, sort_levels
 from gbdt.table.vectors import Coded, Plain, Vector
@@ -208,9 +210,18 @@ class Survey:
         if kinds == {kind}:
             return self._native(kind)
         self._require(kind, "text", *(["number"] if "%" in declared else []))
+        if declared in FORMATS["datetime"]:
+            best = with_century(self._levels, parse_all(self._levels, declared), self.communicator)
+            self._warn_if_ambiguous(best)
+            return self._with_calendar(self._as(Column(kind, None, Reading(best[0].format))))
         if declared != kind:
             return self._with_calendar(self._as(Column(kind, None, Reading(declared))))
         best = best_formats(self._levels, kind, MOST_STRAY_WORDS, self.communicator)
+        if kind == "number" and kinds == {"text"} and (not best or best[0].failures):
+            for other in "datetime", "duration":  # Then it means what it does for timestamps.
+                if times := best_formats(self._levels, other, 0, self.communicator):
+                    self._warn_if_ambiguous(times)
+                    return self._parsed(other, times, is_lenient=False)
         if not best:
             return self._as(Column(kind))  # Raises, and shows a value that cannot be read.
         best = best[:1] if kind == "number" else best  # Declared numbers have a decimal point.
@@ -287,8 +298,15 @@ class Survey:
             return learned
         zones = self.vector.zones
         if isinstance(self.vector, Coded):
-            zones |= written_zones(self._texts)
-        zone = choose_zone(self.communicator.reduce(zones, operator.or_))
+            zones |= written_zones(self._texts, abbreviations=True)
+        zones = self.communicator.reduce(zones, operator.or_)
+        if doubt := unclear_zone(zones):
+            self._warn(f"has times in {doubt}. If that is wrong, write offsets, as in +08:00.")
+        zone, column = choose_zone(zones - ABBREVIATIONS), learned.column
+        reading = column.reading._replace(
+            is_naive=zones == {None}, is_local=bool(zone) and None not in zones
+        )
+        learned = learned._replace(column=Column(column.kind, None, reading))
         found = calendar(self.position, learned.values, zone, self.communicator)
         return learned._replace(derived=found)
 

@@ -15,6 +15,7 @@ from gbdt._warnings import warn
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import AS_IT_IS, Column, Reading, blank
+from gbdt.schema.dates import plain_format, zone_doubt
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import with_new_codes
 from gbdt.schema.derived.grammar import to_json
@@ -232,6 +233,8 @@ class Schema(Header):
                     continue
                 if isinstance(value, tuple):
                     return None
+                if j in self._zoned and zone_doubt(value, *columns[j].zoning):
+                    return None
                 given[j] = level = canonical(value)
                 row[j] = math.nan if level is None else columns.get(j, _NUMBER).encode_value(level)
             for each in self.derived:
@@ -332,6 +335,10 @@ class Schema(Header):
         return sorted(others.union(self._derived_by_source))
 
     @cached_property
+    def _zoned(self) -> set[int]:
+        return {j for j, column in self._columns.items() if any(column.zoning)}
+
+    @cached_property
     def ignored(self) -> set[int]:
         return {position for position, kind in self.other_kinds.items() if kind == "ignore"}
 
@@ -342,7 +349,8 @@ class Schema(Header):
     def _check_kept(self, declared: dict[int, str]) -> None:
         for position, given in declared.items():
             column, kind = self.column(position), kind_of_format(given) or given
-            is_kept = kind == column.kind and column.reading.format in (None, given)
+            form = column.reading.format or given
+            is_kept = kind == column.kind and given in (form, plain_format(form))
             is_time_as_number = given == "number" and column.kind in ("datetime", "duration")
             if not (is_kept or is_time_as_number or column.kind in (given, "empty")):
                 what = "categorical" if given == "category" else f"read as {given!r}"

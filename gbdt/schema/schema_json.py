@@ -87,6 +87,8 @@ def _read_column(position: int, entry: dict[str, Any]) -> Column:
     types: dict[str, type] = (
         {"format": str, "is_lenient": bool, "is_guess": bool} if kind in FORMATS else {}
     )
+    if kind == "datetime":
+        types |= {"is_naive": bool, "is_local": bool}
     if kind == "category":
         types = dict.fromkeys(["is_loose", "is_ordered", "is_open"], bool)
         types |= {"levels": list, "holds": list}

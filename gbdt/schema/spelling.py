@@ -2,21 +2,23 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema import amounts, dates
+from gbdt.schema.shapes import Notes, parse_levels
 from gbdt.table.levels import Level
 
 # By kind. The first format of each reads only what can have no other meaning.
 FORMATS: dict[str, tuple[str, ...]] = {
     "number": amounts.FORMATS,
     "datetime": dates.FORMATS,
-    "duration": (dates.CLOCK,),
+    "duration": dates.DURATION_FORMATS,
 }
 
 # How people and spreadsheets write a missing value, in lower case.
@@ -24,9 +26,11 @@ MARKERS = {
     *("", "?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "\\n"),
     *("na", "n/a", "n.a", "n.a.", "<na>", "nan", "nat", "null", "none", "nil"),
     *("missing", "unknown", "#n/a", "#na", "#value!", "#div/0!", "#null!", "#num!", "#ref!"),
+    *("#name?", "#spill!", "#calc!", "#error!", "-nan", "+nan", "nan(ind)", "-nan(ind)"),
 }
 
-_CHUNK = 256  # Values parsed between looks at how many have failed.
+_SEASON = re.compile(r"\s*\d\d(\d\d)[-/](\d\d)\s*")
+_LATEST_YEAR = 30  # Few tables have dates after 2030, and fewer still a decade later.
 
 
 class Parsed(NamedTuple):
@@ -35,6 +39,7 @@ class Parsed(NamedTuple):
     format: str
     numbers: Doubles
     failures: set[str]  # The texts that are no marker, yet gave no number.
+    short_years: frozenset[int] = frozenset()  # The years that were written with two digits.
 
 
 def is_marker(text: str) -> bool:
@@ -42,31 +47,20 @@ def is_marker(text: str) -> bool:
 
 
 def kind_of_format(form: str) -> str | None:
-    for kind, formats in FORMATS.items():
-        if form in formats:
-            return kind
-    return "datetime" if "%" in form else None
+    if "%" in form or dates.plain_format(form) in dates.FORMATS:
+        return "datetime"
+    return next((kind for kind, formats in FORMATS.items() if form in formats), None)
 
 
-def parser(form: str, *, in_bulk: bool = False) -> Callable[[str], float]:
-    if form in amounts.PARSERS:
-        return amounts.PARSERS[form]
-    return dates.parse_duration if form == dates.CLOCK else dates.date_parser(form, in_bulk=in_bulk)
+def parser(form: str) -> Callable[[str], float]:
+    return amounts.PARSERS.get(form) or dates.parser(form)
 
 
 def parse_all(levels: Sequence[Level], form: str, most_failures: float = math.inf) -> Parsed:
     """Parse the texts, and convert the other levels. Gives up after too many failures."""
-    parse = parser(form, in_bulk=True)
-    numbers, failures = np.full(len(levels), np.nan), set[str]()
-    for start in range(0, len(levels), _CHUNK):
-        chunk: Sequence[Any] = levels[start : start + _CHUNK]
-        found = numbers[start : start + _CHUNK]
-        found[:] = [parse(level) if type(level) is str else float(level) for level in chunk]
-        unread = map(chunk.__getitem__, np.flatnonzero(np.isnan(found)).tolist())
-        failures.update(text for text in unread if not is_marker(text))
-        if len(failures) > most_failures:
-            break
-    return Parsed(form, numbers, failures)
+    notes = Notes()
+    numbers, failures = parse_levels(parser(form), levels, is_marker, most_failures, notes)
+    return Parsed(form, numbers, failures, frozenset(notes.short_years))
 
 
 def best_formats(
@@ -91,15 +85,80 @@ def best_formats(
             not np.array_equal(parsed.numbers, best[0].numbers, True), operator.or_
         ):
             best.append(parsed._replace(failures=failures))
-    if kind == "datetime" and len(best) > 1 and _have_points(levels, communicator, within=6):
+    if kind == "duration" and len(best) > 1:
+        return _hours_or_minutes(*best, communicator)
+    if kind != "datetime" or not best:
+        return best
+    if communicator.reduce(all(_may_be_season(x, best[0]) for x in levels), operator.and_):
+        return []
+    if len(best) > 1 and _have_points(levels, communicator, within=6):
         best.sort(key=lambda parsed: parsed.format != dates.DAY_FIRST)  # As in 31.12.2020.
-    return best
+    years = [communicator.reduce(parsed.short_years, operator.or_) for parsed in best]
+    best = [each for each, own in zip(best, years, strict=True) if not _are_days(own, years)]
+    chosen, *others = with_century(levels, best[0], communicator)
+    return [chosen, *best[1:], *others]
+
+
+def with_century(
+    levels: Sequence[Level], parsed: Parsed, communicator: Communicator
+) -> list[Parsed]:
+    """The likeliest reading of two-digit years, and another if the column does not decide.
+
+    Such years lie on a circle, and the column's start after the widest gap in it.
+    """
+    years = sorted(communicator.reduce(parsed.short_years, operator.or_))
+    cut = dates.FIRST_YEAR % 100
+    if dates.plain_format(parsed.format) != parsed.format or not any(
+        _LATEST_YEAR + 10 < year < cut for year in years
+    ):
+        return [parsed]
+    gaps = {year: (year - years[k - 1] - 1) % 100 for k, year in enumerate(years) if year < cut}
+    start = max(gaps, key=lambda year: (gaps[year], -abs(year - _LATEST_YEAR)))
+    past, usual = (
+        parse_all(levels, dates.from_year(parsed.format, first))._replace(failures=parsed.failures)
+        for first in (1900 + start - gaps[start] // 4, dates.FIRST_YEAR)
+    )
+    if any(cut <= year < cut + 5 for year in years) and cut - 5 <= max(gaps) and gaps[start] >= 5:
+        return [past]  # The years run on through the usual cut.
+    return [past, usual] if start > _LATEST_YEAR or years[-1] >= cut else [usual, past]
+
+
+def _are_days(years: frozenset[int], readings: list[frozenset[int]]) -> bool:
+    """Whether one reading's years fill a month, as another's do not, in dates like 23/03/15."""
+    fills = len(years) >= 20 and _LATEST_YEAR <= max(years) <= 31
+    return fills and any(
+        2 * len(other) <= len(years) or max(other) < _LATEST_YEAR - 1 for other in readings
+    )
+
+
+def _may_be_season(level: Level, parsed: Parsed) -> bool:
+    """A column with nothing but 2010-11, 2011-12 and so on holds no months."""
+    if not isinstance(level, str):
+        return False
+    found = _SEASON.fullmatch(level)
+    if found is None:
+        return level in parsed.failures or is_marker(level)
+    return (int(found[1]) + 1) % 100 == int(found[2])
+
+
+def _hours_or_minutes(hours: Parsed, minutes: Parsed, communicator: Communicator) -> list[Parsed]:
+    """What 59:30 counts. A time of day stays within 24:00, and a stopwatch goes on to 1:00:00."""
+    is_short, is_full = hours.numbers > minutes.numbers, hours.numbers == minutes.numbers
+    own = [np.max(hours.numbers, initial=0, where=which) for which in (is_short, is_full)]
+    short, full = communicator.reduce(np.array(own) / 3600, np.maximum)
+    if 25 <= short < 60:
+        return [minutes] if 0 < full < short / 2 else [minutes, hours]
+    if 0 < full < short / 2:
+        return [minutes, hours]
+    return [hours] if short < 25 else [hours, minutes]
 
 
 def _may_differ(
     levels: Sequence[Level], first: Parsed, form: str, communicator: Communicator
 ) -> bool:
-    """Other formats only add to what a kind's first reads, except for a point among digits."""
+    """Other formats only add to what a kind's first reads, except for 1.234 and 59:30."""
+    if form == dates.MINUTES:
+        return True
     if not all(map(math.isnan, map(parser(form), first.failures))):
         return True
     return form == amounts.DECIMAL_COMMA and _have_points(levels, communicator)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -34,7 +34,7 @@ class Plain:
 
     values: NDArray[Any]
     mask: NDArray[np.bool_] | None = None
-    zone: Zone = 0  # Dates are held in UTC, whatever zone their container showed them in.
+    zone: Zone | None = None  # Dates are held in UTC, whatever zone their container showed them in.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -49,7 +49,7 @@ class Plain:
         return set()
 
     @property
-    def zones(self) -> set[Zone]:
+    def zones(self) -> set[Zone | None]:
         return {self.zone}
 
     def missing(self) -> NDArray[np.bool_]:
@@ -106,10 +106,11 @@ class Coded:
         return kinds_of(self.levels)
 
     @property
-    def zones(self) -> set[Zone]:
+    def zones(self) -> set[Zone | None]:
         if _are_text(self.objects):
             return set()
-        clocks = (value.tzinfo for value in self.objects if isinstance(value, datetime))
+        days = (value for value in self.objects if isinstance(value, date | np.datetime64))
+        clocks = (getattr(value, "tzinfo", None) for value in days)
         return set(map(zone_of, {id(each): each for each in clocks}.values()))  # Some do not hash.
 
     def missing(self) -> NDArray[np.bool_]:

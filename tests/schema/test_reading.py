@@ -124,7 +124,7 @@ def test_dates_as_text_equal_parsed_dates(form):
     assert schema.kinds == ("datetime",)
     assert schema.derived[0].names == expected_schema.derived[0].names
     assert_array_equal(rows, expected)
-    assert later(schema, ["1970-01-02T00:00:01+01:00"]).tolist() == [86401 - 3600]
+    assert later(schema, ["1970-01-02T00:00:01Z"]).tolist() == [86401]
 
 
 def test_durations_and_times_of_day_as_text():
