@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +125,8 @@ class Survey:
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [level for level in self._levels if isinstance(level, str)]
+        levels: list[Any] = self._levels
+        return levels if self._coded.kinds == {"text"} else [x for x in levels if type(x) is str]
 
     @cached_property
     def _own_counts(self) -> list[int]:
@@ -258,7 +259,7 @@ class Survey:
 
     def _amounts(self, learned: Learned) -> Learned | None:
         """Add codes where the numbers may be such. None if they can be nothing else."""
-        digits = [text for text in map(str.strip, self._texts) if text.isdecimal()]
+        digits = list(filter(str.isdecimal, map(str.strip, self._texts)))
         n_read = np.count_nonzero(~np.isnan(learned.values))
         is_digits = [str(level).strip().isdecimal() for level in self._levels] if digits else []
         own = [

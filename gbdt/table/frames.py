@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Container
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -217,7 +217,7 @@ def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
     if not codes:
         return read_objects([])
     joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
-    levels = object_array([level for dictionary in dictionaries for level in dictionary])
+    levels = np.fromiter(chain.from_iterable(dictionaries), object)
     coded = read_codes(levels, joined, is_category)
     order = _only_order(dictionaries) if array.type.ordered else None
     return coded.ordered(object_array(order)) if order else coded

@@ -103,11 +103,11 @@ class Coded:
 
     @cached_property
     def kinds(self) -> set[str]:
-        return kinds_of(self.levels)
+        return {"text"} if self.objects and self.levels is self.objects else kinds_of(self.levels)
 
     @property
     def zones(self) -> set[Zone | None]:
-        if _are_text(self.objects):
+        if self.levels is self.objects:  # They are text.
             return set()
         days = (value for value in self.objects if isinstance(value, date | np.datetime64))
         clocks = (getattr(value, "tzinfo", None) for value in days)
