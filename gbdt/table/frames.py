@@ -196,10 +196,23 @@ def _read_arrow(array: Any) -> Vector:
     if types.is_dictionary(dtype):
         return _read_arrow_dictionary(array, is_category=True)
     if types.is_string(dtype) or types.is_large_string(dtype):
+        if _hardly_repeats(array):  # Then finding the distinct texts costs more than it saves.
+            texts = array.drop_null().to_numpy(zero_copy_only=False).tolist()
+            is_given = np.asarray(array.is_valid())
+            return Coded(texts, np.where(is_given, np.cumsum(is_given) - 1, -1))
         return _read_arrow_dictionary(array.dictionary_encode(), is_category=False)
     if types.is_nested(dtype) and not types.is_run_end_encoded(dtype):
         raise unsupported(dtype)
     return read_objects(array.to_pylist())
+
+
+def _hardly_repeats(array: Any) -> bool:
+    """Of k rows drawn from n, about k^2 / 2n pairs are equal for each copy that a row has."""
+    if len(array) < 32 * _SAMPLE_ROWS:
+        return False
+    n_drawn = int(8 * len(array) ** 0.5)
+    drawn = array.take(np.random.default_rng(0).choice(len(array), n_drawn, replace=False))
+    return bool(n_drawn - drawn.null_count - len(drawn.drop_null().unique()) < 8)
 
 
 def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
