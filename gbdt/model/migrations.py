@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from gbdt.inference.checks import round_ends
 from gbdt.model.model import Model
+from gbdt.schema.columns import Reading
 from gbdt.schema.dates import ISO, VERSION_2
 from gbdt.trees import Trees
 
@@ -106,6 +108,9 @@ def from_version_1_pickle(attributes: dict[str, Any]) -> Model:
     n_rounds = len(members["trees"]) // members["trees_per_round"]
     members["n_averaged_rounds"] = _count_averaged(members["parameters"], n_rounds)
     members["parameters"] = _replayable(members["parameters"], {"names": members["schema"].names})
+    dated = [j for j, kind in members["schema"].other_kinds.items() if kind == "datetime"]
+    readings = dict.fromkeys(dated, Reading(ISO + VERSION_2))
+    members["schema"] = replace(members["schema"], readings=readings)
     arguments = members.keys() & inspect.signature(Model).parameters.keys()
     model = Model(**{name: members.pop(name) for name in arguments})
     vars(model).update(members)  # Its timings, and whatever its owner had attached.

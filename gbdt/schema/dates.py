@@ -53,7 +53,7 @@ _MONTHS = {
 }
 
 # Hours ahead of UTC, and the abbreviations for that.
-_STANDARD = {
+_STANDARD: dict[float, str] = {
     **{-10: "hst", -9: "akst", -8: "pst", -7: "mst", -6: "cst", -5: "est", -4: "ast", -3.5: "nst"},
     **{-3: "brt art", 0: "z ut utc gmt wet", 1: "cet met mez wat", 2: "eet sast cat"},
     **{3: "msk eat", 5: "pkt", 5.5: "ist", 7: "wib ict", 8: "hkt sgt pht awst", 9: "jst kst"},
@@ -93,7 +93,7 @@ _CLOCKS = [
     re.compile(rf"(?=(?P<all>{clock}{_ZONE}))")  # Looks ahead, so that matches may overlap.
     for clock in (
         r"(?<=^0000-00-00)(?=[-+]00:00$| ?[a-z]+$)",  # A day in a zone, as XML Schema has it.
-        rf"(?P<h>00?):(?P<m>00)(?::(?P<s>00){_FRACTION})?(?!0)(?:\s?(?P<half>[ap])\.?m\.?)?",
+        rf"(?P<h>00?):(?P<m>00)(?::(?P<s>00){_FRACTION})?(?!0)(?:\s?(?P<half>[ap])\.?m(?![a-z]+/)\.?)?",
         rf"(?<=0[-t_ ])(?P<h>00)(?P<gap>[-._]?)(?P<m>00)(?P=gap)(?P<s>00){_FRACTION}{_HALF}?",
         rf"(?<=^0{{8}})(?P<h>00)(?P<m>00)(?P<s>00){_FRACTION}",
         rf"(?<=[0,][t ])(?P<h>00|0(?= ?[ap]))(?P<m>00)?{_HALF}?(?=$|[-+ a-z])(?! 0)",
@@ -141,7 +141,7 @@ def parser(form: str) -> Callable[[str], float]:
         # As a number, 01022024 loses its zero, and strptime would cut the rest in other places.
         is_digits = re.fullmatch("(?:%[dmyjHMS])(?:%[dmyYjHMS])*", form)
         width = len(datetime(2001, 2, 3).strftime(form)) if is_digits else 0
-        return partial(_parse_by_format, plain, width)
+        return partial(_parse_by_format, form.removesuffix(VERSION_2), width)
     if form.endswith(VERSION_2):
         return partial(_as_version_2, parser(plain))
     first_year = int(option[1]) if option else FIRST_YEAR
@@ -171,6 +171,8 @@ def zone_doubt(given: Any, was_naive: bool, was_local: bool) -> str | None:
     if not (was_naive or was_local):
         return None
     if isinstance(given, str):
+        if bool(_ZONES(given)) == was_local:  # It gives minus the offset.
+            return None
         _ZONES(given, notes := Notes())
         zones = notes.zones - ABBREVIATIONS
     elif isinstance(given, Coded):
@@ -231,7 +233,11 @@ def _timestamp_plan(form: str, first_year: int, shape: str) -> TimePlan | None:
     if not (found := _split(form, first_year, _tidy(shape))):
         return None
     day, clock = found
-    return _in_zone(clock, day + _time_fields(clock, most_hours=24)) if clock else TimePlan(day, (None,))
+    return (
+        _in_zone(clock, day + _time_fields(clock, most_hours=24))
+        if clock
+        else TimePlan(day, (None,))
+    )
 
 
 def _split(

@@ -241,7 +241,10 @@ class Survey:
             has_values = bool(best) and not np.isnan(best[0].numbers).all()
             if self.communicator.reduce(has_values, operator.or_):
                 learned = self._parsed(kind, best, is_lenient=bool(best[0].failures))
-                found = self._amounts(learned) if kind == "number" else self._with_calendar(learned)
+                is_number = kind == "number"
+                found = (
+                    self._amounts(learned) if is_number else self._with_calendar(learned, best[0])
+                )
                 if found is not None:
                     self._warn_if_ambiguous(best)
                     self._warn_of_words(kind, best[0].failures)
@@ -294,12 +297,12 @@ class Survey:
         found = with_new_codes(empty, self.vector, learned.values, self.communicator)
         return learned._replace(derived=(found,))
 
-    def _with_calendar(self, learned: Learned) -> Learned:
+    def _with_calendar(self, learned: Learned, parsed: Parsed | None = None) -> Learned:
         if learned.column.kind != "datetime":
             return learned
         zones = self.vector.zones
         if isinstance(self.vector, Coded):
-            zones |= written_zones(self._texts, abbreviations=True)
+            zones |= parsed.zones if parsed else written_zones(self._texts, abbreviations=True)
         zones = self.communicator.reduce(zones, operator.or_)
         if doubt := unclear_zone(zones):
             self._warn(f"has times in {doubt}. If that is wrong, write offsets, as in +08:00.")

@@ -15,7 +15,7 @@ from gbdt._warnings import warn
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import AS_IT_IS, Column, Reading, blank
-from gbdt.schema.dates import plain_format, zone_doubt
+from gbdt.schema.dates import ISO, VERSION_2, plain_format, zone_doubt
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import with_new_codes
 from gbdt.schema.derived.grammar import to_json
@@ -350,7 +350,9 @@ class Schema(Header):
         for position, given in declared.items():
             column, kind = self.column(position), kind_of_format(given) or given
             form = column.reading.format or given
-            is_kept = kind == column.kind and given in (form, plain_format(form))
+            is_kept = kind == column.kind and (
+                given in (form, plain_format(form)) or form == ISO + VERSION_2
+            )
             is_time_as_number = given == "number" and column.kind in ("datetime", "duration")
             if not (is_kept or is_time_as_number or column.kind in (given, "empty")):
                 what = "categorical" if given == "category" else f"read as {given!r}"

@@ -13,6 +13,7 @@ from gbdt.runtime.communicator import Communicator
 from gbdt.schema import amounts, dates
 from gbdt.schema.shapes import Notes, parse_levels
 from gbdt.table.levels import Level
+from gbdt.table.zones import Zone
 
 # By kind. The first format of each reads only what can have no other meaning.
 FORMATS: dict[str, tuple[str, ...]] = {
@@ -30,7 +31,7 @@ MARKERS = {
 }
 
 _SEASON = re.compile(r"\s*\d\d(\d\d)[-/](\d\d)\s*")
-_LATEST_YEAR = 30  # Few tables have dates after 2030, and fewer still a decade later.
+_LATEST_YEAR = 30  # Fixed, so that a fit repeats. Few tables have dates a decade after 2030.
 
 
 class Parsed(NamedTuple):
@@ -40,6 +41,7 @@ class Parsed(NamedTuple):
     numbers: Doubles
     failures: set[str]  # The texts that are no marker, yet gave no number.
     short_years: frozenset[int] = frozenset()  # The years that were written with two digits.
+    zones: frozenset[Zone | None] = frozenset()  # As `dates.written_zones`, with abbreviations.
 
 
 def is_marker(text: str) -> bool:
@@ -60,7 +62,7 @@ def parse_all(levels: Sequence[Level], form: str, most_failures: float = math.in
     """Parse the texts, and convert the other levels. Gives up after too many failures."""
     notes = Notes()
     numbers, failures = parse_levels(parser(form), levels, is_marker, most_failures, notes)
-    return Parsed(form, numbers, failures, frozenset(notes.short_years))
+    return Parsed(form, numbers, failures, frozenset(notes.short_years), frozenset(notes.zones))
 
 
 def best_formats(
@@ -86,7 +88,7 @@ def best_formats(
         ):
             best.append(parsed._replace(failures=failures))
     if kind == "duration" and len(best) > 1:
-        return _hours_or_minutes(*best, communicator)
+        return _hours_or_minutes(best[0], best[1], communicator)
     if kind != "datetime" or not best:
         return best
     if communicator.reduce(all(_may_be_season(x, best[0]) for x in levels), operator.and_):
@@ -104,7 +106,8 @@ def with_century(
 ) -> list[Parsed]:
     """The likeliest reading of two-digit years, and another if the column does not decide.
 
-    Such years lie on a circle, and the column's start after the widest gap in it.
+    Such years lie on a circle, and the column's start after the widest gap in it. That is clear
+    if they run on through the usual cut, from 68 to 69.
     """
     years = sorted(communicator.reduce(parsed.short_years, operator.or_))
     cut = dates.FIRST_YEAR % 100
@@ -118,9 +121,12 @@ def with_century(
         parse_all(levels, dates.from_year(parsed.format, first))._replace(failures=parsed.failures)
         for first in (1900 + start - gaps[start] // 4, dates.FIRST_YEAR)
     )
-    if any(cut <= year < cut + 5 for year in years) and cut - 5 <= max(gaps) and gaps[start] >= 5:
-        return [past]  # The years run on through the usual cut.
-    return [past, usual] if start > _LATEST_YEAR or years[-1] >= cut else [usual, past]
+    if years[-1] < cut:
+        return [past, usual] if start > _LATEST_YEAR else [usual, past]
+    at_cut = min(year for year in years if year >= cut) - max(gaps) - 1
+    if at_cut > gaps[start]:
+        return [usual, past]
+    return [past] if at_cut < 5 <= gaps[start] else [past, usual]
 
 
 def _are_days(years: frozenset[int], readings: list[frozenset[int]]) -> bool:
