@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from gbdt.inference.checks import round_ends
 from gbdt.model.model import Model
+from gbdt.schema.columns import Reading
+from gbdt.schema.dates import ISO, VERSION_2
 from gbdt.trees import Trees
 
 # The modules that earlier releases' pickles name, and where their classes are now.
@@ -47,11 +50,22 @@ def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
         case {"schema": {"derived": list(entries)} as schema}:
             document = document | {"schema": {**schema, "derived": [*map(_expression, entries)]}}
     match document:
+        case {"schema": {"columns": list(columns)} as schema}:
+            document = document | {"schema": {**schema, "columns": [*map(_dated, columns)]}}
+    match document:
         case {"parameters": {"column_pairs": True} as given}:
             has_pairs = any("sources" in each for each in entries)
             is_own = given.get("init") in ("auto", "zero")
             return document | {"parameters": {**given, "column_pairs": has_pairs and is_own}}
     return document
+
+
+def _dated(column: Any) -> Any:
+    """Text stays the instant that it was when the trees were grown."""
+    match column:
+        case {"kind": "datetime"} if isinstance(form := column.get("format", ISO), str):
+            return column | {"format": form + VERSION_2}
+    return column
 
 
 def _expression(entry: Any) -> dict[Any, Any]:
@@ -94,6 +108,9 @@ def from_version_1_pickle(attributes: dict[str, Any]) -> Model:
     n_rounds = len(members["trees"]) // members["trees_per_round"]
     members["n_averaged_rounds"] = _count_averaged(members["parameters"], n_rounds)
     members["parameters"] = _replayable(members["parameters"], {"names": members["schema"].names})
+    dated = [j for j, kind in members["schema"].other_kinds.items() if kind == "datetime"]
+    readings = dict.fromkeys(dated, Reading(ISO + VERSION_2))
+    members["schema"] = replace(members["schema"], readings=readings)
     arguments = members.keys() & inspect.signature(Model).parameters.keys()
     model = Model(**{name: members.pop(name) for name in arguments})
     vars(model).update(members)  # Its timings, and whatever its owner had attached.

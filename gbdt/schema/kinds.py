@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from gbdt._warnings import warn
 from gbdt.runtime.arrays import Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import Column, Reading
-from gbdt.schema.dates import written_zones
+from gbdt.schema.dates import ABBREVIATIONS, unclear_zone, written_zones
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import calendar, codes, with_new_codes
 from gbdt.schema.spelling import (
@@ -27,7 +27,9 @@ from gbdt.schema.spelling import (
     best_formats,
     is_marker,
     kind_of_format,
+    parse_all,
     parser,
+    with_century,
 )
 from gbdt.table.levels import Level, kind_of, object_array, sort_key, sort_levels
 from gbdt.table.vectors import Coded, Plain, Vector
@@ -123,7 +125,8 @@ class Survey:
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [level for level in self._levels if isinstance(level, str)]
+        levels: list[Any] = self._levels
+        return levels if self._coded.kinds == {"text"} else [x for x in levels if type(x) is str]
 
     @cached_property
     def _own_counts(self) -> list[int]:
@@ -208,9 +211,18 @@ class Survey:
         if kinds == {kind}:
             return self._native(kind)
         self._require(kind, "text", *(["number"] if "%" in declared else []))
+        if declared in FORMATS["datetime"]:
+            best = with_century(self._levels, parse_all(self._levels, declared), self.communicator)
+            self._warn_if_ambiguous(best)
+            return self._with_calendar(self._as(Column(kind, None, Reading(best[0].format))))
         if declared != kind:
             return self._with_calendar(self._as(Column(kind, None, Reading(declared))))
         best = best_formats(self._levels, kind, MOST_STRAY_WORDS, self.communicator)
+        if kind == "number" and kinds == {"text"} and (not best or best[0].failures):
+            for other in "datetime", "duration":  # Then it means what it does for timestamps.
+                if times := best_formats(self._levels, other, 0, self.communicator):
+                    self._warn_if_ambiguous(times)
+                    return self._parsed(other, times, is_lenient=False)
         if not best:
             return self._as(Column(kind))  # Raises, and shows a value that cannot be read.
         best = best[:1] if kind == "number" else best  # Declared numbers have a decimal point.
@@ -229,7 +241,10 @@ class Survey:
             has_values = bool(best) and not np.isnan(best[0].numbers).all()
             if self.communicator.reduce(has_values, operator.or_):
                 learned = self._parsed(kind, best, is_lenient=bool(best[0].failures))
-                found = self._amounts(learned) if kind == "number" else self._with_calendar(learned)
+                is_number = kind == "number"
+                found = (
+                    self._amounts(learned) if is_number else self._with_calendar(learned, best[0])
+                )
                 if found is not None:
                     self._warn_if_ambiguous(best)
                     self._warn_of_words(kind, best[0].failures)
@@ -247,7 +262,7 @@ class Survey:
 
     def _amounts(self, learned: Learned) -> Learned | None:
         """Add codes where the numbers may be such. None if they can be nothing else."""
-        digits = [text for text in map(str.strip, self._texts) if text.isdecimal()]
+        digits = list(filter(str.isdecimal, map(str.strip, self._texts)))
         n_read = np.count_nonzero(~np.isnan(learned.values))
         is_digits = [str(level).strip().isdecimal() for level in self._levels] if digits else []
         own = [
@@ -282,13 +297,20 @@ class Survey:
         found = with_new_codes(empty, self.vector, learned.values, self.communicator)
         return learned._replace(derived=(found,))
 
-    def _with_calendar(self, learned: Learned) -> Learned:
+    def _with_calendar(self, learned: Learned, parsed: Parsed | None = None) -> Learned:
         if learned.column.kind != "datetime":
             return learned
         zones = self.vector.zones
         if isinstance(self.vector, Coded):
-            zones |= written_zones(self._texts)
-        zone = choose_zone(self.communicator.reduce(zones, operator.or_))
+            zones |= parsed.zones if parsed else written_zones(self._texts, abbreviations=True)
+        zones = self.communicator.reduce(zones, operator.or_)
+        if doubt := unclear_zone(zones):
+            self._warn(f"has times in {doubt}. If that is wrong, write offsets, as in +08:00.")
+        zone, column = choose_zone(zones - ABBREVIATIONS), learned.column
+        reading = column.reading._replace(
+            is_naive=zones == {None}, is_local=bool(zone) and None not in zones
+        )
+        learned = learned._replace(column=Column(column.kind, None, reading))
         found = calendar(self.position, learned.values, zone, self.communicator)
         return learned._replace(derived=found)
 

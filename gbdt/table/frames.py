@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Container
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -196,10 +196,23 @@ def _read_arrow(array: Any) -> Vector:
     if types.is_dictionary(dtype):
         return _read_arrow_dictionary(array, is_category=True)
     if types.is_string(dtype) or types.is_large_string(dtype):
+        if _hardly_repeats(array):  # Then finding the distinct texts costs more than it saves.
+            texts = array.drop_null().to_numpy(zero_copy_only=False).tolist()
+            is_given = np.asarray(array.is_valid())
+            return Coded(texts, np.where(is_given, np.cumsum(is_given) - 1, -1))
         return _read_arrow_dictionary(array.dictionary_encode(), is_category=False)
     if types.is_nested(dtype) and not types.is_run_end_encoded(dtype):
         raise unsupported(dtype)
     return read_objects(array.to_pylist())
+
+
+def _hardly_repeats(array: Any) -> bool:
+    """Of k rows drawn from n, about k^2 / 2n pairs are equal for each copy that a row has."""
+    if len(array) < 32 * _SAMPLE_ROWS:
+        return False
+    n_drawn = int(8 * len(array) ** 0.5)
+    drawn = array.take(np.random.default_rng(0).choice(len(array), n_drawn, replace=False))
+    return bool(n_drawn - drawn.null_count - len(drawn.drop_null().unique()) < 8)
 
 
 def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
@@ -217,7 +230,7 @@ def _read_arrow_dictionary(array: Any, is_category: bool) -> Vector:
     if not codes:
         return read_objects([])
     joined = codes[0] if len(codes) == 1 else np.concatenate(codes)
-    levels = object_array([level for dictionary in dictionaries for level in dictionary])
+    levels = np.fromiter(chain.from_iterable(dictionaries), object)
     coded = read_codes(levels, joined, is_category)
     order = _only_order(dictionaries) if array.type.ordered else None
     return coded.ordered(object_array(order)) if order else coded
