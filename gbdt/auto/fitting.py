@@ -266,4 +266,4 @@ def _describe_end(run: Run) -> str:
 def _has_helped(run: Run) -> bool:
     board = run.scoreboard
     gains = shares_gained(board.row_losses(board.start), board.row_losses(run.held_out()))
-    return sure_gain(gains, n_tried=2) > 0  # The best of many rounds, which differ little.
+    return sure_gain(gains, n_tried=4) > 0  # The best of many rounds, which differ little.

@@ -9,9 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gbdt.auto.defaults import FEWEST_UNITS, HELD_OUT_SHARE, N_TIME_FOLDS
-from gbdt.auto.evidence import shares_gained, sure_gain
+from gbdt.auto.evidence import shares_gained
 from gbdt.auto.keys import MATTERS, Key
 from gbdt.auto.trend import latest_rows_confirm
 from gbdt.fit.assemble import Member
@@ -20,13 +21,14 @@ from gbdt.fit.gates import Gate
 from gbdt.fit.prepared import prepare
 from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
-from gbdt.fit.units import Units
-from gbdt.runtime.arrays import Indices
+from gbdt.fit.units import TINY, Units
+from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.schema.derived import builders
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
 MOST_ENTITIES = 2**18  # A gate lists them all.
+N_DOUBLINGS = 2  # Of a judge's rounds, before it is taken to have no objection.
 
 
 class NewEntities(NamedTuple):
@@ -48,24 +50,22 @@ def is_entity(problem: Problem, key: Key) -> bool:
     """Whether the key's values repeat and can be listed, and nearly every row has one."""
     if key.column is None or problem.schema.kinds[key.column] not in ("number", "category"):
         return False
-    values, communicator = (
-        problem.dataset.table.column(key.column),
-        problem.dataset.rows.communicator,
-    )
-    is_listable = communicator.mean(np.isfinite(values) & (values == values.round())) > 0.99
+    values = problem.dataset.table.column(key.column)
+    communicator = problem.dataset.rows.communicator
+    is_listable = communicator.mean(_is_whole(values)) > 0.99
     most = min(problem.dataset.rows.total / 1.2, MOST_ENTITIES)
     return is_listable and 4 * FEWEST_UNITS <= len(communicator.union(values)) <= most
 
 
 def is_time(problem: Problem, key: Key) -> bool:
-    if key.column is None or key.as_time <= max(key.as_entity, MATTERS):
+    if key.column is None or key.as_time <= max(key.as_entity, 2 * MATTERS):
         return False
     values = problem.dataset.table.column(key.column)
     return bool(problem.dataset.rows.communicator.min(np.isfinite(values).all()))
 
 
 def fit_new_entities(main: Run, column: int) -> NewEntities | None:
-    """Fit on folds of whole entities. None if the main fit does better on entities of one row."""
+    """Fit on folds of whole entities. None if the main fit would serve new ones as well."""
     binned, problem, folds = main.prepared.binned, main.prepared.problem, main.prepared.folds
     assert folds
     dataset, settings = problem.dataset, main.settings
@@ -89,13 +89,17 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
         return losses
 
     ours, theirs = by_row(run, strict), by_row(main, folds)
-    is_new = (np.bincount(entity) == 1)[entity] & ~np.isnan(ours[0] + theirs[0])
-    if is_new.any() and sure_gain(shares_gained(ours[:, is_new], theirs[:, is_new])) > 0:
+    in_both = ~np.isnan(ours[0] + theirs[0])
+    # Either it gains little from knowing an entity, or it does no worse on those of one row.
+    if in_both.any() and shares_gained(ours[:, in_both], theirs[:, in_both]).mean() < MATTERS:
         return None
-    schema, known = (
-        binned.schema,
-        np.unique(values[np.isfinite(values) & (values == values.round())]),
-    )
+    is_new = in_both & (np.bincount(entity) == 1)[entity]
+    if (
+        is_new.sum() >= TINY
+        and shares_gained(ours[:, is_new], theirs[:, is_new]).mean() > 2 * MATTERS
+    ):
+        return None
+    schema, known = binned.schema, np.unique(values[_is_whole(values)])
     if column in schema.encoded_levels:
         gate = Gate(column, known.astype(np.int32))
     else:
@@ -128,7 +132,7 @@ def rounds_for_later_rows(judge: Run, main: Run) -> Indices | None:
     So the judge's own rounds are returned only if its loss surely rises after them.
     """
     board = judge.scoreboard
-    while True:
+    for _ in range(N_DOUBLINGS):
         main.advance(max(2 * judge.n_rounds - main.n_rounds, 0))
         if (n_more := min(int(main.kept_rounds.max()) - judge.n_rounds, judge.n_rounds)) <= 0:
             return None
@@ -136,6 +140,7 @@ def rounds_for_later_rows(judge: Run, main: Run) -> Indices | None:
         gains = shares_gained(board.row_losses(board.last_raw), board.row_losses(judge.held_out()))
         if latest_rows_confirm(judge, gains):
             return np.minimum(rounds_for_all_rows(judge), main.kept_rounds)
+    return None
 
 
 def rounds_for_all_rows(judge: Run, n_rows: int | None = None) -> Indices:
@@ -145,3 +150,7 @@ def rounds_for_all_rows(judge: Run, n_rows: int | None = None) -> Indices:
     growth = math.sqrt((n_rows or dataset.rows.total) / dataset.rows.total / trained)
     rounds = judge.kept_rounds * (growth if judge.settings.ensemble == "boosting" else 1)
     return np.asarray(np.ceil(rounds).clip(max=judge.settings.n_estimators), np.intp)
+
+
+def _is_whole(values: Floats | Doubles) -> NDArray[np.bool_]:
+    return np.asarray(np.isfinite(values) & (values == values.round()))
