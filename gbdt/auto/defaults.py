@@ -105,7 +105,7 @@ def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
             "max_leaf_nodes": 4,
             "refit": bool(given.early_stopping),
         }
-    n_values, continuous_share = _probe(problem)
+    n_values, continuous_share, rare_share = _probe(problem)
     # A tree for all outputs searches once, but still passes over the rows for each.
     n_trees, n_passes = (1, objective.n_outputs / 4) if has_vectors else (objective.n_outputs, 1)
     work = n_rows * math.sqrt(n_trees) * (n_values + ROW_WORK * n_passes)
@@ -113,7 +113,8 @@ def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
     budget = given.effort * thrift
     choices = _trees(given, problem, unit, has_vectors)
     # Continuous columns make large trees dear, and need them less than levels and counts do.
-    n_leaves = choices["max_leaf_nodes"] * thrift ** (0.9 * continuous_share)
+    # Rare columns leave so few rows to a branch that further splits fit noise.
+    n_leaves = choices["max_leaf_nodes"] * thrift ** (0.9 * continuous_share + 1.5 * rare_share)
     choices |= {"budget": budget, "max_leaf_nodes": round(_clip(n_leaves, 6, 255))}
     if (share := 120 * math.sqrt(given.effort / n_rows)) < 0.7 and budget < 1:
         # With rows to spare, a tree needs only those that the model gets most wrong, and roughly.
@@ -172,8 +173,9 @@ def why_no_pairs(given: Parameters, problem: Problem) -> str:
     return next((reason for reason, applies in reasons.items() if applies), "")
 
 
-def _probe(problem: Problem) -> tuple[float, float]:
-    """The values in a row that are not 0, and the share of those that seldom repeat."""
+def _probe(problem: Problem) -> tuple[float, float, float]:
+    """The values in a row that are not 0. Of those, the share that seldom repeat, and the share
+    in columns that are nearly all 0."""
     dataset = problem.dataset
     kept = dataset.rows.spread(min(dataset.rows.total, PROBED_ROWS))
     rows, table = dataset.rows.take(kept), dataset.table.take(kept)
@@ -181,8 +183,10 @@ def _probe(problem: Problem) -> tuple[float, float]:
     filled = np.setdiff1d(np.flatnonzero(counts > rows.total / 2), [*problem.schema.encoded_levels])
     ascending = np.sort(rows.collect(as_matrix(table.select(filled))), axis=0)
     n_distinct = (ascending[1:] > ascending[:-1]).sum(axis=0)
-    n_values = max(counts.sum() / rows.total, 1)
-    return n_values, min(np.count_nonzero(n_distinct > rows.total / 2) / n_values, 1)
+    n_values = max(float(counts.sum()) / rows.total, 1)
+    n_continuous = int(np.count_nonzero(n_distinct > rows.total / 2))
+    n_rare = float(counts[counts < rows.total / 50].sum()) / rows.total
+    return n_values, min(n_continuous / n_values, 1), n_rare / n_values
 
 
 def _can_validate(problem: Problem) -> bool:

@@ -31,6 +31,7 @@ from gbdt.table.table import DenseTable, Table
 
 MOST_ROWS, MOST_COLUMNS = 20_000, 300  # That are searched, at an effort of 1.
 MOST_CELLS = 2**18  # Of a cross, in the whole table.
+MOST_STAND_INS = 100  # Columns, besides the sources. The cost is cubic.
 N_FOLDS, N_TRIALS = 2, 2
 LEAST_SHARE = 0.005  # Of the loss that a trial must save, and of its gain that a column must have.
 
@@ -42,13 +43,16 @@ def with_pairs(binned: Binned, settings: Settings, effort: float, context: Conte
     rows, n_columns = binned.problem.dataset.rows, binned.problem.schema.n_encoded
     most_rows = round(MOST_ROWS * effort**0.5 / max(1, min(n_columns, MOST_COLUMNS) / 30))
     sample = take_sample(binned, rows.spread(min(rows.total, most_rows)), settings, context)
-    if not (chosen := _choose(sample, settings, Context(context.threads))):
+    chosen, importances = _choose(sample, settings, Context(context.threads))
+    if not chosen:
         return binned
     widened, table = _add(binned, chosen, context), sample.problem.dataset.table
     # In the model, text scores come after the pairs that are not learned.
     shift = widened.problem.schema.n_encoded - n_columns
-    made = make_stand_ins([*map(table.column, range(table.n_columns))])
-    stand_ins = {j + shift * (j >= n_columns): values for j, values in made.items()}
+    leading = np.argsort(-importances, kind="stable")[:MOST_STAND_INS].tolist()
+    kept = sorted({*leading, *(j for each in chosen for j in each.sources)})
+    made = make_stand_ins([*map(table.column, kept)])
+    stand_ins = {j + shift * (j >= n_columns): made[k] for k, j in enumerate(kept)}
     schema = replace(widened.problem.schema, stand_ins=stand_ins)
     return replace(widened, problem=replace(widened.problem, schema=schema))
 
@@ -120,11 +124,14 @@ def _residuals(problem: Problem, raw: Doubles | None, counts: np.ndarray | int) 
     return Residuals(grad * weight, np.maximum(hess, 0) * weight)
 
 
-def _choose(sample: Binned, settings: Settings, context: Context) -> list[Proposal]:
-    """Try all that explains the errors. What then stands out was drowned before, so try again."""
+def _choose(sample: Binned, settings: Settings, context: Context) -> tuple[list[Proposal], Doubles]:
+    """Try all that explains the errors. What then stands out was drowned before, so try again.
+
+    The columns' importances without any pair come second.
+    """
     problem = sample.problem
     if problem.schema.n_columns < 2 or problem.units().count(problem.dataset) < 8 * N_FOLDS:
-        return []
+        return [], np.empty(0)
     sizes = N_FOLDS, 1 / N_FOLDS, settings.random_state, problem.classes is not None
     folds = hold_out(problem.dataset, problem.units(), *sizes)
     best, chosen = Trial(sample, folds, settings, context), list[Proposal]()
@@ -151,7 +158,7 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> list[Propos
         if not trial.beats(best):
             break
         best, chosen = trial, trial.keep(chosen + found)
-    return chosen
+    return chosen, importances
 
 
 def _make_search(sample: Problem, importances: Doubles) -> Search:
