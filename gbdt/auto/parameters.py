@@ -206,7 +206,8 @@ class Parameters:
         "auto",
         FLAG | AUTO,
         "Stop when the validation score stops improving, and cut the model at its best round. "
-        '"auto" is on if ``n_estimators`` is "auto" or one of the next three is set.',
+        '"auto" is on for boosting with automatic ``n_estimators``, or if ``n_iter_no_change``, '
+        "``validation_fraction``, ``refit`` or several ``n_folds`` are set.",
     )
     validation_fraction: float | Auto = parameter(
         "auto",
@@ -233,7 +234,7 @@ class Parameters:
         "auto",
         FLAG | AUTO,
         "Once early stopping has chosen the rounds, train on the validation rows too. "
-        '"auto" is on with a ``time_column`` but no ``eval_set``.',
+        '"auto" is on with a ``time_column`` or a tiny table, unless there is an ``eval_set``.',
     )
     n_iter_no_change: int | Auto = parameter(
         "auto",

@@ -48,8 +48,8 @@ def train(
     those keys and any of the other three. After each round, each of ``callbacks`` gets a
     `Progress`, and may return True to stop.
 
-    On Ctrl-C, the ``KeyboardInterrupt`` carries the rounds done so far as its ``model``. While
-    the table is still being read, that is the ``init`` model or None.
+    On Ctrl-C, the ``KeyboardInterrupt`` carries the best model so far as its ``model``. Before
+    training starts, that is the ``init`` model or None.
     """
     given = read_parameters(parameters)
     check_callbacks(callbacks)
