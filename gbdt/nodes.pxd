@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t
 
 
-# Mirrors NODE in model/trees.py, which documents the fields.
+# Mirrors NODE in trees.py, which documents the fields.
 cdef struct Node:
     double threshold
     double value

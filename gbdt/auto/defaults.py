@@ -245,4 +245,4 @@ def _fold_share(given: Parameters, n_folds: int) -> float:
 
 
 def _clip(value: float, least: float, most: float) -> float:
-    return min(max(value, least), most)
+    return float(min(max(value, least), most))

@@ -25,6 +25,7 @@ from gbdt.auto.keys import Key, find_keys
 from gbdt.auto.plan import Plan
 from gbdt.auto.trend import Trend, choose_trend
 from gbdt.fit.assemble import Member, Rounds, assemble
+from gbdt.fit.constraints import read_directions
 from gbdt.fit.folds import Folds, hold_out
 from gbdt.fit.monitor import Callback, Progress, Stopwatch
 from gbdt.fit.prepared import Binned, bin_problem, prepare
@@ -94,11 +95,13 @@ class Fitting:
         keys = find_keys(problem, importances, self.context)
         if not self.plan.may_gate or self.plan.refit or self.plan.calibrate:
             return keys
-        by_entity = sorted(keys, key=lambda key: -key.as_entity)
+        # A gate would break a monotone column's order, and reads numbers through a pair column.
+        directions = read_directions(problem.monotonic_cst, problem.schema, False)
+        free = [key for key in keys if key.column is not None and not directions[key.column]]
+        listed = [k for k in free if self.plan.column_pairs or k.column in problem.schema.levels]
+        by_entity = sorted(listed, key=lambda key: -key.as_entity)
         entity = next((key.column for key in by_entity if is_entity(problem, key)), None)
-        time = next(
-            (key.column for key in keys if key.column != entity and is_time(problem, key)), None
-        )
+        time = next((k.column for k in free if k.column != entity and is_time(problem, k)), None)
         if entity is not None and (found := fit_new_entities(main, entity)):
             self.facts["new entities"] = f"own trees for an unseen {problem.schema.label(entity)!r}"
             self.new_entities = found
@@ -169,7 +172,10 @@ class Fitting:
                 return None
             self.facts["trend"] = trend.describe(judge.prepared.problem)
             again = Run(judge.prepared, judge.settings, self.context, trend.on_held_out(judge))
-            return trend, again.advance(None if judge.is_over else judge.n_rounds)
+            again.advance(None if judge.is_over else judge.n_rounds)
+            if self.facts["ending"] != BY_A_CALLBACK:
+                self.facts["ending"] = _describe_end(again)
+            return trend, again
 
     def _refit(self, judge: Run, is_free: bool) -> Member:
         """Train on the validation rows too."""

@@ -1,1 +1,1 @@
-"""Kernels that apply finished trees: prediction and SHAP."""
+"""Apply finished trees to rows."""

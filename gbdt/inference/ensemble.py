@@ -79,7 +79,7 @@ class Ensemble:
 
     @property
     def trees_per_round(self) -> int:
-        """The trees in the last round. Only a continued model can have rounds of other sizes."""
+        """The trees in the last round. Other rounds can have other sizes."""
         return int(np.diff(self.round_ends, prepend=0)[-1]) if self.n_rounds else self.n_outputs
 
     @property

@@ -29,7 +29,7 @@ class Model(Explained):
     needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
     parameters : the training parameters.
     history : each metric by round, including the rounds that early stopping discarded.
-    validation : the ``"scheme"`` by which the fit was validated, and its ``"ending"``, in words.
+    validation : the ``"scheme"`` of the fit's validation, its ``"ending"`` and more, in words.
     margins : what calibrates `predict_interval`; empty if the model has no intervals.
     survival : what `predict_survival` needs: Cox's baseline hazard, the AFT scale, or None.
     metadata : anything else that JSON can hold and that should be saved with the model.
