@@ -1,9 +1,11 @@
 """Each library with its default settings on a raw frame, text columns declared as categories."""
 
 from collections.abc import Callable
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from contenders import train_gbdt, with_categories
@@ -11,7 +13,7 @@ from protocol import Contender, Fitted, Settings, Split
 from real import text_columns
 
 
-def fit_catboost(split: Split, settings: Settings) -> Fitted:
+def fit_catboost(split: Split, settings: Settings, eval_set: Any = None) -> Fitted:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     kind = CatBoostClassifier if split.n_classes else CatBoostRegressor
@@ -21,8 +23,25 @@ def fit_catboost(split: Split, settings: Settings) -> Fitted:
     def prepare(X: pd.DataFrame) -> pd.DataFrame:
         return X.astype(dict.fromkeys(text, "string")).fillna(dict.fromkeys(text, "(missing)"))
 
-    model.fit(prepare(split.X), split.y, cat_features=text)
+    stopping = {}
+    if eval_set:
+        model.set_params(iterations=10_000, learning_rate=0.05)
+        stopping = {"eval_set": (prepare(eval_set[0]), eval_set[1]), "early_stopping_rounds": 50}
+    model.fit(prepare(split.X), split.y, cat_features=text, **stopping)
     return _fitted(model, split, prepare)
+
+
+def fit_bagged_catboost(split: Split, settings: Settings) -> Fitted:
+    """The mean of eight models, each stopped early on its own fold."""
+    X, y = split.X, split.y
+    order = np.random.default_rng(0).permutation(len(y))
+    if split.n_classes:
+        order = order[np.argsort(y[order], kind="stable")]
+    fold, members = order.argsort() % 8, []
+    for held in (fold == k for k in range(8)):
+        part = replace(split, X=X[~held], y=y[~held])
+        members.append(fit_catboost(part, settings, (X[held], y[held])))
+    return Fitted(lambda rows: np.mean([each.predict(rows) for each in members], axis=0))
 
 
 def fit_chimeraboost(split: Split, settings: Settings) -> Fitted:
@@ -68,6 +87,10 @@ def _fitted(model: Any, split: Split, prepare: Callable[[pd.DataFrame], Any]) ->
 
 
 OURS = Contender("gbdt defaults", "gbdt", train_gbdt)
+EFFORTS = tuple(
+    Contender(f"gbdt effort {each}", "gbdt", partial(train_gbdt, effort=each)) for each in (0.2, 10)
+)
+BAGGED_CATBOOST = Contender("catboost bagged", "catboost", fit_bagged_catboost)
 CATBOOST = Contender("catboost", "catboost", fit_catboost)
 CHIMERABOOST = Contender("chimeraboost", "chimeraboost", fit_chimeraboost)
 LIGHTGBM = Contender("lightgbm", "lightgbm", fit_lightgbm)

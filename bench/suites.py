@@ -30,6 +30,7 @@ from contenders import (
     beside_busy_process,
     on_one_thread,
 )
+from expert import EXPERT
 from generated import categories, continuous, sparse_text
 from protocol import Case, Settings
 from real import read_tables
@@ -89,6 +90,9 @@ def default_settings() -> Iterator[Case]:
     for suite, tables in [("defaults", TABLES), ("held-out", read_tables("held_out.csv"))]:
         for table in tables:
             yield Case(f"{suite}/{table.name}", table.as_frames, (defaults.OURS,), defaults.PEERS)
+    ours, peers = (defaults.OURS, *defaults.EFFORTS), (EXPERT, defaults.BAGGED_CATBOOST)
+    for table in read_tables("held_out.csv"):
+        yield Case(f"effort/{table.name}", table.as_frames, ours, peers)
 
 
 SUITES = (

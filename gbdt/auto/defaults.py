@@ -124,7 +124,14 @@ def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
         choices["l2_regularization"] /= choices["subsample"]
     if budget < 0.5 * continuous_share or budget < 0.25:
         choices |= {"split_search": "refined", "max_bins": round(_clip(n_rows**0.5, 64, 255))}
-    return choices | _stopping(given, problem, budget)
+    choices |= _stopping(given, problem, budget)
+    is_open = (
+        given.n_folds == given.refit == "auto" and problem.times is None and not problem.earlier
+    )
+    if has_vectors and is_open and 1 < choices["n_folds"] < FOLDS:
+        # A class has few rows, so one model of them all beats the mean of a few folds.
+        choices |= {"n_folds": 1, "validation_fraction": HELD_OUT_SHARE, "refit": True}
+    return choices
 
 
 def _trees(given: Parameters, problem: Problem, unit: float, has_vectors: bool) -> Choices:
