@@ -53,9 +53,11 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
         values["multi_strategy"] = "one_output_per_tree"
     values["random_state"] = draw_seed(given.random_state)
     if values["trend"] == "auto" and (
-        why_no_trend(problem) or not (is_tuned(given) and values["refit"])
+        why_no_trend(given, problem) or not (is_tuned(given) and values["refit"])
     ):
         values["trend"] = False
+    if problem.earlier and "trend" in problem.earlier.validation:
+        values["trend"] = False  # It keeps its trend, so the parameter of its first fit may stay.
     is_limited = given.max_depth or given.max_leaf_nodes == 2 or given.interaction_cst
     has_shares = problem.classes is not None and problem.objective.link in ("logistic", "softmax")
     values |= {
@@ -77,6 +79,8 @@ def report(given: Parameters, plan: Plan, problem: Problem) -> dict[str, Any]:
     has_effect = {
         "max_bins": settings.split_search != "exact",
         "learning_rate": settings.ensemble == "boosting",
+        # A set number of rounds would rule out the effort.
+        "n_estimators": settings.early_stopping or plan.effort == 1,
         "n_iter_no_change": settings.early_stopping,
         "sampling": settings.sampling == "uniform" or settings.subsample < 1,
         "validation_fraction": holds_out,
@@ -111,10 +115,13 @@ def _check_against_data(given: Parameters, plan: Plan, problem: Problem) -> None
             "sampling='gradient' has no effect on a forest, or with subsample=1. "
             "Leave it out, or boost with a lower subsample."
         )
-    if plan.trend is True and (
-        reason := why_no_trend(problem) or "it needs refit" * (not plan.refit)
-    ):
+    if plan.trend and (reason := why_no_trend(given, problem)):
         raise ValueError(f"trend=True has no effect here: {reason}. Leave it out.")
+    if plan.trend and not plan.refit:
+        raise ValueError(
+            "trend=True needs a fit that stops early on the latest rows, and then trains on them "
+            "too. Set early_stopping=True and refit=True, or leave trend out."
+        )
     is_quantile = problem.objective.loss.predicts_quantile and len(problem.dataset.y) == 1
     if plan.calibrate and not is_quantile:
         raise ValueError("calibrate=True needs loss='quantile' and a single target.")

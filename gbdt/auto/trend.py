@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 
 from gbdt.auto.evidence import shares_gained, sure_gain
+from gbdt.auto.parameters import Parameters
 from gbdt.fit.assemble import Rounds
 from gbdt.fit.constraints import read_directions
 from gbdt.fit.gates import Gate, staircase
@@ -48,9 +49,8 @@ class Trend:
             np.array([by_level(times * each) for each in collect(raw.T)[is_used].T]),
         )
         overall = xy.sum(axis=1, keepdims=True) / (xx.sum() or 1)
-        prior = (xx.sum() or 1) / len(
-            times
-        )  # As if each level had one more row, on the overall line.
+        # As if each level had one more row, on the overall line.
+        prior = (xx.sum() or 1) / len(times)
         slopes: Doubles = (xy + prior * overall) / (xx + prior)
         slopes[:, -1:] = overall
         return slopes
@@ -71,24 +71,30 @@ class Trend:
         """The trend of a run on all rows. It goes only as far ahead as the rows go back."""
         problem, times = run.prepared.problem, _times(run.prepared.problem)
         raw = np.mean(run.training_raws(), axis=0)
-        ahead = np.arange(N_STEPS) * np.ptp(times) / min(len(np.unique(times)) - 1, N_STEPS - 1)
+        # Stairs start one period wide, and widen if there are too few to go all the way.
+        steps, period = np.arange(N_STEPS), np.ptp(times) / (len(np.unique(times)) - 1)
+        ahead = steps * period + (steps / steps[-1]) ** 3 * max(
+            np.ptp(times) - steps[-1] * period, 0
+        )
         thresholds, parts = times.max() + (ahead[1:] + ahead[:-1]) / 2, []
         assert problem.time_column is not None
         (time,) = problem.schema.positions([problem.time_column], "time_column")
 
-        def stairs(slope: float, output: int) -> Trees:
+        def stairs(slope: float, output: int, n_rows: int) -> Trees:
             tree = staircase(time, thresholds, slope * ahead.clip(max=np.ptp(times)), output)
-            tree.nodes["weight"][0] = problem.dataset.rows.total
+            tree.nodes["weight"][0] = n_rows
             return Gate(time, threshold=times.max()).guard(Trees.join([tree]), for_known=False)
 
         for output, (*own, overall) in enumerate(
             self.slopes(problem, raw, np.ones(raw.shape[1], bool))
         ):
-            parts.append(stairs(overall, output))
+            parts.append(stairs(overall, output, len(times)))
             for levels in np.array_split(np.argsort(own), min(N_SLOPES, len(own))) if own else ():
                 assert self.column is not None
-                extra = stairs(np.take(own, levels).mean() - overall, output)
-                parts.append(Gate(self.column, np.sort(levels)).guard(extra, for_known=True))
+                n_rows = run.prepared.level_counts[self.column][levels].sum()
+                extra = stairs(np.take(own, levels).mean() - overall, output, n_rows)
+                gate = Gate(self.column, np.sort(levels))
+                parts.append(gate.guard(extra, for_known=True, unknown_weight=len(times) - n_rows))
         return Rounds(Trees.chain(parts), np.zeros(len(parts), np.intp))
 
     def describe(self, problem: Problem) -> str:
@@ -105,7 +111,7 @@ class Trend:
         return np.where(values == values, values, self._count_levels(problem)).astype(np.intp)
 
 
-def why_no_trend(problem: Problem) -> str:
+def why_no_trend(given: Parameters, problem: Problem) -> str:
     """What rules out a trend, if anything does."""
     if problem.time_column is None:
         return "there is no time_column"
@@ -113,6 +119,7 @@ def why_no_trend(problem: Problem) -> str:
     reasons = {
         "a trend is tested on the latest rows, and not on an eval_set": problem.validation,
         "a continued model keeps the trend that it has": problem.earlier,
+        "a forest only averages its trees": given.ensemble == "forest",
         "a ranking compares rows of one query": problem.objective.loss.needs_queries,
         "a trend might go against the time's monotonic_cst": read_directions(
             problem.monotonic_cst, problem.schema, False
@@ -126,9 +133,9 @@ def choose_trend(run: Run, insists: bool) -> Trend | None:
     """The best trend on the latest rows, if they confirm it."""
     problem, board = run.prepared.problem, run.scoreboard
     gains = run.gains()
-    levelled = (
-        [] if problem.interaction_cst else [j for j in problem.schema.encoded_levels if gains[j]]
-    )
+    has_stumps = run.settings.max_depth == 1 or run.settings.max_leaf_nodes == 2
+    may_interact = not (has_stumps or problem.interaction_cst)
+    levelled = [j for j in problem.schema.encoded_levels if may_interact and gains[j]]
     columns = [None, *sorted(levelled, key=lambda j: -gains[j])[:1]]
     trends = [Trend(*each) for each in product((1, 0.5, 0.25), columns)]
     before = board.row_losses(run.held_out())

@@ -20,8 +20,11 @@ class Gate(NamedTuple):
     levels: Indices | None = None
     threshold: float = 0.0
 
-    def guard(self, trees: Trees, *, for_known: bool) -> Trees:
-        """The same trees for one kind of row, and 0 for the other. All training rows are known."""
+    def guard(self, trees: Trees, *, for_known: bool, unknown_weight: float = 0) -> Trees:
+        """The same trees for one kind of row, and 0 for the other.
+
+        The trees' own training rows count as known, and ``unknown_weight`` is that of any others.
+        """
         sizes, old = np.diff(trees.starts), trees.nodes
         starts = np.append(0, (sizes + 2).cumsum())
         roots, old_roots = starts[:-1], trees.starts[:-1]
@@ -33,7 +36,8 @@ class Gate(NamedTuple):
         nodes["left"][places] += 2 * (old["column"] >= 0)
         nodes[roots], nodes["column"][blank] = self._question(len(trees.levels)), -1
         nodes["weight"][roots] = nodes["weight"][roots + 1] = old["weight"][old_roots]
-        nodes["weight"][roots + 2] = 0
+        nodes["weight"][roots + 2] = unknown_weight
+        nodes["weight"][roots] += unknown_weight
         vectors = trees.vectors
         if ALL_OUTPUTS in trees.outputs:
             nodes["left"][blank] = len(vectors) * (trees.outputs == ALL_OUTPUTS)
