@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from dependent_rows import independent, people, series
+from dependent_rows import independent, people, sales, series, shops, swings
 from numpy.testing import assert_array_equal
 
 import gbdt
@@ -48,3 +48,26 @@ def test_class_weights_and_training_scores_are_those_of_one_machine(client):
     expected = gbdt.train(frame, "y", **settings)
     assert_array_equal(ours.predict_proba(frame), expected.predict_proba(frame))
     assert ours.history == expected.history
+
+
+@pytest.mark.parametrize(
+    ("facts", "rows", "settings"),
+    [
+        ({"blend"}, independent(200), {"effort": 2.5}),
+        ({"new entities"}, shops(100, has_labels=False), {"loss": "log_loss"}),
+        ({"trend"}, sales(n_days=20), {"time_column": "day", "trend": True}),
+        ({"later rows"}, swings(), {"n_estimators": 20, "learning_rate": 0.6}),
+    ],
+    ids=["blend", "classes", "trend", "later rows"],
+)
+def test_blends_gates_and_trends_are_those_of_one_machine(client, facts, rows, settings):
+    X, y = pd.DataFrame(rows[0]).rename(columns=str), rows[1]
+    frame = X.assign(y=y > 0 if "loss" in settings else y)
+    settings = {"n_estimators": 2, "learning_rate": 0.4, "n_folds": 2} | settings
+    settings |= {"column_pairs": False}
+    ours = gbdt.dask.train(client, dd.from_pandas(frame, 5), "y", **settings)
+    expected = gbdt.train(frame, "y", n_jobs=1, **settings)
+    assert facts <= ours.validation.keys()
+    assert_array_equal(ours.baseline, expected.baseline)
+    for field in ("column", "threshold", "value", "weight"):
+        assert_array_equal(ours.trees.nodes[field], expected.trees.nodes[field])
