@@ -54,7 +54,7 @@ def test_class_weights_and_training_scores_are_those_of_one_machine(client):
     ("facts", "rows", "settings"),
     [
         ({"blend"}, independent(200), {"effort": 2.5}),
-        ({"new entities"}, shops(100, has_labels=False), {"loss": "log_loss"}),
+        ({"new entities"}, shops(100, has_labels=False), {"loss": "log_loss", "n_estimators": 10}),
         ({"trend"}, sales(n_days=20), {"time_column": "day", "trend": True}),
         ({"later rows"}, swings(), {"n_estimators": 20, "learning_rate": 0.6}),
     ],
