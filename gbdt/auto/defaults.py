@@ -212,9 +212,8 @@ def _stopping(given: Parameters, problem: Problem, budget: float) -> Choices:
         rate = round(min(RATE * budget ** (-0.4 if budget < 1 else -0.2), 2 * RATE), 3)
     distance = DISTANCE * max(1, n_rows / 100_000) ** 0.5 if given.early_stopping else DISTANCE / 10
     if problem.earlier and problem.validation is None:
-        distance = min(
-            distance, n_rows / 25
-        )  # A lucky batch of few rows must not move a good model far.
+        # A lucky batch of few rows must not move a good model far.
+        distance = min(distance, n_rows / 32)
     patience = 2.5 if problem.objective.loss.is_rough else _clip(n_rows**0.5 / 60, 1.6, 2.5)
     n_folds = _count_folds(given, problem, budget)
     # Beyond some thousands, more held-out rows add little to what they can tell.

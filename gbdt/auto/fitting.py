@@ -54,6 +54,7 @@ class Fitting:
         self.held_out: Doubles | None = None  # The members' predictions of the judge's rows.
         self.margins: list[list[float]] | None = None
         self.shift: Doubles | float = 0.0  # Of the baseline.
+        self.n_watched = 0  # The rounds that callbacks have seen, of all members.
         self.trend: Rounds | None = None
         self.new_entities: NewEntities | None = None
         self.later_rows: LaterRows | None = None
@@ -78,14 +79,12 @@ class Fitting:
         self.judge = judge = trend[1] if trend else judge
         main = self._refit(judge, is_free) if plan.refit else Member(judge, judge.kept_rounds)
         self.members = [main]
-        if (
-            is_free
-            and main.run.is_validated
-            and main.kept_rounds.max() == main.run.kept_rounds.max()
-        ):
-            self._blend(main.run)
         if trend:
             self.trend = trend[0].rounds(main.run)
+            self.facts["trend"] = trend[0].describe(problem)
+        is_uncut = main.kept_rounds.max() == main.run.kept_rounds.max()
+        if is_free and main.run.is_validated and is_uncut:
+            self._blend(main.run, callbacks)
         return judge
 
     def serve_both_futures(self, importances: Doubles) -> list[Key]:
@@ -157,7 +156,8 @@ class Fitting:
         def watch(scores: dict[str, float]) -> bool:
             nonlocal is_stopped
             bar.show(run.n_rounds, scores)
-            progress = Progress(run.n_rounds, scores, self.model_so_far)
+            self.n_watched += bool(callbacks)
+            progress = Progress(self.n_watched, scores, self.model_so_far)
             is_stopped = any([callback(progress) for callback in callbacks])  # noqa: C419  (call all)
             return is_stopped
 
@@ -170,7 +170,6 @@ class Fitting:
         with self.stopwatch.phase("trend"):
             if not (trend := choose_trend(judge, insists=self.plan.trend != "auto")):
                 return None
-            self.facts["trend"] = trend.describe(judge.prepared.problem)
             again = Run(judge.prepared, judge.settings, self.context, trend.on_held_out(judge))
             again.advance(None if judge.is_over else judge.n_rounds)
             if self.facts["ending"] != BY_A_CALLBACK:
@@ -209,12 +208,15 @@ class Fitting:
         self._advance(run := self._start(binned, None, settings))
         return Member(run, rounds)
 
-    def _blend(self, first: Run) -> None:
+    def _blend(self, first: Run, callbacks: Sequence[Callback]) -> None:
         """Add what members the budget pays for, and calibrate the result."""
         runs, names, weights = [first], ["the first"], np.ones(1)
         for name, settings in other_members(self.plan.settings, self.plan.spare, self.plan.free):
+            if self.facts["ending"] == BY_A_CALLBACK:
+                break
             run = Run(first.prepared, settings, self.context)
-            self._advance(run)
+            if self._advance(run, callbacks):
+                self.facts["ending"] = BY_A_CALLBACK
             weights = weigh([*runs, run])
             if not weights[-1]:
                 weights = weigh(runs)
@@ -272,4 +274,4 @@ def _describe_end(run: Run) -> str:
 def _has_helped(run: Run) -> bool:
     board = run.scoreboard
     gains = shares_gained(board.row_losses(board.start), board.row_losses(run.held_out()))
-    return sure_gain(gains, n_tried=4) > 0  # The best of many rounds, which differ little.
+    return sure_gain(gains, n_tried=2) > 0  # The best of many rounds, which differ little.

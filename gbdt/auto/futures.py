@@ -28,7 +28,7 @@ from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
 MOST_ENTITIES = 2**18  # A gate lists them all.
-N_DOUBLINGS = 2  # Of a judge's rounds, before it is taken to have no objection.
+JUDGED_DISTANCE = 30  # Rounds times the rate. A judge that has not objected by then will not.
 
 
 class NewEntities(NamedTuple):
@@ -132,7 +132,7 @@ def rounds_for_later_rows(judge: Run, main: Run) -> Indices | None:
     So the judge's own rounds are returned only if its loss surely rises after them.
     """
     board = judge.scoreboard
-    for _ in range(N_DOUBLINGS):
+    while judge.n_rounds * judge.settings.learning_rate < JUDGED_DISTANCE:
         main.advance(max(2 * judge.n_rounds - main.n_rounds, 0))
         if (n_more := min(int(main.kept_rounds.max()) - judge.n_rounds, judge.n_rounds)) <= 0:
             return None

@@ -337,10 +337,10 @@ def _check_effects(p: Parameters) -> None:
             "A forest, or a model with monotonic_cst, needs a tree for each output. "
             "Remove multi_strategy."
         )
-    if p.effort != 1 and not (p.early_stopping and is_tuned(p)):
+    if p.effort != 1 and not is_tuned(p):
         raise ValueError(
-            "effort has no effect on a forest, or without early stopping. Leave it out, or pass "
-            "early_stopping=True, which makes n_estimators a cap."
+            "effort has no effect on a forest, or on a set number of rounds. Leave it out, leave "
+            "out n_estimators, or make that a cap with early_stopping=True."
         )
     if p.trend not in ("auto", False) and p.time_column is None:
         raise ValueError("trend=True needs a time_column. Name one, or leave trend out.")

@@ -87,7 +87,6 @@ def report(given: Parameters, plan: Plan, problem: Problem) -> dict[str, Any]:
     }
     has_effect |= dict.fromkeys(varied_parameters(plan.settings, plan.spare, plan.free), False)
     values = {name: decided[name] if has_effect.get(name, True) else "auto" for name in vars(given)}
-    values["effort"] = given.effort if settings.early_stopping else 1.0
     for name in ("monotonic_cst", "column_kinds"):
         if isinstance(by_column := values[name], Mapping):  # JSON has only text for keys.
             labels = map(problem.schema.label, problem.schema.positions(by_column, name))

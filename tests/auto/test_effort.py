@@ -58,7 +58,6 @@ def test_parameters_repeat_a_fit_that_did_not_stop_early(n_rows, settings):
     assert_replays(fit(*rows, effort=0.2, **settings), *rows)
 
 
-@pytest.mark.xfail(strict=True, reason="max_features becomes the integer 1")
 def test_parameters_repeat_a_fit_that_draws_every_column():
     assert_replays(fit(X[["a", "b"]], Y), X[["a", "b"]], Y)
 
@@ -113,7 +112,6 @@ def test_a_callback_that_stops_the_first_member_stops_the_fit():
     assert_array_equal(model.predict(X), seen[-1].predict(X))
 
 
-@pytest.mark.xfail(strict=True, reason="callbacks see only the first member")
 def test_a_callback_can_stop_a_blend():
     rounds = []
 

@@ -91,7 +91,6 @@ def test_a_gate_keeps_the_monotone_constraints_of_other_columns():
     assert np.diff([model.predict(rows.assign(x=x)) for x in range(-3, 4)], axis=0).min() >= 0
 
 
-@pytest.mark.xfail(strict=True, reason="a gate may read a monotone column")
 def test_no_gate_breaks_a_monotone_constraint_on_whole_numbers():
     X, y = shops(100, has_labels=False)
     model = fit(X, y + X.shop / 30, monotonic_cst={"shop": 1})
@@ -99,7 +98,6 @@ def test_no_gate_breaks_a_monotone_constraint_on_whole_numbers():
     assert np.diff(model.predict(rows)).min() >= 0
 
 
-@pytest.mark.xfail(strict=True, reason="a gate may read a monotone column")
 def test_no_gate_breaks_a_monotone_constraint_on_the_time():
     for X, y in map(series, range(4), [1000] * 4):
         model = fit(X, y, learning_rate=0.3, monotonic_cst={7: -1})

@@ -126,7 +126,6 @@ def test_a_model_continued_with_its_own_parameters_keeps_its_trend():
     assert_allclose(slopes(model), slopes(first))
 
 
-@pytest.mark.xfail(strict=True, reason="the trend is added only after the blend")
 def test_ctrl_c_during_a_blend_keeps_the_trend():
     model = interrupt_last_round(X, Y, effort=4, **TIMED)
     assert_allclose(slopes(model), [0.1, 0.3, -0.2], atol=0.02)

@@ -25,7 +25,9 @@ def rmse(model, X, y):
 
 
 def claimed(model):
-    return model.history["validation_loss"][model.n_rounds - 1]
+    return model.history["validation_loss"][
+        int(model.validation.get("best round", model.n_rounds)) - 1
+    ]
 
 
 def held_out(X, y, **settings):
