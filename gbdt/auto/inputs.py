@@ -43,7 +43,7 @@ def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicato
     X, opened = open_data(data, loss)
     schema, table = _read_table(X, given, earlier, communicator)
     classes, dataset = read_data(table, opened, loss, earlier._labels if earlier else None)
-    dataset = replace(dataset, documents=schema.documents(X))
+    dataset = replace(dataset, given=schema.given(X))
     if classes is not None and not earlier:
         _check_not_a_quantity(classes, dataset.rows.total)
     return Inputs(X, schema, classes, dataset)
@@ -69,7 +69,7 @@ def make_problem(given: Parameters, inputs: Inputs, eval_set: dict[str, Any] | N
     if eval_set is not None:
         X, opened = open_data(eval_set, loss, "eval_set's ")
         _, validation = read_data(schema.encode(X), opened, loss, classes, "eval_set's ")
-        validation = replace(validation, documents=schema.documents(X))
+        validation = replace(validation, given=schema.given(X))
         validation = tidy(weigh(validation, factors, "eval_set's "), loss.needs_queries)
         _check_alike(dataset, validation)
         _check_offset(validation, objective)

@@ -20,20 +20,32 @@ PILOT_ROUNDS, PILOT_LEAVES = 30, 8
 ALIKE = 0.93  # Columns with this correlation tell much the same.
 
 
-def with_text_scores(binned: Binned, settings: Settings, context: Context) -> Binned:
+def find_text_scores(
+    binned: Binned, sources: list[int], settings: Settings, context: Context
+) -> list[TextLearner]:
     dataset, inner = binned.problem.dataset, binned.inner_folds()
-    grad, hess = _targets(binned, settings, context)
+    grad, hess = _targets(binned, sources, settings, context)
     seed = settings.random_state % 2**63 + 2  # The sample must not follow the folds' draws.
-    for source in dataset.documents:
-        learner = choose_text_scores(source, dataset, grad, hess, inner, context.threads, seed)
-        if learner and binned.problem.earlier:
+    found = (
+        choose_text_scores(j, dataset, grad, hess, inner, context.threads, seed) for j in sources
+    )
+    return [learner for learner in found if learner]
+
+
+def with_text_scores(
+    binned: Binned, sources: list[int], settings: Settings, context: Context
+) -> Binned:
+    for learner in find_text_scores(binned, sources, settings, context):
+        if binned.problem.earlier:
             binned = _continuing(binned, learner, settings, context)
-        elif learner:
+        else:
             binned = binned.with_learners(learner)
     return binned
 
 
-def _targets(binned: Binned, settings: Settings, context: Context) -> tuple[Doubles, Doubles]:
+def _targets(
+    binned: Binned, sources: list[int], settings: Settings, context: Context
+) -> tuple[Doubles, Doubles]:
     """The weighted derivatives at the baseline, and after a pilot model of the other columns.
 
     The first give all that text tells. The second give what it adds, which strong columns would
@@ -42,7 +54,7 @@ def _targets(binned: Binned, settings: Settings, context: Context) -> tuple[Doub
     problem, dataset = replace(binned.problem, validation=None), binned.problem.dataset
     binned = replace(binned, problem=problem)
     if problem.earlier:  # It has text scores of its own, which this pilot must not see.
-        schema, table = problem.schema.without_derived(dataset.documents, dataset.table)
+        schema, table = problem.schema.without_derived(sources, dataset.table)
         problem = replace(problem, schema=schema, dataset=replace(dataset, table=table))
         binned = bin_problem(problem := replace(problem, earlier=None), settings, context)
     grad, hess = problem.derivatives(context)
@@ -73,7 +85,10 @@ def _continuing(
     columns = [dataset.table.column(j) for j in range(schema.n_encoded)]
     in_sample = derive(function, dataset)
     is_new = np.ones(len(in_sample), bool)
-    for j in np.flatnonzero(schema.sources == function.sources[0])[1:]:
+    makers = [each for each in schema.derived for _ in each.names]
+    for j, maker in enumerate(makers, schema.n_columns):
+        if not maker.is_scores or maker.sources != function.sources:
+            continue
         lines = [_regress(values, columns[j], dataset.rows) for values in in_sample]
         k = int(np.argmax([correlation for correlation, _, _ in lines]))
         correlation, slope, intercept = lines[k]

@@ -12,7 +12,7 @@ from gbdt.auto.keys import MATTERS, Key
 from gbdt.auto.pairs import with_pairs
 from gbdt.auto.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.auto.plan import Plan, report, resolve
-from gbdt.auto.text import with_text_scores
+from gbdt.auto.readings import with_readings
 from gbdt.dataset.dataset import unpack_eval_set
 from gbdt.fit.folds import Folds, hold_out, hold_out_latest
 from gbdt.fit.monitor import Callback, Stopwatch, check_callbacks
@@ -84,9 +84,9 @@ def fit(
                 folds = _choose_folds(problem, plan)
             with stopwatch.phase("presort"):
                 binned = bin_problem(problem, plan.settings, context)
-            if problem.dataset.documents:
-                with stopwatch.phase("score text"):
-                    binned = with_text_scores(binned, plan.settings, context)
+            if problem.dataset.given:
+                with stopwatch.phase("read text"):
+                    binned = with_readings(binned, given, plan.settings, context)
             if plan.column_pairs and not problem.earlier:
                 with stopwatch.phase("pair columns"):
                     binned = with_pairs(binned, plan.settings, plan.effort, context)

@@ -1,7 +1,7 @@
 """Rows with their targets, read and checked once for training and validation alike."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -31,8 +31,7 @@ class Dataset:
     offset: Doubles | None
     group: Indices | None  # Numbered from 0 up. For ranking, it ascends.
     rows: Rows
-    # The text columns by position, which `table` holds as all missing.
-    documents: dict[int, Coded] = field(default_factory=dict)
+    given: Callable[[int], Coded] | None = None  # Reads an input column as the user gave it.
 
     @property
     def n_rows(self) -> int:
@@ -82,7 +81,12 @@ class Dataset:
     def _made(self) -> dict[Any, Any]:
         return {}
 
+    def as_given(self, position: int) -> Coded:
+        assert self.given
+        return self.given(position)
+
     def take(self, kept: Indices, *, with_table: bool = True) -> "Dataset":
+        given = self.given if with_table else None
         return replace(
             self,
             table=self.table.take(kept) if with_table else DenseTable([], len(kept)),
@@ -91,11 +95,11 @@ class Dataset:
             offset=None if self.offset is None else self.offset.take(kept, axis=1),
             group=None if self.group is None else self.group[kept],
             rows=self.rows.take(kept),
-            documents={j: texts.take(kept) for j, texts in self.documents.items() if with_table},
+            given=given and (lambda position: given(position).take(kept)),
         )
 
     def gathered(self) -> "Dataset":
-        """All processes' rows, held here in a dense table. Documents stay behind."""
+        """All processes' rows, held here in a dense table. `given` stays behind."""
 
         def collect(values: Any) -> Any:
             return None if values is None else np.ascontiguousarray(self.rows.collect(values.T).T)
@@ -112,7 +116,7 @@ class Dataset:
         return replace(self, table=self.table.with_columns([*range(self.table.n_columns)], added))
 
     def chain(self, other: "Dataset") -> "Dataset":
-        """These rows and then the other's, whose groups all differ. Documents stay behind."""
+        """These rows and then the other's, whose groups all differ. `given` stays behind."""
         weight, group = None, None
         scale = other.weight_scale / self.weight_scale
         if self.weight is not None or other.weight is not None or scale != 1:

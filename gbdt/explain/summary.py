@@ -16,8 +16,8 @@ MOST_SHOWN_COLUMNS = 60
 _SHOWN_LEVELS, _LONGEST_TEXT = 3, 40
 _HEADINGS = ("column", "kind", "importance", "reading")
 _FIXED_READINGS = {
-    "text": "by its words",
-    "id": "hardly any value repeats, so only its presence counts",
+    "text": "left out, as no reading of it helps",
+    "id": "most values do not repeat, so only its presence counts",
     "ignore": "not read",
     "empty": "all missing at fit",
 }
@@ -64,7 +64,8 @@ class Summary:
 
     def _column(self, position: int) -> ColumnSummary:
         schema, importance = self._schema, float(self._importances[position])
-        derived = [each.describe() for each in schema.derived_from(position).values()]
+        said = (each.describe() for each in schema.derived_from(position).values())
+        derived = [text if text.isprintable() else ascii(text) for text in dict.fromkeys(said)]
         if pairs := [j for j, pair in schema.pairs.items() if position in pair.sources]:
             more = f" and {len(pairs) - 1} more" * (len(pairs) > 1)
             label = _printable(schema.encoded_label(pairs[0]))
@@ -131,7 +132,7 @@ def _best_round(model: "Explained") -> int:
 def _readings(schema: Schema, position: int) -> list[str]:
     column = schema.column(position)
     if column.kind in _FIXED_READINGS:
-        return [_FIXED_READINGS[column.kind]]
+        return [] if schema.derived_from(position) else [_FIXED_READINGS[column.kind]]
     if column.levels is not None:
         order = "in order" if column.reading.is_ordered else "kept"
         levels = column.levels.tolist()

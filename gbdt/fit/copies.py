@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
 from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.schema.schema import Schema
 from gbdt.table.table import SparseTable, Table, as_matrix
+from gbdt.table.vectors import Coded
 
 PROBED_ROWS, MOST_COLUMNS = 6000, 128
 FIRST_COLUMNS = 3  # Most tables show in these that they have no copies.
@@ -24,21 +26,26 @@ LEAST_AGREEMENT = 0.8  # Of equal rows' targets, beyond chance.
 FEWEST_FAMILIES = 20  # To show that sizes have a common factor.
 
 
-def find_originals(dataset: Dataset, n_inputs: int) -> Indices | None:
+def find_originals(dataset: Dataset, schema: Schema) -> Indices | None:
     """Return the first copy of each of all rows, or None if there are hardly any."""
-    columns, probe = _take_probe(dataset, n_inputs)
+    columns, probe = _take_probe(dataset, schema.n_columns)
+    texts = [
+        _hash_texts(dataset.given(j))
+        for j, kind in schema.other_kinds.items()
+        if kind == "text" and dataset.given
+    ]
     n_rows, chance = dataset.rows.total, _chance_of_equal(probe)
     # A row number may have been added after the copying.
     order = [j for j in np.argsort(chance, kind="stable") if not _counts_rows(probe[j])]
-    if len(order) < 2 and not dataset.documents:  # A single column can only be learned by heart.
+    if len(order) < 2 and not texts:  # A single column can only be learned by heart.
         return None
     for chosen in (order[:FIRST_COLUMNS], order):
-        keys = _hash_columns(dataset, np.sort(columns[chosen]))
+        keys = _hash_columns(dataset, np.sort(columns[chosen]), texts)
         if np.mean(np.diff(np.sort(keys)) == 0) < FEWEST_COPIES:
             return None
     targets = _hash_targets(dataset)
     first, family, sizes = _families(keys + targets)
-    is_rare = bool(dataset.documents) or n_rows * chance[order].prod() < MOST_CHANCE_TWINS
+    is_rare = bool(texts) or n_rows * chance[order].prod() < MOST_CHANCE_TWINS
     if is_rare and _agreement(keys, targets) > LEAST_AGREEMENT:
         is_copy = sizes[family] <= max(2, LARGEST_FAMILY * n_rows)
         return np.where(is_copy, first[family], np.arange(n_rows))
@@ -101,12 +108,12 @@ def _hash_targets(dataset: Dataset) -> NDArray[np.uint64]:
     return dataset.rows.collect(_hash(list(dataset.y), dataset.n_rows))
 
 
-def _hash_columns(dataset: Dataset, columns: Indices) -> NDArray[np.uint64]:
+def _hash_texts(texts: Coded) -> Floats:
+    return texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects])
+
+
+def _hash_columns(dataset: Dataset, columns: Indices, texts: list[Floats]) -> NDArray[np.uint64]:
     table = dataset.table.select(columns)
-    texts = [
-        texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects])
-        for texts in dataset.documents.values()
-    ]
     values = chain(map(table.column, range(len(columns))), texts)
     return dataset.rows.collect(_hash(values, dataset.n_rows))
 

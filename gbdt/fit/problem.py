@@ -16,7 +16,6 @@ from gbdt.losses.objectives import Objective
 from gbdt.model.model import Model
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
-from gbdt.schema.columns import blank
 from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
@@ -98,4 +97,5 @@ def derive(function: Derived, dataset: Dataset) -> list[Floats]:
     """The columns of a function of the text or of the encoded inputs."""
     if function.is_pair:
         return function.evaluate([*map(dataset.table.column, function.sources)])
-    return function.evaluate([blank(dataset.n_rows)], dataset.documents[function.sources[0]])
+    (source,) = function.sources
+    return function.evaluate([dataset.table.column(source)], dataset.as_given(source))

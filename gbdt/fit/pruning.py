@@ -5,6 +5,7 @@ So forgetting a level that no split lists changes no prediction.
 """
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,14 @@ from gbdt.dataset.dataset import Dataset
 from gbdt.runtime.arrays import Indices
 from gbdt.schema.columns import Column
 from gbdt.schema.derived import Derived
-from gbdt.schema.derived.builders import text_scores
+from gbdt.schema.derived.readers import NO_TERMS
 from gbdt.schema.schema import Schema
 from gbdt.trees import Trees
 
 # In a column that trees use, a level this common is kept even if unlisted, as it is the other side
 # of a split. Otherwise a batch of that level alone would look misspelled.
 COMMON_SHARE = 0.01
+_ALWAYS_KEPT = ("calendar", "codes")  # Only a first fit makes these, and a later one may need them.
 
 
 def count_levels(schema: Schema, dataset: Dataset) -> dict[int, Indices]:
@@ -79,11 +81,11 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
 
 
 def prune_derived(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
-    """Drop the pair columns and text scores that no split uses. With a last score go its terms.
+    """Drop the pair columns and readings of text that no split uses, and so the text in them.
 
     Stand-ins stay only for the columns that are read, and only while a pair has several sources.
     """
-    if not schema.pairs and "text" not in schema.other_kinds.values():
+    if all(each.kind in _ALWAYS_KEPT for each in schema.derived):
         return schema, trees
     nodes = trees.nodes.copy()
     is_split = nodes["column"] >= 0
@@ -92,13 +94,13 @@ def prune_derived(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
     derived: list[Derived] = []
     for each in schema.derived:
         start, stop = stop, stop + len(each.names)
-        if not each.is_pair and each.kind != "text":
+        if each.kind in _ALWAYS_KEPT:
             derived.append(each)
             continue
         is_kept[start:stop] = is_used[start:stop]
         if is_used[start:stop].any():
             is_kept[start] = True
-            derived.append(each if each.is_pair else _narrowed(each, is_kept[start:stop]))
+            derived.append(_narrowed(each, is_kept[start:stop]))
     nodes["column"][is_split] = (is_kept.cumsum() - 1)[nodes["column"][is_split]]
     pairs = [each.sources for each in derived if each.is_pair]
     is_used[[j for sources in pairs for j in sources]] = True
@@ -107,11 +109,15 @@ def prune_derived(schema: Schema, trees: Trees) -> tuple[Schema, Trees]:
     return schema.keeping(derived, np.flatnonzero(is_kept).tolist()), replace(trees, nodes=nodes)
 
 
-def _narrowed(text: Derived, is_kept: NDArray[np.bool_]) -> Derived:
-    """Some of a text's columns, the length among them."""
+def _narrowed(each: Derived, is_kept: NDArray[np.bool_]) -> Derived:
+    """Some of its columns, the first among them. With a text's last score go its terms."""
+    if each.kind == "tokens":
+        return each.having(tokens=tuple(compress(each.constants["tokens"], is_kept[1:])))
+    if not each.is_scores:
+        return each
     if not is_kept[1:].any():
-        return text_scores(text.sources[0])
-    return text.having(table=np.ascontiguousarray(text.constants["table"][:, is_kept]))
+        return each.having(terms=(), table=NO_TERMS)
+    return each.having(table=np.ascontiguousarray(each.constants["table"][:, is_kept]))
 
 
 def _keep(column: Column, is_kept: NDArray[np.bool_], rows: Indices) -> Column:

@@ -96,7 +96,7 @@ def find_units(dataset: Dataset, schema: Schema) -> Units:
     if dataset.group is not None:
         return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
     if dataset.rows.total >= FEWEST_ROWS:
-        originals = find_originals(dataset, schema.n_columns)
+        originals = find_originals(dataset, schema)
         if originals is not None and len(np.unique(originals)) >= FEWEST_ROWS:
             return Units("random rows with their copies", renumber(originals), are_copies=True)
     return Units("random rows")

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Floats
 from gbdt.schema.spelling import FORMATS, Parsed, is_marker, parse_all, parser
-from gbdt.table.levels import Level, LevelCodes, LooseCodes, Time, kind_of, kinds_of
+from gbdt.table.levels import (
+    Level,
+    LevelCodes,
+    LooseCodes,
+    RetypedCodes,
+    Time,
+    is_gap,
+    kind_of,
+    kinds_of,
+)
 from gbdt.table.vectors import Coded, Vector
 
 # A batch gets a warning if so many of a column's values are unseen.
@@ -30,6 +39,9 @@ class Reading(NamedTuple):
     is_loose: bool = False  # Levels also match in another case, spacing or Unicode form.
     is_ordered: bool = False  # The levels ascend, and trees compare their positions as numbers.
     is_open: bool = False  # Unknown levels are the rule, and no cause for a warning.
+    has_gaps: bool = False  # The fit had several spellings of a gap, such as "None" beside a null.
+    # Categories, text and ids:
+    is_retyped: bool = False  # Text may come as a CSV reader types it: as a number, or as a gap.
 
 
 AS_IT_IS = Reading()
@@ -44,6 +56,8 @@ class Column:
     def encode(self, vector: Vector) -> Floats:
         kinds = vector.kinds
         if self.kind == "id":
+            if "text" in kinds and self.reading.is_retyped:
+                return vector.coded().spread([*map(self.encode_value, vector.coded().levels)])
             return np.where(vector.missing(), np.float32(np.nan), np.float32(1))
         if not kinds or (self.kind == "empty" and kinds != {"number"}):
             return blank(len(vector))
@@ -72,9 +86,11 @@ class Column:
 
     def encode_value(self, level: Level) -> float:
         """What `encode` gives one value that is not missing."""
+        if self.kind == "id":
+            return math.nan if self.reading.is_retyped and is_gap(level) else 1.0
         kind = kind_of(level)
-        if self.kind in ("id", "empty"):
-            return 1.0 if self.kind == "id" else float(level) if kind == "number" else math.nan
+        if self.kind == "empty":
+            return float(level) if kind == "number" else math.nan
         if kind not in self._accepted:
             raise self._changed({kind})
         if self.kind == "category":
@@ -87,7 +103,8 @@ class Column:
         """The new levels among a category's values, which `encode` turned into ``values``."""
         coded = vector.coded()
         unknown = np.unique(coded.codes[np.isnan(values) & ~coded.missing()]).tolist()
-        return {coded.levels[k] for k in unknown if kind_of(coded.levels[k]) in self.holds}
+        found = (coded.levels[k] for k in unknown)
+        return {x for x in found if kind_of(x) in self.holds and not is_gap(x)}
 
     def resembles(self, level: Level) -> bool:
         """Whether a level that the column lacks could be taken for one that it has."""
@@ -104,7 +121,7 @@ class Column:
             return None
         coded = vector.coded()
         example = coded.levels[coded.codes[is_lost.argmax()]]
-        if self.levels is None and is_marker(str(example)):
+        if is_gap(example) or (self.levels is None and is_marker(str(example))):
             return None
         known = "" if self.levels is None else f" Its levels include {self.levels[:3].tolist()}."
         return (
@@ -122,12 +139,16 @@ class Column:
     @cached_property
     def _accepted(self) -> set[str]:
         """Text may spell any other kind, and a number a date such as 20240131."""
+        if self.kind == "text":  # A reader may have taken a lone comment for anything.
+            return {"text", *FORMATS}
         accepted = self.holds | ({"text"} if self.holds & FORMATS.keys() else set())
         return accepted | {"number"} if "%" in (self.reading.format or "") else accepted
 
     @cached_property
     def _code_of(self) -> LevelCodes:
         assert self.levels is not None
+        if self.reading.is_retyped:
+            return RetypedCodes.number(self.levels)
         return (LooseCodes if self.reading.is_loose else LevelCodes).number(self.levels)
 
     @cached_property

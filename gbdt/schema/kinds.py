@@ -20,7 +20,7 @@ from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import Column, Reading
 from gbdt.schema.dates import written_zones
 from gbdt.schema.derived import Derived
-from gbdt.schema.derived.builders import calendar, codes, with_new_codes
+from gbdt.schema.derived.builders import calendar, codes, with_new_levels
 from gbdt.schema.spelling import (
     FORMATS,
     Parsed,
@@ -29,23 +29,31 @@ from gbdt.schema.spelling import (
     kind_of_format,
     parser,
 )
-from gbdt.table.levels import Level, kind_of, object_array, sort_key, sort_levels
+from gbdt.table.levels import (
+    GAPS,
+    Level,
+    is_gap,
+    kind_of,
+    number_in,
+    object_array,
+    sort_key,
+    sort_levels,
+)
 from gbdt.table.vectors import Coded, Plain, Vector
 from gbdt.table.zones import choose_zone
 
-VALUES_PER_WORD = 10  # A column of numbers or dates may have one stray word among so many values.
+VALUES_PER_WORD = 10  # Words among dates are lost, so there may be only one among so many values.
 MOST_STRAY_WORDS = 1000
-FEWEST_IDS, DISTINCT_ID_SHARE, MOST_ID_ROWS = 50, 0.95, 3
+FEWEST_SINGLES = 50  # Fewer values that do not repeat cost nothing as levels.
 FEWEST_MIXED_VALUES = 20  # Fewer may fit several formats by chance.
 MOST_ORDERED_LEVELS = 16  # Beyond, thresholds alone take too many splits to single levels out.
-# Free text has this many words a row on average, and more distinct values than labels would have.
-PHRASE_WORDS, FEWEST_PHRASES, DISTINCT_PHRASE_SHARE = 2.5, 20, 0.3
-SENTENCE_WORDS, FEWEST_SENTENCES = 8, 100
 
 _MOST_DIGITS = 15  # What float64 always holds.
 _FEWEST_TIME_STEPS = 2**16  # Of float64: about 16 ms for present-day timestamps.
-# Thai, Lao, Burmese, Khmer, kana and Chinese characters: about two make a word.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+")
+# One ASCII word, with no decimals and no separator of a list.
+_PLAIN_ID = re.compile(r"(?!.*(?<![\d.])\d+\.\d+(?![\d.]))[\w\-.:/@#=?{}]*", re.ASCII)
+_LONGEST_ID = 200
+_RETYPED = Reading(is_retyped=True)
 
 
 class Contents(NamedTuple):
@@ -73,6 +81,7 @@ class Learned(NamedTuple):
     values: Floats
     derived: tuple[Derived, ...] = ()
     derived_values: tuple[Floats, ...] = ()
+    has_name: bool = False  # Among its values.
 
 
 @dataclass
@@ -90,7 +99,11 @@ class Survey:
     def learn(self) -> Learned:
         learned = self._decide()
         parts = [derived.evaluate([learned.values], self.vector) for derived in learned.derived]
-        return learned._replace(derived_values=tuple(column for part in parts for column in part))
+        values = tuple(column for part in parts for column in part)
+        has_name = "text" in self.contents.kinds and self.communicator.reduce(
+            isinstance(self.vector, Coded) and self.name in self._levels, operator.or_
+        )
+        return learned._replace(derived_values=values, has_name=has_name)
 
     def _decide(self) -> Learned:
         kinds, declared = self.contents.kinds, self.declared
@@ -100,17 +113,17 @@ class Survey:
             return self._category()
         if declared == "text":
             self._require("text")
-            return self._as(Column("text"))
+            return self._as(Column("text", None, _RETYPED))
         if declared is not None:
             return self._as_declared(declared)
-        if self.contents.is_category:
-            return self._ordered() if self.contents.order else self._labels()
+        if self.contents.is_category and self.contents.order:
+            return self._ordered()
+        if self.contents.is_category and kinds not in ({"text"}, {"datetime"}, {"duration"}):
+            return self._labels()
         if "text" in kinds and (learned := self._spelled()):
             return learned
         if len(kinds) > 1:
             raise self._mixture()
-        if kinds == {"text"} and self._is_free_text():
-            return self._as(Column("text"))
         return self._labels() if kinds <= {"text", "bytes"} else self._native(min(kinds))
 
     @cached_property
@@ -160,39 +173,38 @@ class Survey:
         return Learned(column, column.encode(self.vector))
 
     def _category(self, order: tuple[Level, ...] | None = None) -> Learned:
-        levels = object_array(order) if order else sort_levels(self._counts)
-        kinds = self.contents.kinds
-        # From a batch without the few other labels, a CSV reader makes numbers of these.
-        if 2 * sum(isinstance(x, str) and x.isdecimal() for x in levels.tolist()) >= len(levels):
+        kinds, is_text = self.contents.kinds, "text" in self.contents.kinds
+        gaps = set(filter(is_gap, self._counts)) if is_text and not order else set()
+        levels = object_array(order) if order else sort_levels(self._counts.keys() - gaps)
+        if not len(levels):
+            return self._as(Column("empty"))
+        # From a batch without the other labels, a CSV reader makes numbers of these.
+        if any(isinstance(x, str) and number_in(x) is not None for x in levels.tolist()):
             kinds |= {"number"}
-        holds = tuple(sorted(kinds))
-        reading = Reading(holds=holds, is_loose="text" in holds, is_ordered=bool(order))
+        spellings = {str(gap).strip() for gap in gaps}
+        if gaps and self.communicator.reduce(bool(self.vector.missing().any()), operator.or_):
+            spellings.add("")
+        reading = Reading(holds=tuple(sorted(kinds)), is_ordered=bool(order), is_loose=is_text)
+        reading = reading._replace(is_retyped=is_text, has_gaps=len(spellings) > 1)
         return self._as(Column("category", levels, reading))
 
     def _ordered(self) -> Learned:
         learned = self._category(self.contents.order)
         is_long = len(self.contents.order or ()) > MOST_ORDERED_LEVELS
-        return self._with_codes(learned, has_numbers=True) if is_long else learned
+        return self._with_codes(learned) if is_long else learned
 
     def _labels(self) -> Learned:
-        return self._as(Column("id")) if self._are_ids() else self._category()
+        if not self._are_single():
+            return self._category()
+        texts = (x for x in self._counts if isinstance(x, str))
+        is_text = 2 * sum(not is_plain_id(text) for text in texts) > len(self._counts)
+        return self._as(Column("text" if is_text else "id", None, _RETYPED))
 
-    def _are_ids(self) -> bool:
-        """Whether hardly any value repeats, so that none could tell anything of a new row."""
-        counts = self._counts.values()
-        fewest = max(FEWEST_IDS, DISTINCT_ID_SHARE * sum(counts))
-        return len(counts) >= fewest and max(counts) <= MOST_ID_ROWS
-
-    def _is_free_text(self) -> bool:
-        # Half words are whole numbers, and so sum alike in any order.
-        halves = sum(map(operator.mul, map(_count_half_words, self._texts), self._own_counts))
-        n_rows = sum(n for x, n in zip(self._texts, self._own_counts, strict=True) if x.strip())
-        halves, n_rows = self.communicator.reduce(np.array([halves, n_rows]), operator.add).tolist()
-        n_words = halves / 2 / max(n_rows, 1)
-        if n_words >= SENTENCE_WORDS and self._count_texts(FEWEST_SENTENCES) == FEWEST_SENTENCES:
-            return True
-        fewest = max(FEWEST_PHRASES, DISTINCT_PHRASE_SHARE * n_rows)
-        return bool(n_words >= PHRASE_WORDS and len(self._counts) >= fewest)
+    def _are_single(self) -> bool:
+        """Whether most rows have a value of their own, so that a new row's is likely unseen."""
+        counts = [*self._counts.values()]
+        n_rows = sum(counts) - sum(self._counts.get(gap, 0) for gap in GAPS)
+        return counts.count(1) >= max(FEWEST_SINGLES, n_rows / 2)
 
     def _native(self, kind: str) -> Learned:
         """A column whose container knows that it holds numbers, datetimes or durations."""
@@ -218,24 +230,31 @@ class Survey:
         return self._with_calendar(self._parsed(kind, best, is_lenient=False))
 
     def _spelled(self) -> Learned | None:
-        """Read text as numbers, dates or durations, if nearly all of it spells one of these."""
+        """Read text as numbers if most rows spell one, or as times if nearly all values do."""
         others = self.contents.kinds - {"text"}
         n_texts = self._count_texts(MOST_STRAY_WORDS * VALUES_PER_WORD)
         for kind in FORMATS:
             if not others <= {kind}:
                 continue
             n_values = max(n_texts, self._count_others() if others else 0)
-            best = best_formats(self._levels, kind, n_values // VALUES_PER_WORD, self.communicator)
-            has_values = bool(best) and not np.isnan(best[0].numbers).all()
-            if self.communicator.reduce(has_values, operator.or_):
+            most = MOST_STRAY_WORDS if kind == "number" else n_values // VALUES_PER_WORD
+            best = best_formats(self._levels, kind, most, self.communicator)
+            if best and self._is_mostly_read(best[0]):
                 learned = self._parsed(kind, best, is_lenient=bool(best[0].failures))
                 found = self._amounts(learned) if kind == "number" else self._with_calendar(learned)
                 if found is not None:
                     self._warn_if_ambiguous(best)
-                    self._warn_of_words(kind, best[0].failures)
+                    self._warn_of_words(kind, best[0].failures - {self.name})
                 return found
         self._warn_if_formats_mix()
         return None
+
+    def _is_mostly_read(self, parsed: Parsed) -> bool:
+        """Markers count for neither side."""
+        counts, is_read = np.bincount(self._coded.codes + 1)[1:], ~np.isnan(parsed.numbers)
+        words = [k for k in np.flatnonzero(~is_read).tolist() if self._levels[k] in parsed.failures]
+        excess = int(counts[is_read].sum() - counts[words].sum())
+        return self.communicator.reduce(excess, operator.add) > 0
 
     def _count_others(self) -> int:
         others = {level for level in self._levels if not isinstance(level, str)}
@@ -261,25 +280,25 @@ class Survey:
         widths = self.communicator.reduce(set(map(len, digits)), operator.or_)
         if max(widths, default=0) > _MOST_DIGITS and not has_amounts:
             return None
-        if is_padded and not has_amounts and (self._are_ids() or self._padding_matters()):
+        if is_padded and not has_amounts and (self._are_single() or self._padding_matters()):
             return None
         # A marker explains why amounts were kept as text. Without one, they may be labels.
         is_lenient = learned.column.reading.is_lenient
         is_uniform = len(widths) == 1 and min(widths) > 2
         may_be_codes = not has_amounts and (is_padded or is_uniform or is_lenient or not has_words)
-        may_be_codes = may_be_codes and len(self._counts) > 2 and not self._are_ids()
+        may_be_codes = may_be_codes and len(self._counts) > 2 and not self._are_single()
         if may_be_codes:  # Then text that is no number is just an unseen code.
             reading = learned.column.reading._replace(is_lenient=True)
             learned = learned._replace(column=Column("number", None, reading))
-        return self._with_codes(learned, may_be_codes) if may_be_codes or is_lenient else learned
+        return self._with_codes(learned) if may_be_codes else learned
 
     def _padding_matters(self) -> bool:
         digits = {text for level in self._counts if (text := str(level).strip()).isdecimal()}
         return len({text.lstrip("0") for text in digits}) < len(digits)
 
-    def _with_codes(self, learned: Learned, has_numbers: bool) -> Learned:
-        empty = codes(self.position, has_numbers)
-        found = with_new_codes(empty, self.vector, learned.values, self.communicator)
+    def _with_codes(self, learned: Learned) -> Learned:
+        empty = codes(self.position, has_numbers=True)
+        found = with_new_levels(empty, self.vector, learned.values, self.communicator)
         return learned._replace(derived=(found,))
 
     def _with_calendar(self, learned: Learned) -> Learned:
@@ -328,10 +347,10 @@ class Survey:
 
     def _warn_of_words(self, kind: str, words: set[str]) -> None:
         if words:
-            fate = "a level of its own" if kind == "number" else "missing"
+            fate = "is read by its fields" if kind == "number" else "counts as missing"
             self._warn(
                 f"is read as {kind} values, but {len(words)} of its distinct values are not, such "
-                f"as {min(words)[:60]!r}. Each counts as {fate}. Mend them, or pass "
+                f"as {min(words)[:60]!r}. Each {fate}. Mend them, or pass "
                 f"column_kinds={{{self.name!r}: 'category'}}."
             )
 
@@ -345,6 +364,10 @@ class Survey:
                     f"looks like {kind} values, but mixes formats, so it is read as labels. "
                     f"Bring it to one format, or pass column_kinds={{{self.name!r}: 'category'}}."
                 )
+
+
+def is_plain_id(text: str) -> bool:
+    return len(text) <= _LONGEST_ID and bool(_PLAIN_ID.fullmatch(text))
 
 
 def read_exactly(vector: Vector) -> Floats:
@@ -376,10 +399,3 @@ def _check_resolved(times: Vector, seconds: Floats) -> None:
 
 def _add_counts(ours: dict[Level, int], theirs: dict[Level, int]) -> dict[Level, int]:
     return ours | {key: ours.get(key, 0) + count for key, count in theirs.items()}
-
-
-def _count_half_words(text: str) -> int:
-    if text.isascii():
-        return 2 * len(text.split())
-    spaced = _UNSPACED.sub("", text)
-    return 2 * len(spaced.split()) + len(text) - len(spaced)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt._warnings import warn
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import Column, blank
 from gbdt.schema.dates import check_format
@@ -89,6 +90,18 @@ def learn_columns(
     except COLUMN_ERRORS as error:
         raise header.blame(position, error) from None
     return dict(sorted(learned.items()))
+
+
+def warn_of_header(source: Source, learned: dict[int, Learned]) -> None:
+    """A label may be its column's name by chance, but not in all columns, nor among numbers."""
+    kinds = {j: each.column.kind for j, each in learned.items()}
+    named = [j for j, each in learned.items() if each.has_name]
+    are_all = 1 < len(named) == source.n_columns - [*kinds.values()].count("ignore")
+    if source.names and (odd := [j for j in named if are_all or kinds[j] in FORMATS]):
+        warn(
+            f"The column {source.names[odd[0]]!r} holds its own name, as when joining files "
+            "repeats their header line. That line counts as a row, in y too. Drop it."
+        )
 
 
 def _merge_contents(ours: dict[int, Contents], theirs: dict[int, Contents]) -> dict[int, Contents]:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import count, repeat
@@ -16,10 +16,17 @@ from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import AS_IT_IS, Column, Reading, blank
 from gbdt.schema.derived import Derived
-from gbdt.schema.derived.builders import with_new_codes
+from gbdt.schema.derived.builders import with_new_levels
 from gbdt.schema.derived.grammar import to_json
 from gbdt.schema.kinds import Learned
-from gbdt.schema.learning import ALONE, COLUMN_ERRORS, learn_columns, read_declared, read_header
+from gbdt.schema.learning import (
+    ALONE,
+    COLUMN_ERRORS,
+    learn_columns,
+    read_declared,
+    read_header,
+    warn_of_header,
+)
 from gbdt.schema.schema_json import column_to_json, read_members, stand_ins_to_json
 from gbdt.schema.spelling import kind_of_format
 from gbdt.table.blocks import assemble, columns_to_learn, is_block, widen
@@ -129,6 +136,7 @@ class Schema(Header):
     @classmethod
     def of(cls, source: Source, learned: dict[int, Learned]) -> "Schema":
         """Columns that ``learned`` lacks are plain numbers."""
+        warn_of_header(source, learned)
         schema = cls(source.n_columns, source.names, {}, has_text_names=source.has_text_names)
         schema = schema.with_columns({j: each.column for j, each in learned.items()})
         return schema.with_derived(part for each in learned.values() for part in each.derived)
@@ -157,8 +165,7 @@ class Schema(Header):
                 )
                 columns[position] = replace(column, levels=object_array([*column.levels, *unseen]))
             for k, each in self.derived_from(position).items():
-                if each.kind == "codes":
-                    derived[k] = with_new_codes(each, vector, values, communicator)
+                derived[k] = with_new_levels(each, vector, values, communicator)
         empty = [position for position, kind in self.other_kinds.items() if kind == "empty"]
         for position, learned in learn_columns(self, source, empty, declared, communicator).items():
             columns[position] = learned.column
@@ -267,9 +274,12 @@ class Schema(Header):
         derived, name = self._derived_columns[position - self.n_columns]
         return derived.evaluate([values], vector)[derived.names.index(name)]
 
-    def documents(self, X: Any) -> dict[int, Coded]:
-        """The text columns of a table that `encode` accepts, by position."""
-        return self.coded(X, [j for j, kind in self.other_kinds.items() if kind == "text"])
+    def given(self, X: Any) -> Callable[[int], Coded] | None:
+        """A reader of the columns of a table that `encode` accepts. None if none was text."""
+        if not (self.readings or self.other_kinds):
+            return None
+        source = self._open(X)
+        return lambda position: source.read(position).coded()
 
     def coded(self, X: Any, positions: list[int]) -> dict[int, Coded]:
         """Some columns of a table that `encode` accepts, with the values that it gives them."""

@@ -88,8 +88,10 @@ def _read_column(position: int, entry: dict[str, Any]) -> Column:
         {"format": str, "is_lenient": bool, "is_guess": bool} if kind in FORMATS else {}
     )
     if kind == "category":
-        types = dict.fromkeys(["is_loose", "is_ordered", "is_open"], bool)
+        types = dict.fromkeys(["is_loose", "is_ordered", "is_open", "has_gaps"], bool)
         types |= {"levels": list, "holds": list}
+    if kind in ("category", "text", "id"):
+        types |= {"is_retyped": bool}
     members = {name: value for name, value in entry.items() if name not in ("position", "kind")}
     for name, value in members.items():
         if type(value) is not types.get(name):

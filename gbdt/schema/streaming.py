@@ -28,8 +28,8 @@ def learn_schema(
     learned: dict[int, Learned] = {}
     for j in track(range(source.n_columns), verbose, "reading", " columns"):
         if j in declared or not _starts_with_floats(source.select([j])):
-            column, _, derived, _ = learn_columns(header, source, [j], declared, ALONE)[j]
-            learned[j] = Learned(column, blank(0), derived)
+            found = learn_columns(header, source, [j], declared, ALONE)[j]
+            learned[j] = found._replace(values=blank(0), derived_values=())
     return Schema.of(source, learned)
 
 

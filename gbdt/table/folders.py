@@ -138,7 +138,7 @@ def _key_schema(paths: list[str], inside: Any) -> Any:
         values = spellings[name] - {"__HIVE_DEFAULT_PARTITION__"}
         if values and name not in texts:
             if all(re.fullmatch("0|-?[1-9][0-9]{0,17}", value) for value in values):
-                return pa.dictionary(pa.int32(), pa.int64())
+                return pa.int64()
             if {value.lower() for value in values} <= {"true", "false"}:
                 return pa.bool_()
         return pa.string()

@@ -20,6 +20,12 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # No word has a run like this. It covers every code point that is, or turns into, combining marks.
 _LONGEST_RUN = 256
 _RUN = re.compile(rf"([\W\uff9e\uff9f]{{{_LONGEST_RUN}}})")
+# What pandas reads as missing, so that no reading may depend on telling these from a gap.
+GAPS = {
+    *("", "NA", "N/A", "n/a", "<NA>", "#NA", "#N/A", "#N/A N/A", "NULL", "null", "None"),
+    *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
+}
+_NUMBER = re.compile(r"(?ai)[-+]?(?:(?:\d{1,99}(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?)")
 
 
 class Time(NamedTuple):
@@ -87,6 +93,45 @@ class LooseCodes(LevelCodes):
     @cached_property
     def _by_folded(self) -> dict[Level, float]:
         return self._by_form(str, fold)
+
+
+class RetypedCodes(LooseCodes):
+    """A number also matches the text level that a CSV reader would have turned into it."""
+
+    def __missing__(self, value: Level) -> float:
+        if is_gap(value):
+            return math.nan
+        if kind_of(value) != "number" or not (found := self._spellings.get(str(value))):
+            return super().__missing__(value)
+        if len(found) > 1:
+            raise ValueError(
+                f"The value {value} could be the level {found[0]!r} or {found[1]!r}. Read the "
+                "column as text, as with dtype=str in pandas."
+            )
+        return self[found[0]]
+
+    def resembles(self, value: Level) -> bool:
+        number = number_in(value) if isinstance(value, str) else value
+        return str(number) in self._spellings or super().resembles(value)
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for level in self:
+            if isinstance(level, str) and (number := number_in(level)) is not None:
+                found.setdefault(str(number), []).append(level)
+        return found
+
+
+def is_gap(value: Level) -> bool:
+    return isinstance(value, str) and value.strip() in GAPS
+
+
+def number_in(text: str) -> Level | None:
+    """The number or boolean that a CSV reader makes of a text that is alone in its column."""
+    if not _NUMBER.fullmatch(text := text.strip()):
+        return {"true": True, "false": False}.get(text[:6].lower())
+    return int(text) if text.lstrip("+-").isdecimal() else canonical(float(text))
 
 
 def fold(text: str) -> str:

@@ -23,6 +23,7 @@ from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import text_scores
 from gbdt.schema.derived.documents import batches, normalise
+from gbdt.schema.derived.fields import spell
 from gbdt.schema.derived.readers import LARGEST_ENTRY, TextReader
 from gbdt.table.levels import object_array
 
@@ -171,8 +172,8 @@ def choose_text_scores(
 
 
 def _documents(dataset: Dataset, source: int) -> NDArray[np.object_]:
-    texts = dataset.documents[source]
-    return object_array([*map(normalise, [*texts.levels, None])])[texts.codes]
+    texts = dataset.as_given(source)
+    return object_array([normalise(spell(x)) for x in [*texts.levels, None]])[texts.codes]
 
 
 def _shared(values: Doubles) -> Doubles:

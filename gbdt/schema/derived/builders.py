@@ -2,8 +2,10 @@
 
 import operator
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.derived.expression import PARTS, Derived
-from gbdt.schema.derived.readers import NO_TERMS, CodeReader, distinct
+from gbdt.schema.derived.readers import NO_TERMS, CodeReader, PieceReader, distinct
 from gbdt.schema.spelling import is_marker
 from gbdt.table.levels import canonical, object_array, sort_levels
 from gbdt.table.vectors import Vector
@@ -37,14 +39,27 @@ def codes(source: int, has_numbers: bool) -> Derived:
     return Derived("codes", (source,), {"levels": object_array([]), "has_numbers": has_numbers})
 
 
-def with_new_codes(
+def with_new_levels(
     each: Derived, vector: Vector, values: Floats, communicator: Communicator
 ) -> Derived:
-    """Known levels keep their codes, so that earlier trees still hold."""
-    reader = CodeReader(**each.constants)
-    read = map(canonical, reader.levels(*distinct(vector, values)[:2]))
-    found = {x for x in read if x is not None and not (isinstance(x, str) and is_marker(x))}
-    unseen = sort_levels(communicator.reduce(found, operator.or_) - reader.code_of.keys())
+    """Known levels keep their codes, so that earlier trees still hold.
+
+    A piece of text needs two rows, since one that a single row has can tell nothing of others.
+    """
+    if each.kind not in ("codes", "piece"):
+        return each
+    reader = (CodeReader if each.kind == "codes" else PieceReader)(**each.constants)
+    given, numbers, which = distinct(vector, values, as_given=each.kind != "codes")
+    counts, n_rows = Counter[Any](), np.bincount(which % len(given), minlength=len(given))
+    for level, count in zip(reader.levels(given, numbers), n_rows.tolist(), strict=True):
+        counts[canonical(level)] += count
+    counts = communicator.reduce(counts, operator.add)
+    if each.kind == "piece":
+        found = {x for x in counts if counts[x] > 1}
+    else:  # Among numbers, a marker is no code. Among labels, only its spelling is of interest.
+        skips = is_marker if each.constants["has_numbers"] else lambda text: not text.strip()
+        found = {x for x in counts if not (isinstance(x, str) and skips(x))}
+    unseen = sort_levels(found - {None} - reader.code_of.keys())
     return each.having(levels=object_array([*reader.code_of, *unseen]))
 
 
@@ -52,7 +67,7 @@ def text_scores(
     source: int, terms: tuple[str, ...] = (), table: NDArray[np.int16] = NO_TERMS
 ) -> Derived:
     """Without terms, just the length."""
-    return Derived("text", (source,), {"terms": terms, "table": table})
+    return Derived("words", (source,), {"terms": terms, "table": table})
 
 
 def ratio(sources: tuple[int, ...]) -> Derived:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Floats
 from gbdt.schema.derived.interpreter import Program
-from gbdt.schema.derived.readers import READERS, CodeReader, Given, TextReader, distinct
+from gbdt.schema.derived.readers import READERS, Given, Reader, distinct
 from gbdt.table.vectors import Vector, to_floats
 
 PARTS = ("hour", "weekday", "day of month", "month", "day of year")
@@ -39,6 +39,10 @@ class Derived:
         return self.kind != "calendar" and self.kind not in READERS
 
     @property
+    def is_scores(self) -> bool:
+        return self.kind in ("text", "words")
+
+    @property
     def levels(self) -> NDArray[Any] | None:
         """The levels, if this is a single column of categories."""
         return self.constants.get("levels")
@@ -51,6 +55,14 @@ class Derived:
                 return tuple(parts)
             case {"has_numbers": has_numbers}:
                 return ("code" if has_numbers else "word",)
+            case {"part": part}:
+                return (part if isinstance(part, str) else f"piece {part + 1}",)
+            case {"place": None, "units": units}:
+                return (f"number in {min(units)}" if len(units) == 1 else "quantity",)
+            case {"place": place}:
+                return (f"number {place + 1}",)
+            case {"tokens": tokens}:
+                return ("count", *(f"has {token}" for token in tokens))
             case {"table": table}:
                 return ("length", *(f"score {k}" for k in range(1, table.shape[1])))
         return ("pair",)
@@ -67,7 +79,7 @@ class Derived:
         """The columns, from the encoded ones of `sources`. A reader needs its source as given."""
         if self.kind in READERS:
             assert vector is not None
-            given, numbers, which = distinct(vector, columns[0])
+            given, numbers, which = distinct(vector, columns[0], self.kind != "codes")
             return list(self._reader(given, numbers).take(which, axis=1))
         if len(columns) != len(self.sources) or len(set(map(len, columns))) > 1:
             raise ValueError("An expression needs a column for each source, all of one length.")
@@ -108,6 +120,8 @@ class Derived:
         """What a summary adds to the reading of the source, if this is no pair."""
         if self.kind == "codes":
             return "also as categories" if self.names == ("code",) else "its words are categories"
+        if self.is_scores or self.kind == "tokens":
+            return "by its words" if self.is_scores else "as a list of tokens"
         zone = self.constants.get("zone", 0)
         shown = zone if isinstance(zone, str) else timezone(timedelta(seconds=zone))
         return f"with its {', '.join(self.names)}" + (f" in {shown}" if zone else "")
@@ -117,7 +131,7 @@ class Derived:
         return Derived, (self.kind, self.operands, self.constants)
 
     @cached_property
-    def _reader(self) -> CodeReader | TextReader:
+    def _reader(self) -> Reader:
         return READERS[self.kind](**self.constants)
 
     @cached_property

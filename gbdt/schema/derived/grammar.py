@@ -9,7 +9,16 @@ import numpy as np
 
 from gbdt.schema.columns import Column
 from gbdt.schema.derived.expression import PARTS, Derived
-from gbdt.schema.derived.readers import LARGEST_ENTRY, MOST_SCORES, MOST_TERMS, term_keys
+from gbdt.schema.derived.fields import LABEL, NUMBERS, SHAPE
+from gbdt.schema.derived.readers import (
+    LARGEST_ENTRY,
+    MOST_FIELDS,
+    MOST_SCORES,
+    MOST_TERMS,
+    MOST_TOKENS,
+    MOST_UNITS,
+    term_keys,
+)
 from gbdt.table.levels import levels_from_json, levels_to_json
 from gbdt.table.zones import check_zone
 
@@ -131,6 +140,37 @@ def _codes(n: int, levels: Any, has_numbers: Any) -> tuple[Any, ...]:
     return levels_from_json(levels), has_numbers
 
 
+def _fields(point: Any, has_amounts: Any, place: Any, others: tuple[Any, ...]) -> tuple[Any, ...]:
+    is_point = type(point) is str and point in NUMBERS
+    _require(
+        is_point and type(has_amounts) is bool, f"a point out of {[*NUMBERS]}, and has_amounts"
+    )
+    is_place = type(place) is int and 0 <= place <= MOST_FIELDS
+    _require(is_place or place in others, f"a place from 0 to {MOST_FIELDS}, or out of {others}")
+    return point, has_amounts, place
+
+
+def _piece(n: int, point: Any, has_amounts: Any, part: Any, levels: Any) -> tuple[Any, ...]:
+    _require(type(levels) is list and set(map(type, levels)) <= {str}, "strings as its levels")
+    return *_fields(point, has_amounts, part, (SHAPE, LABEL)), levels_from_json(levels)
+
+
+def _number(n: int, point: Any, has_amounts: Any, place: Any, units: Any) -> tuple[Any, ...]:
+    if units is not None or place is None:
+        is_valid = type(units) is dict and 0 < len(units) <= MOST_UNITS
+        _require(is_valid and set(map(type, units)) == {str}, f"1 to {MOST_UNITS} units")
+        units = dict(zip(units, _numbers([*units.values()]), strict=True))
+    return *_fields(point, has_amounts, place, (None,)), units
+
+
+def _tokens(n: int, separators: Any, tokens: Any) -> tuple[Any, ...]:
+    _require(type(separators) is str and 0 < len(separators) <= 32, "1 to 32 separators")
+    are_texts = type(tokens) is list and set(map(type, tokens)) <= {str}
+    is_valid = are_texts and len(set(tokens)) == len(tokens) <= MOST_TOKENS
+    _require(is_valid, f"at most {MOST_TOKENS} distinct strings as its tokens")
+    return separators, tuple(tokens)
+
+
 def _text(n: int, terms: Any, table: Any) -> tuple[Any, ...]:
     _require(type(terms) is type(table) is list and table, "a text's terms and their weights")
     is_small = len(terms) <= MOST_TERMS and len(table) <= 1 + MOST_SCORES
@@ -148,6 +188,7 @@ def _text(n: int, terms: Any, table: Any) -> tuple[Any, ...]:
 
 
 _TERMS = ("clip", "centre")
+_TEXTS, _FIELDS = ("text", "id", "category", "number"), ("point", "has_amounts")
 OPERATIONS = {
     "clip": Operation(_clip, ("low", "high")),
     "centre": Operation(_plain, ("centre",), takes=("clip",)),
@@ -159,4 +200,8 @@ OPERATIONS = {
     "calendar": Operation(_calendar, ("parts", "zone"), source_kinds=("datetime",)),
     "codes": Operation(_codes, ("levels", "has_numbers"), source_kinds=("number", "category")),
     "text": Operation(_text, ("terms", "table"), source_kinds=("text",)),
+    "words": Operation(_text, ("terms", "table"), source_kinds=_TEXTS),
+    "number": Operation(_number, (*_FIELDS, "place", "units"), source_kinds=_TEXTS),
+    "piece": Operation(_piece, (*_FIELDS, "part", "levels"), source_kinds=_TEXTS),
+    "tokens": Operation(_tokens, ("separators", "tokens"), source_kinds=_TEXTS),
 }

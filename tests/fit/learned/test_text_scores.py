@@ -55,7 +55,7 @@ def fit(texts, y, weight=1.0, n_threads=1, is_held=False):
     """The function that a model saves, and one fold's columns; or None."""
     grad, inner = np.atleast_2d(y.mean(axis=-1, keepdims=True) - y), np.arange(len(texts)) % 5
     table, documents = DenseTable([], len(texts)), {0: read_objects(list(texts)).coded()}
-    dataset = Dataset(table, grad, None, 1.0, None, None, Rows(len(texts)), documents)
+    dataset = Dataset(table, grad, None, 1.0, None, None, Rows(len(texts)), documents.get)
     with ThreadPool(n_threads) as threads:
         per_row = grad * weight, np.ones_like(grad) * weight, inner
         if learner := text_fitting.choose_text_scores(0, dataset, *per_row, threads, 0):
