@@ -10,6 +10,7 @@ import defaults
 import dependent
 import explaining
 import large
+import messy
 import raw
 import reading
 import serving
@@ -109,6 +110,7 @@ SUITES = (
     serving.explanations,
     explaining.cases,
     reading.cases,
+    messy.cases,
     text.cases,
     streamed.cases,
     cluster.cases,

@@ -25,6 +25,7 @@ from gbdt.fit.settings import Settings
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.context import Context
 from gbdt.runtime.draws import uniform
+from gbdt.schema.columns import Column
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import codes, with_new_levels
 from gbdt.schema.derived.fields import SHAPE, spell
@@ -86,8 +87,8 @@ class Offers:
     """What applies to a table, by how much it has to show."""
 
     certain: list[Derived] = field(default_factory=list)  # Without these, unlike values are equal.
-    first: list[Derived] = field(default_factory=list)  # Of columns that trees cannot see so far.
-    second: list[Derived] = field(default_factory=list)  # Of those that they can.
+    first: list[Derived] = field(default_factory=list)  # Kept if a model uses them.
+    second: list[Derived] = field(default_factory=list)  # Kept if that model is better.
     words: list[int] = field(default_factory=list)
 
     def add(self, source: int, problem: Problem, survey: Callable[[int], list[Level]]) -> None:
@@ -101,19 +102,26 @@ class Offers:
             values = [x for x in values if not is_marker(str(x))]
         if not (texts := [text for text in map(spell, values) if text]):
             return
-        tried = self.first if column.kind in ("text", "id") else self.second
-        if column.kind != "number":
-            tried += offer_fields(source, texts, None)
-        elif not self._add_amounts(source, texts, [*map(column.encode_value, values)]):
+        # A model sees codes as labels already. Other values were written to be taken apart.
+        is_written = column.kind != "number" and 2 * sum(map(is_plain_id, texts)) < len(texts)
+        tried = self.first if is_written or column.kind in ("text", "id") else self.second
+        fields = [] if column.kind == "number" else offer_fields(source, texts, None)
+        if column.kind == "number" and not self._add_amounts(column, source, values, texts):
             return
-        tried += offer_tokens(source, texts)
+        tried += fields
+        for tokens in offer_tokens(source, texts):
+            is_list = not fields and " " not in tokens.constants["separators"]
+            (tried if is_list else self.second).append(tokens)
         if column.levels is None and len(texts) - len(set(texts)) > LEAST_SHARE * len(texts):
             self.second.append(piece(source))
         if column.kind == "text" or share_words(texts):
             self.words.append(source)
 
-    def _add_amounts(self, source: int, texts: list[str], amounts: list[float]) -> bool:
+    def _add_amounts(
+        self, column: Column, source: int, values: list[Level], texts: list[str]
+    ) -> bool:
         """Offer fields if the values differ in shape. Return whether any is no amount."""
+        amounts = [*map(column.encode_value, values)]
         fields, has_words = offer_fields(source, texts, amounts), any(x != x for x in amounts)
         if shapes := [each for each in fields if each.names == (SHAPE,)]:
             # A limit or a typed answer still holds a number, and that comes first.
@@ -139,12 +147,12 @@ def with_readings(
     trials.confirm(list(map(sample.candidate, offers.first)), is_first=True)
 
     # Scores have a held-out test of their own, which is enough where they have no rival.
-    alone = [j for j in offers.words if trials.is_unread(j)]
+    alone = [j for j in offers.words if trials.readings_of(j) <= {"text", "id", "tokens"}]
     trials.accept_words(scored + alone)
     trials.confirm(list(map(sample.candidate, offers.second)))
     trials.confirm_words([j for j in offers.words if j not in alone])
-    for source in () if problem.earlier else filter(trials.is_unread, sources):
-        if kinds[source] == "text":
+    for source in () if problem.earlier else sources:
+        if trials.readings_of(source) == {"text"}:
             _warn_of_dropped(problem.schema.key(source), sample.survey(source))
     return trials.binned
 
@@ -188,9 +196,9 @@ class Trials:
         self._sample: Binned | None = None
         self._losses: Doubles | None = None
 
-    def is_unread(self, source: int) -> bool:
+    def readings_of(self, source: int) -> set[str]:
         schema = self.binned.schema
-        return schema.kinds[source] in ("text", "id") and not schema.derived_from(source)
+        return {schema.kinds[source], *(each.kind for each in schema.derived_from(source).values())}
 
     def accept_words(self, sources: list[int]) -> None:
         if sources:
@@ -210,7 +218,7 @@ class Trials:
     def confirm(self, candidates: list[Candidate], *, is_first: bool = False) -> None:
         """Keep those that a pilot model needs, if together they lower its loss.
 
-        A first reading of a column need not do so beyond luck: to lose it costs more.
+        First readings are spared that second test, since to lose one costs more than to keep it.
         """
         if not candidates:
             return
@@ -218,14 +226,15 @@ class Trials:
             self.accept([each for each in candidates if self._is_last_resort(each)])
             return
         pilot = self._pilot(candidates)
-        needed = _needed(pilot, candidates)
-        if needed and not (is_first and len(needed) == len(candidates)):
-            pilot = pilot if len(needed) == len(candidates) else self._pilot(needed)
-            self._losses = self._pilot([]).losses if self._losses is None else self._losses
-            gains = shares_gained(self._losses, pilot.losses)
-            if (gains.mean() if is_first else sure_gain(gains)) <= 0:
-                return
-        if needed:
+        if not (needed := _needed(pilot, candidates)):
+            return
+        if is_first:
+            self.accept(needed)
+            return
+        pilot = pilot if len(needed) == len(candidates) else self._pilot(needed)
+        if self._losses is None:
+            self._losses = self._pilot([]).losses
+        if sure_gain(shares_gained(self._losses, pilot.losses)) > 0:
             self.accept(needed)
             self._sample, self._losses = pilot.sample, pilot.losses
 
@@ -241,6 +250,7 @@ class Trials:
             functions.append(with_new_levels(function, vector, values, dataset.rows.communicator))
             columns += functions[-1].evaluate([values], vector)
         self.binned = self.binned.with_columns(functions, columns, self.context)
+        self._sample = self._losses = None
 
     def _is_last_resort(self, candidate: Candidate) -> bool:
         """Whether no label of its column repeats, and those are no plain ids."""

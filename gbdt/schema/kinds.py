@@ -244,7 +244,8 @@ class Survey:
                 found = self._amounts(learned) if kind == "number" else self._with_calendar(learned)
                 if found is not None:
                     self._warn_if_ambiguous(best)
-                    self._warn_of_words(kind, best[0].failures - {self.name})
+                    if not (kind == "number" and found.derived):  # Else they are codes too.
+                        self._warn_of_words(kind, best[0].failures - {self.name})
                 return found
         self._warn_if_formats_mix()
         return None

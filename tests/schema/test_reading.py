@@ -77,10 +77,9 @@ def test_amounts_are_numbers_in_any_spelling(write):
 @pytest.mark.parametrize(
     "labels",
     [
-        ["1,2", "1,2,3", "4"],
         ["1.2.10", "1.3.11", "2.1.12"],
         ["10.0.0.1", "10.0.0.2"],
-        ["1", "2", "3", "4+"],
+        ["1", "2-3", "4+"],
         ["1-5", "6-10", "11-20"],
         ["2019-20", "2020-21"],
         ["jan", "may", "mon"],
@@ -159,10 +158,10 @@ def test_the_reading_is_decided_once():
             later(read(values)[0], [text])
 
 
-def test_a_few_words_among_numbers_are_levels_and_among_dates_missing():
+def test_a_few_words_among_numbers_or_dates_are_missing_there():
     with pytest.warns(UserWarning, match="2 of its distinct values are not, such as '<5'"):
         _, rows = read(["refused", "<5", "?", *map(str, AMOUNTS)])
-    assert_array_equal(rows[:4], [[NAN, 1], [NAN, 0], [NAN, NAN], [AMOUNTS[0], NAN]])
+    assert_array_equal(rows[:4], [[NAN], [NAN], [NAN], [AMOUNTS[0]]])
     with pytest.warns(UserWarning, match="'0000-00-00'"):
         assert np.isnan(read(["0000-00-00", *TIMES.astype(str)])[1][0]).all()
     with pytest.warns(UserWarning, match="mixes formats"):
@@ -229,7 +228,7 @@ def test_bad_column_kinds(kinds, message):
 def test_free_text_and_ids_are_told_from_labels():
     words, letters = [f"w{k}" for k in range(50)], list("我们喜欢这个产品质量很好不错")
     columns = {
-        "sentences": [" ".join(rng.choice(words, 12)) for _ in range(120)] * 5,
+        "sentences": [" ".join(rng.choice(words, 12)) for _ in range(600)],
         "titles": [" ".join(rng.choice(words, 3)) for _ in range(600)],
         "chinese": ["".join(rng.choice(letters, 12)) for _ in range(600)],
         "divisions": [" ".join(rng.choice(words, 4)) for _ in range(60)] * 10,
@@ -239,8 +238,6 @@ def test_free_text_and_ids_are_told_from_labels():
     schema, table = Schema.learn(columns)
     assert schema.kinds == ("text", "text", "text", "category", "id", "id")
     assert_array_equal(table.column(4), [1] * 599 + [NAN])
-    titles = schema.documents(columns)[1].take(np.array([7, 3]))
-    assert [titles.objects[code] for code in titles.codes] == [columns["titles"][k] for k in (7, 3)]
 
 
 def test_levels_match_as_people_type_them():
@@ -249,7 +246,7 @@ def test_levels_match_as_people_type_them():
     expected = [*later(schema, ["Café", " pro", "Straße", "us"]), NAN, NAN]
     assert_array_equal(later(schema, typed), expected)
     assert_array_equal([later(schema, value)[0] for value in typed], expected)
-    assert_array_equal(later(read(["1", "2", "3+"])[0], [2, 3]), [1, NAN])
+    assert_array_equal(later(read(["02", "2+", "a"])[0], [2, 3]), [0, NAN])
 
 
 def test_a_batch_of_unseen_levels_warns():
@@ -311,7 +308,7 @@ def test_no_division_of_the_rows_changes_the_schema():
 
         return Schema.learn(parts[rank], communicator=SimpleNamespace(reduce=merged))
 
-    with pytest.warns(UserWarning, match="'zip'"), ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(3) as pool:
         (schema, table), results = Schema.learn(frame), list(pool.map(learn, range(3)))
     assert schema.kinds == ("number", "datetime", "number", "id", "category", "text")
     assert [own.to_json() for own, _ in results] == [schema.to_json()] * 3

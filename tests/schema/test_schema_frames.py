@@ -143,7 +143,7 @@ def test_levels_match_by_value_and_unseen_ones_are_missing(column):
     ],
 )
 def test_levels_of_any_type_survive_json_and_a_change_of_container(column):
-    schema, table = Schema.learn(pd.DataFrame({"c": column}))
+    schema, table = Schema.learn(pd.DataFrame({"c": column}), ["c"])
     assert sorted(table.columns[0]) == list(range(len(column)))
     saved = Schema.from_json(json.loads(json.dumps(schema.to_json(), allow_nan=False)))
     assert_array_equal(saved.encode(pd.DataFrame({"c": list(column)})).columns, table.columns)
