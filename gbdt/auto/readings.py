@@ -147,7 +147,7 @@ def with_readings(
     trials.confirm(list(map(sample.candidate, offers.first)), is_first=True)
 
     # Scores have a held-out test of their own, which is enough where they have no rival.
-    alone = [j for j in offers.words if trials.readings_of(j) <= {"text", "id", "tokens"}]
+    alone = [j for j in offers.words if trials.readings_of(j) <= {"text", "id"}]
     trials.accept_words(scored + alone)
     trials.confirm(list(map(sample.candidate, offers.second)))
     trials.confirm_words([j for j in offers.words if j not in alone])

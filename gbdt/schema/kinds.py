@@ -182,7 +182,7 @@ class Survey:
         if any(isinstance(x, str) and number_in(x) is not None for x in levels.tolist()):
             kinds |= {"number"}
         spellings = {str(gap).strip() for gap in gaps}
-        if gaps and self.communicator.reduce(bool(self.vector.missing().any()), operator.or_):
+        if gaps and self.communicator.sum(np.count_nonzero(self.vector.missing())):
             spellings.add("")
         reading = Reading(holds=tuple(sorted(kinds)), is_ordered=bool(order), is_loose=is_text)
         reading = reading._replace(is_retyped=is_text, has_gaps=len(spellings) > 1)
@@ -368,7 +368,7 @@ class Survey:
 
 
 def is_plain_id(text: str) -> bool:
-    return len(text) <= _LONGEST_ID and bool(_PLAIN_ID.fullmatch(text))
+    return len(text) <= _LONGEST_ID and bool(_PLAIN_ID.fullmatch(text.strip()))
 
 
 def read_exactly(vector: Vector) -> Floats:

@@ -105,7 +105,7 @@ class RetypedCodes(LooseCodes):
             return super().__missing__(value)
         if len(found) > 1:
             raise ValueError(
-                f"The value {value} could be the level {found[0]!r} or {found[1]!r}. Read the "
+                f"The value {value!s} could be the level {found[0]!r} or {found[1]!r}. Read the "
                 "column as text, as with dtype=str in pandas."
             )
         return self[found[0]]

@@ -56,7 +56,7 @@ def test_each_input_column_is_binned_once(settings, has_text, binned):
     model = gbdt.train(X, y, **settings, **QUICK)
 
     assert model.schema.pairs
-    assert any(each.kind == "text" for each in model.schema.derived) == has_text
+    assert any(each.is_scores for each in model.schema.derived) == has_text
     assert bool(model.margins) == ("quantile" in settings)
     is_refitted = "refitted" in model.validation["scheme"]
     assert is_refitted == ("refit" in settings or "time_column" in settings)

@@ -1,9 +1,9 @@
 """Take a value apart: into numbers and the text around them, or into the tokens of a list."""
 
+import math
 import re
-from typing import NamedTuple
 
-from gbdt.table.levels import GAPS, Level, fold, number_in
+from gbdt.table.levels import Level, fold, is_gap, number_in
 
 MOST_CHARACTERS = 1000  # The rest of a value has no fields or tokens.
 SHAPE, LABEL = "shape", "label"  # Parts of a value, beside the places of its pieces.
@@ -13,7 +13,7 @@ def _numbers(point: str, gaps: str) -> re.Pattern[str]:
     grouped = rf"(?<!\d[.,])[1-9]\d{{0,2}}(?:[{gaps} \u00a0\u202f]\d{{3}})+(?!\d)"
     digits = rf"(?:{grouped}|\d+)(?:[{point}]\d+)?|(?<![\w.,])[{point}]\d+" if point else r"\d+"
     # After a letter or a digit, a dash joins two fields.
-    return re.compile(rf"((?:(?<![\w)%])[-\u2212])?(?:{digits}))")
+    return re.compile(rf"(?=[-\u2212.,\d])((?:(?<![\w)%])[-\u2212])?(?:{digits}))")
 
 
 # By decimal point. Without one, each run of digits is a number, as in a version.
@@ -24,40 +24,43 @@ _BESIDE_UNIT = re.compile(r"\d[eE][-+]?\d|[\d\s.,'\u2019()+\-\u2212]+")
 _BRACKETS = " \t\r\n[]{}()'\""
 
 
-class Fields(NamedTuple):
-    """A value is ``pieces[0]``, ``numbers[0]``, ``pieces[1]``, and so on to the last piece."""
+class Fields:
+    """A value as pieces of text with a number between each two. Each is converted when asked for.
 
-    numbers: list[float]
-    pieces: list[str]
+    A text that its column has read as an ``amount`` has that number, after its currency if any.
+    """
 
-    @property
-    def shape(self) -> str:
-        return "#".join(self.pieces)
+    def __init__(self, text: str, point: str, amount: float = math.nan) -> None:
+        self._point, self._amount = point, amount
+        if amount == amount:
+            has_digits = any(map(str.isdecimal, text))
+            self._parts = [_BESIDE_UNIT.sub("", text) * has_digits, text, ""]
+        else:
+            self._parts = NUMBERS[point].split(text[:MOST_CHARACTERS])
+        self.n_numbers = len(self._parts) // 2
 
-    @property
-    def units(self) -> list[str]:
-        """For each number, the text after it; and for the first, that before it too."""
-        first, *rest = self.pieces
-        return [f"{'' if k else first}#{piece}" for k, piece in enumerate(rest)]
+    def number(self, k: int) -> float:
+        if self._amount == self._amount:
+            return self._amount
+        return float(self._parts[2 * k + 1].translate(_TO_PLAIN[self._point]))
+
+    def unit(self, k: int) -> str:
+        """The text after a number; and for the first, that before it too."""
+        return f"{'' if k else fold(self._parts[0])}#{fold(self._parts[2 * k + 2])}"
+
+    def piece(self, part: int | str) -> str | None:
+        """The piece at that place, or the `SHAPE`: all pieces, with a sign for each number."""
+        if isinstance(part, str):
+            return "#".join(map(fold, self._parts[::2]))
+        return fold(self._parts[2 * part]) if part <= self.n_numbers else None
 
 
 def spell(value: Level | None) -> str | None:
     """The same text for a cell, whatever type a CSV reader gave it. None for a gap."""
-    if isinstance(value, str):
-        if (text := value.strip()) in GAPS:
-            return None
-        if (value := number_in(text)) is None:
-            return text
-    return None if value is None else str(value)
-
-
-def split_fields(text: str, point: str, amount: float = float("nan")) -> Fields:
-    """A text that its column has read as an ``amount`` has that number, after its unit if any."""
-    if amount == amount:
-        has_digits = text[-1].isdecimal() or any(map(str.isdecimal, text))
-        return Fields([amount], [fold(_BESIDE_UNIT.sub("", text)) * has_digits, ""])
-    parts, to_plain = NUMBERS[point].split(text[:MOST_CHARACTERS]), _TO_PLAIN[point]
-    return Fields([float(x.translate(to_plain)) for x in parts[1::2]], [*map(fold, parts[::2])])
+    if value is None or is_gap(value):
+        return None
+    number = number_in(value) if isinstance(value, str) else None
+    return str(value if number is None else number)
 
 
 def split_tokens(text: str, separators: str) -> set[str]:

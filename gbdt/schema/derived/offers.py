@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import median
 
 from gbdt.schema.derived.expression import Derived
-from gbdt.schema.derived.fields import LABEL, SHAPE, Fields, split_fields, split_tokens
+from gbdt.schema.derived.fields import LABEL, SHAPE, Fields, split_tokens
 from gbdt.schema.derived.readers import MOST_FIELDS, MOST_TOKENS, MOST_UNITS
 from gbdt.table.levels import object_array
 
@@ -39,9 +40,11 @@ def offer_fields(source: int, texts: list[str], amounts: list[float] | None) -> 
     """Numbers, and then pieces without their levels. A column of numbers has ``amounts``."""
     point = _find_point(texts)
     given = zip(texts, amounts or [float("nan")] * len(texts), strict=True)
-    values = [split_fields(text, point, amount) for text, amount in given]
-    counts = sorted(len(each.numbers) for each in values)
-    if not 0 < counts[len(counts) * 3 // 4] <= MOST_FIELDS:
+    fields = {text: Fields(text, point, amount) for text, amount in given}
+    values = [*map(fields.__getitem__, texts)]
+    counts = sorted(each.n_numbers for each in values)
+    # Prose has numbers too, but in few of its distinct values, or a great many.
+    if amounts is None and not 0 < median(x.n_numbers for x in fields.values()) <= MOST_FIELDS:
         return []
     n_places = min(counts[-1 - int(RARE * len(counts))], MOST_FIELDS)
     common = {"point": point, "has_amounts": amounts is not None}
@@ -49,13 +52,13 @@ def offer_fields(source: int, texts: list[str], amounts: list[float] | None) -> 
         Derived("number", (source,), common | {"place": place, "units": units})
         for place, units in _numbers(values, n_places)
     ]
-    parts: dict[str | int, list[str | None]] = {SHAPE: [each.shape for each in values]}
-    for k in range(n_places + 1):
-        parts[k] = [each.pieces[k] if k < len(each.pieces) else None for each in values]
-    # Of parts that divide the values alike, one is enough.
-    alike = {_division(parts[part]): part for part in reversed(parts)}
+    # Of parts that divide the values alike, the first is enough.
+    parts: list[str | int] = [SHAPE, *range(n_places + 1)]
+    alike = {_division([each.piece(part) for each in values]): part for part in reversed(parts)}
     unlike = [part for division, part in alike.items() if any(division)]
-    return numbers + [piece(source, part, **common) for part in parts if part in unlike]
+    return numbers + [
+        piece(source, part, point, amounts is not None) for part in parts if part in unlike
+    ]
 
 
 def piece(
@@ -101,7 +104,7 @@ def _numbers(
     values: list[Fields], n_places: int
 ) -> Iterator[tuple[int | None, dict[str, float] | None]]:
     """The place and the units of each column of numbers."""
-    units = [each.units for each in values]
+    units = [[*map(each.unit, range(each.n_numbers))] for each in values]
     everywhere = _usual(unit for own in units for unit in own)
     if scales := _scales(everywhere):
         yield None, scales
@@ -111,7 +114,7 @@ def _numbers(
     for k in range(n_places):
         usual = _usual(own[k] for own in units if k < len(own))
         is_mixed |= len(usual) > 1
-        if len({each.numbers[k] for each in values if k < len(each.numbers)}) > 1:
+        if len({each.number(k) for each in values if k < each.n_numbers}) > 1:
             # A bare number can only be in the column's one unit.
             yield k, dict.fromkeys([*usual, *["#"] * (len(usual) == 1)], 1.0) or None
     if is_mixed and len(everywhere) <= MOST_FIELDS:

@@ -5,10 +5,8 @@ A reader takes some values of one column and their numbers, and returns its colu
 """
 
 import math
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Floats
 from gbdt.schema.derived.documents import batches, normalise, pack
-from gbdt.schema.derived.fields import LABEL, Fields, spell, split_fields, split_tokens
+from gbdt.schema.derived.fields import LABEL, Fields, spell, split_tokens
 from gbdt.schema.derived.terms import Vocabulary, whole_keys
 from gbdt.schema.spelling import is_marker
 from gbdt.table.levels import Level, LevelCodes, fold
@@ -74,15 +72,8 @@ class PieceReader(CodeReader):
     def levels(self, given: Given, numbers: list[float]) -> Given:
         if self.part == LABEL:
             return [text and fold(text) for text in map(spell, given)]
-        return [
-            each and self._piece(each)
-            for each in _split(given, numbers, self.point, self.has_numbers)
-        ]
-
-    def _piece(self, fields: Fields) -> str | None:
-        if isinstance(self.part, str):
-            return fields.shape
-        return fields.pieces[self.part] if self.part < len(fields.pieces) else None
+        values = _split(given, numbers, self.point, self.has_numbers)
+        return [each and each.piece(self.part) for each in values]
 
 
 @dataclass
@@ -102,22 +93,25 @@ class NumberReader:
         return np.array([[self._number(each) if each else math.nan for each in values]])
 
     def _number(self, fields: Fields) -> float:
-        found = [*zip(fields.numbers, fields.units, strict=True)]
-        found = found if self.place is None else found[self.place : self.place + 1]
-        if self.units is None:
-            return found[0][0] if found else math.nan
-        known = [number * self.units[unit] for number, unit in found if unit in self.units]
-        return reduce(operator.add, known) if known else math.nan
+        if self.place is None:
+            places: Iterable[int] = range(fields.n_numbers)
+        else:
+            places = [self.place] * (self.place < fields.n_numbers)
+        total = math.nan
+        for k in places:
+            if (factor := 1 if self.units is None else self.units.get(fields.unit(k))) is not None:
+                total = (total if total == total else 0) + fields.number(k) * factor
+        return total
 
 
 def _split(
     given: Given, numbers: list[float], point: str, has_amounts: bool
 ) -> Iterator[Fields | None]:
     for text, number in zip(map(spell, given), numbers, strict=True):
-        is_gap = text is None or (has_amounts and is_marker(text))
-        yield (
-            None if is_gap else split_fields(text or "", point, number if has_amounts else math.nan)
-        )
+        if text is None or (has_amounts and is_marker(text)):
+            yield None
+        else:
+            yield Fields(text, point, number if has_amounts else math.nan)
 
 
 @dataclass
