@@ -88,13 +88,14 @@ class Offers:
 
     certain: list[Derived] = field(default_factory=list)  # Without these, unlike values are equal.
     first: list[Derived] = field(default_factory=list)  # Kept if a model uses them.
-    second: list[Derived] = field(default_factory=list)  # Kept if that model is better.
+    second: list[Derived] = field(default_factory=list)  # Kept if that model is better too.
+    third: list[Derived] = field(default_factory=list)  # Likewise, and beside the words.
     words: list[int] = field(default_factory=list)
 
     def add(self, source: int, problem: Problem, survey: Callable[[int], list[Level]]) -> None:
         column, n_rows = problem.schema.column(source), problem.dataset.rows.total
         if column.reading.has_gaps and not problem.schema.derived_from(source):
-            self.second.append(codes(source, has_numbers=False))
+            self.third.append(codes(source, has_numbers=False))
         if column.levels is not None and len(column.levels) - 2 <= LEAST_SHARE * n_rows:
             return
         values = survey(source)
@@ -102,20 +103,26 @@ class Offers:
             values = [x for x in values if not is_marker(str(x))]
         if not (texts := [text for text in map(spell, values) if text]):
             return
-        # A model sees codes as labels already. Other values were written to be taken apart.
-        is_written = column.kind != "number" and 2 * sum(map(is_plain_id, texts)) < len(texts)
-        tried = self.first if is_written or column.kind in ("text", "id") else self.second
-        fields = [] if column.kind == "number" else offer_fields(source, texts, None)
-        if column.kind == "number" and not self._add_amounts(column, source, values, texts):
+        if column.kind != "number":
+            self._add_parts(column, source, texts)
+        elif self._add_amounts(column, source, values, texts):
+            self.third += offer_tokens(source, texts)
+        else:
             return
-        tried += fields
-        for tokens in offer_tokens(source, texts):
-            is_list = not fields and " " not in tokens.constants["separators"]
-            (tried if is_list else self.second).append(tokens)
         if column.levels is None and len(texts) - len(set(texts)) > LEAST_SHARE * len(texts):
-            self.second.append(piece(source))
+            self.third.append(piece(source))
         if column.kind == "text" or share_words(texts):
             self.words.append(source)
+
+    def _add_parts(self, column: Column, source: int, texts: list[str]) -> None:
+        """A plain id seldom tells more than its label. Other values were written to be read."""
+        is_plain = 2 * sum(map(is_plain_id, texts)) > len(texts)
+        fields = offer_fields(source, texts, None)
+        for each in fields:
+            # The number in one unit would pass for needed, just by showing which rows have it.
+            is_finer = each.constants.get("place", 0) is None and len(each.constants["units"]) == 1
+            (self.third if is_finer else self.second if is_plain else self.first).append(each)
+        (self.third if fields else self.first).extend(offer_tokens(source, texts))
 
     def _add_amounts(
         self, column: Column, source: int, values: list[Level], texts: list[str]
@@ -127,7 +134,7 @@ class Offers:
             # A limit or a typed answer still holds a number, and that comes first.
             certain = dict.fromkeys(fields[:has_words] + shapes)
             self.certain += certain
-            self.second += [each for each in fields if each not in certain]
+            self.third += [each for each in fields if each not in certain]
         return has_words
 
 
@@ -145,11 +152,12 @@ def with_readings(
     trials = Trials(binned, sample, settings, context)
     trials.accept(list(map(sample.candidate, offers.certain)))
     trials.confirm(list(map(sample.candidate, offers.first)), is_first=True)
+    trials.confirm(list(map(sample.candidate, offers.second)))
 
     # Scores have a held-out test of their own, which is enough where they have no rival.
     alone = [j for j in offers.words if trials.readings_of(j) <= {"text", "id"}]
     trials.accept_words(scored + alone)
-    trials.confirm(list(map(sample.candidate, offers.second)))
+    trials.confirm(list(map(sample.candidate, offers.third)))
     trials.confirm_words([j for j in offers.words if j not in alone])
     for source in () if problem.earlier else sources:
         if trials.readings_of(source) == {"text"}:

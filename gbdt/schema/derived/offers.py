@@ -69,18 +69,13 @@ def piece(
 
 
 def offer_tokens(source: int, texts: list[str]) -> list[Derived]:
-    """A list draws on fewer tokens than it has distinct values. Spaces are the last resort."""
+    """A list draws on fewer tokens than it has distinct values."""
     distinct = set(texts)
-    for separators in (SEPARATORS, f"{SEPARATORS} "):
-        counts = Counter(token for text in distinct for token in split_tokens(text, separators))
-        tokens = [
-            token for token in _commonest(counts, MOST_TOKENS) if counts[token] < len(distinct)
-        ]
-        n_found = sum(map(counts.__getitem__, tokens))
-        if n_found > max(len(distinct), counts.total() / 2) and len(tokens) < len(distinct):
-            return [
-                Derived("tokens", (source,), {"separators": separators, "tokens": tuple(tokens)})
-            ]
+    counts = Counter(token for text in distinct for token in split_tokens(text, SEPARATORS))
+    tokens = tuple(x for x in _commonest(counts, MOST_TOKENS) if counts[x] < len(distinct))
+    n_found = sum(map(counts.__getitem__, tokens))
+    if n_found > counts.total() / 2 and len(tokens) < len(distinct) < counts.total():
+        return [Derived("tokens", (source,), {"separators": SEPARATORS, "tokens": tokens})]
     return []
 
 

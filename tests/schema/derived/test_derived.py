@@ -137,7 +137,7 @@ def test_a_model_keeps_only_the_levels_that_it_needs(settings, tmp_path):
     rng = np.random.default_rng(0)
     towns = rng.choice(["Ayr", "Ely", "ely", "Rye"], 900, p=[0.5, 0.3, 0.005, 0.195]).tolist()
     frame = pd.DataFrame({"town": towns + [f"hamlet {k}" for k in range(100)], "firm": "Acme"})
-    frame["email"] = [f"user{k}@example.org" for k in rng.permutation(1000)]
+    frame["email"] = [f"user{k}@example.org" for k in range(1000)]
     y = 3.0 * (frame.town == "Ely") + (frame.town == "Rye") + rng.normal(size=1000) / 10
     model = gbdt.train(frame, y, **settings)
     model.save(path := tmp_path / "model.json")
