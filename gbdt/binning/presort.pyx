@@ -5,11 +5,11 @@ from libc.math cimport INFINITY, NAN, sqrt
 from libc.string cimport memcpy, memset
 
 from gbdt.runtime.buffers cimport view_of
+from gbdt.runtime.context cimport Context
 
 import numpy as np
 
 cdef enum:
-    TILE_VALUES = 1 << 18
     SPARSE_BELOW_ONE_IN = 8
     SHORT_COLUMN = 1000  # Entries of a sparse one.
 
@@ -40,8 +40,7 @@ cdef class ColumnList:
 cdef class Presorter(ColumnList):
     """Bins some columns on one thread, by `BinRules`. Bins describe all rows, wherever held."""
 
-    cdef object communicator
-    cdef bint is_shared
+    cdef Context context
     cdef Py_ssize_t n_rows, total_rows, min_rows, min_level_rows
     cdef double bins_per_root
     cdef int max_bins, most_codes, row_bits
@@ -51,22 +50,18 @@ cdef class Presorter(ColumnList):
     cdef Py_ssize_t total_entries, total_missing  # Among all rows.
     cdef object key_array
     cdef uint64_t[::1] keys
-    cdef double[:, ::1] tile
-    cdef double* by_row
-    cdef double[::1] ascending
+    cdef double[::1] by_row, ascending
     cdef uint32_t[::1] bin_starts
 
-    def __init__(self, n_rows, n_columns, communicator, total_rows, rules):
-        self.communicator, self.total_rows = communicator, total_rows
-        self.is_shared = communicator.size > 1
+    def __init__(self, n_rows, n_columns, Context context, total_rows, rules):
+        self.context, self.total_rows = context, total_rows
         ColumnList.__init__(self, n_columns)
         self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
         self.exact, self.bins_per_root = rules.exact, rules.bins_per_root
         self.max_bins, self.most_codes = min(rules.max_bins, rules.most_codes), rules.most_codes
         self.min_rows, self.min_level_rows = rules.min_rows, rules.min_level_rows
         self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
-        self.tile = np.empty((min(16, 1 + TILE_VALUES // max(n_rows, 1)), n_rows))
-        self.by_row, self.ascending = &self.tile[0, 0], np.empty(n_rows)
+        self.by_row, self.ascending = np.empty(n_rows + 1), np.empty(n_rows)
         self.bin_starts = np.empty(self.max_bins + 8, np.uint32)
 
     def add_dense(self, const int64_t[::1] positions, list vectors, const int64_t[::1] n_levels):
@@ -77,19 +72,9 @@ cdef class Presorter(ColumnList):
             values[index] = view_of(vectors[index]).last_axis
         if self.exact:  # Nothing else reads values again.
             self.owners.append(vectors)
-        cdef Py_ssize_t row, start = 0, width, n_rows = self.n_rows
-        cdef double* tile = &self.tile[0, 0]
         with nogil:
-            # Copying a few columns at once reads a row-major matrix by whole cache lines.
-            while start < n_columns:
-                width = min(self.tile.shape[0], n_columns - start)
-                for row in range(n_rows):
-                    for index in range(width):
-                        tile[index * n_rows + row] = read(values[start + index], row)
-                for index in range(start, start + width):
-                    self.by_row = tile + (index - start) * n_rows
-                    self.add(positions[index], values[index], NULL, n_rows, n_levels[index])
-                start += width
+            for index in range(n_columns):
+                self.add(positions[index], values[index], NULL, self.n_rows, n_levels[index])
 
     def add_sparse(
         self, const int64_t[::1] positions, const int64_t[::1] starts, const int64_t[::1] ends,
@@ -140,13 +125,11 @@ cdef class Presorter(ColumnList):
     cdef void load(self, Strided values, const uint32_t* rows, Py_ssize_t n) noexcept nogil:
         # Zeros stay out of the sort, so that dense and sparse input take one path from here.
         cdef uint64_t* keys = &self.keys[0]
-        cdef double* by_row = self.by_row
+        cdef double* by_row = &self.by_row[0]
         cdef Py_ssize_t i, row, n_entries = 0
         for i in range(n):
-            row = i
-            if rows:
-                row = rows[i]
-                by_row[row] = read(values, i)
+            row = rows[i] if rows else i
+            by_row[row] = read(values, i)
             keys[n_entries] = row
             n_entries += by_row[row] != 0
         self.n_entries = n_entries
@@ -189,11 +172,9 @@ cdef class Presorter(ColumnList):
         return 0
 
     cdef int count_entries(self) except -1 nogil:
-        self.total_entries, self.total_missing = self.n_entries, self.n_missing
-        if self.is_shared:
-            with gil:
-                counts = np.array([self.n_entries, self.n_missing])
-                self.total_entries, self.total_missing = self.communicator.sum(counts)
+        cdef double[2] counts = [self.n_entries, self.n_missing]
+        self.context.add_up(counts, 2)
+        self.total_entries, self.total_missing = <Py_ssize_t>counts[0], <Py_ssize_t>counts[1]
         return 0
 
     cdef inline int count_steps(self) noexcept nogil:
@@ -251,7 +232,7 @@ cdef class Presorter(ColumnList):
         cdef int step, n_steps = self.count_cuts()
         own = np.asarray(self.ascending)[self.n_missing:self.n_entries]
         wanted = np.array([boundary_at(step, n_steps, n_present) for step in range(n_steps + 1)])
-        runs, sizes = self.communicator.outline(own, wanted, n_present, self.max_bins)
+        runs, sizes = self.context.communicator.outline(own, wanted, n_present, self.max_bins)
         cdef const double[::1] values = runs
         cdef const int64_t[::1] ranks = np.concatenate([[0], sizes.cumsum()])
         self.choose_bins(column, &values[0], &ranks[0], 0, len(runs))
@@ -263,25 +244,23 @@ cdef class Presorter(ColumnList):
         cdef const uint32_t* starts = &self.bin_starts[0]
         cdef int bin
         self.allocate_bins(column)
+        # `low` is negated at first, so that one exchange finds both ends of each bin.
         for bin in range(1, column.n_bins + 1):
-            column.low[bin], column.high[bin] = INFINITY, -INFINITY
+            column.low[bin] = column.high[bin] = -INFINITY
             if bin == column.zero_bin:
-                column.low[bin] = column.high[bin] = 0
+                column.low[bin], column.high[bin] = -0.0, 0.0
             elif starts[bin] < starts[bin + 1]:
-                column.low[bin] = self.ascending[starts[bin]]
+                column.low[bin] = -self.ascending[starts[bin]]
                 column.high[bin] = self.ascending[starts[bin + 1] - 1]
-        if self.is_shared:
-            with gil:
-                ends = np.asarray(<double[:2, :column.n_bins + 1]>column.low)
-                signs = np.array([[1.0], [-1.0]])  # The greatest is the least of the negated.
-                ends[:] = signs * self.communicator.min(signs * ends)
+        self.context.take_largest(column.low, 2 * (column.n_bins + 1))
         for bin in range(1, column.n_bins + 1):
+            column.low[bin] = -column.low[bin]
             column.has_inner_cuts |= self.exact and column.low[bin] < column.high[bin]
         return 0
 
     cdef bint bin_numbers(self, Column* column) except -1 nogil:
         cdef bint is_sparse = self.total_entries * SPARSE_BELOW_ONE_IN < self.total_rows
-        if self.is_shared:
+        if not self.context.is_alone:
             with gil:
                 self.choose_shared_bins(column)
         else:
@@ -336,7 +315,7 @@ cdef class Presorter(ColumnList):
             if value == value:
                 bin_of_level[<Py_ssize_t>value] += 1
         with gil:
-            counts[:] = self.communicator.sum(counts)
+            counts[:] = self.context.communicator.sum(counts)
             frequent = counts >= self.min_level_rows
             n_binned, column.n_bins = counts[frequent].sum(), frequent.sum()
             counts[:] = frequent.cumsum() * frequent

@@ -15,7 +15,6 @@ from gbdt.dataset.dataset import Dataset
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.schema.schema import Schema
 from gbdt.table.table import SparseTable, Table, as_matrix
-from gbdt.table.vectors import Coded
 
 PROBED_ROWS, MOST_COLUMNS = 6000, 128
 FIRST_COLUMNS = 3  # Most tables show in these that they have no copies.
@@ -29,18 +28,14 @@ FEWEST_FAMILIES = 20  # To show that sizes have a common factor.
 def find_originals(dataset: Dataset, schema: Schema) -> Indices | None:
     """Return the first copy of each of all rows, or None if there are hardly any."""
     columns, probe = _take_probe(dataset, schema.n_columns)
-    texts = [
-        _hash_texts(dataset.given(j))
-        for j, kind in schema.other_kinds.items()
-        if kind == "text" and dataset.given
-    ]
+    texts = hash_texts(dataset, schema, ("text",))
     n_rows, chance = dataset.rows.total, _chance_of_equal(probe)
     # A row number may have been added after the copying.
     order = [j for j in np.argsort(chance, kind="stable") if not _counts_rows(probe[j])]
     if len(order) < 2 and not texts:  # A single column can only be learned by heart.
         return None
     for chosen in (order[:FIRST_COLUMNS], order):
-        keys = _hash_columns(dataset, np.sort(columns[chosen]), texts)
+        keys = hash_columns(dataset, np.sort(columns[chosen]), texts)
         if np.mean(np.diff(np.sort(keys)) == 0) < FEWEST_COPIES:
             return None
     targets = _hash_targets(dataset)
@@ -108,11 +103,16 @@ def _hash_targets(dataset: Dataset) -> NDArray[np.uint64]:
     return dataset.rows.collect(_hash(list(dataset.y), dataset.n_rows))
 
 
-def _hash_texts(texts: Coded) -> Floats:
-    return texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects])
+def hash_texts(dataset: Dataset, schema: Schema, kinds: tuple[str, ...]) -> list[Floats]:
+    """The columns of those kinds, whose values the table does not hold."""
+    positions = [j for j, kind in schema.other_kinds.items() if kind in kinds and dataset.given]
+    return [
+        texts.spread([zlib.crc32(ascii(text).encode()) for text in texts.objects])
+        for texts in map(dataset.as_given, positions)
+    ]
 
 
-def _hash_columns(dataset: Dataset, columns: Indices, texts: list[Floats]) -> NDArray[np.uint64]:
+def hash_columns(dataset: Dataset, columns: Indices, texts: list[Floats]) -> NDArray[np.uint64]:
     table = dataset.table.select(columns)
     values = chain(map(table.column, range(len(columns))), texts)
     return dataset.rows.collect(_hash(values, dataset.n_rows))

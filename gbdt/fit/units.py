@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
-from gbdt.fit.copies import find_originals
-from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.fit.copies import count_nonzero, find_originals, hash_columns, hash_texts
+from gbdt.runtime.arrays import Doubles, Indices, sort_by_high_bits
 from gbdt.runtime.draws import uniform
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
-FEWEST_ROWS = 20  # Fewer show no pattern.
+TINY = 50  # Fewer rows show no pattern of copies.
 
 
 @dataclass(frozen=True)
@@ -71,16 +71,12 @@ class Units:
 
 
 def ascending_order(places: Doubles) -> NDArray[np.int64]:
-    """A stable `argsort` of numbers from 0 up. Sorting packed integers is several times quicker."""
-    row_bits = len(places).bit_length()
-    keys = places.view(np.int64) >> row_bits << row_bits
-    keys |= np.arange(len(places))
-    keys.sort()
-    is_close = keys[1:] ^ keys[:-1] < 1 << row_bits  # These may differ in the bits that made room.
-    keys &= (1 << row_bits) - 1
+    """A stable `argsort` of numbers from 0 up, but several times quicker."""
+    high, order = sort_by_high_bits(places.view(np.int64).copy(), len(places).bit_length())
+    is_close = high[1:] == high[:-1]  # These may differ in their low bits.
     close = np.flatnonzero(np.append(is_close, False) | np.append(False, is_close))
-    keys[close] = keys[close][np.argsort(places[keys[close]], kind="stable")]
-    return keys
+    order[close] = order[close][np.argsort(places[order[close]], kind="stable")]
+    return order
 
 
 def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
@@ -95,8 +91,12 @@ def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
 def find_units(dataset: Dataset, schema: Schema) -> Units:
     if dataset.group is not None:
         return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
-    if dataset.rows.total >= FEWEST_ROWS:
-        originals = find_originals(dataset, schema)
-        if originals is not None and len(np.unique(originals)) >= FEWEST_ROWS:
-            return Units("random rows with their copies", renumber(originals), are_copies=True)
+    if dataset.rows.total < TINY:
+        counts = dataset.rows.communicator.sum(count_nonzero(dataset.table))
+        # Numbered by their values, so that neither order nor repeats in place of weights matter.
+        texts = hash_texts(dataset, schema, ("text", "id"))
+        return Units("random rows", renumber(hash_columns(dataset, np.flatnonzero(counts), texts)))
+    originals = find_originals(dataset, schema)
+    if originals is not None and len(np.unique(originals)) >= TINY // 2:
+        return Units("random rows with their copies", renumber(originals), are_copies=True)
     return Units("random rows")

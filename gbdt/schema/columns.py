@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Floats
+from gbdt.schema.dates import zone_doubt
 from gbdt.schema.spelling import FORMATS, Parsed, is_marker, parse_all, parser
 from gbdt.table.levels import (
     Level,
@@ -42,6 +43,9 @@ class Reading(NamedTuple):
     has_gaps: bool = False  # The fit had several spellings of a gap, such as "None" beside a null.
     # Categories, text and ids:
     is_retyped: bool = False  # Text may come as a CSV reader types it: as a number, or as a gap.
+    # Datetimes:
+    is_naive: bool = False  # None stated a zone.
+    is_local: bool = False  # All stated a zone, and some another than UTC.
 
 
 AS_IT_IS = Reading()
@@ -112,6 +116,8 @@ class Column:
 
     def doubt(self, vector: Vector, values: Floats) -> str | None:
         """Say so if nearly all of a batch was given, and yet became missing."""
+        if self.kind == "datetime" and (doubt := zone_doubt(vector, *self.zoning)):
+            return doubt
         if not (self.reading.is_lenient or (self.levels is not None and not self.reading.is_open)):
             return None
         is_given = ~vector.missing()
@@ -128,6 +134,10 @@ class Column:
             f"{n_lost:,} of {n_given:,} values are unseen by the model, such as {example!r}, and "
             f"count as missing.{known} Check that the column is spelled as it was at fit."
         )
+
+    @cached_property
+    def zoning(self) -> tuple[bool, bool]:
+        return self.reading.is_naive, self.reading.is_local
 
     @cached_property
     def holds(self) -> set[str]:

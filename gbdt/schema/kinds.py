@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from gbdt._warnings import warn
 from gbdt.runtime.arrays import Floats
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.columns import Column, Reading
-from gbdt.schema.dates import written_zones
+from gbdt.schema.dates import ABBREVIATIONS, unclear_zone, written_zones
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import calendar, codes, with_new_levels
 from gbdt.schema.spelling import (
@@ -27,7 +27,9 @@ from gbdt.schema.spelling import (
     best_formats,
     is_marker,
     kind_of_format,
+    parse_all,
     parser,
+    with_century,
 )
 from gbdt.table.levels import (
     GAPS,
@@ -50,8 +52,8 @@ MOST_ORDERED_LEVELS = 16  # Beyond, thresholds alone take too many splits to sin
 
 _MOST_DIGITS = 15  # What float64 always holds.
 _FEWEST_TIME_STEPS = 2**16  # Of float64: about 16 ms for present-day timestamps.
-# One ASCII word, with no decimals and no separator of a list.
-_PLAIN_ID = re.compile(r"(?!.*(?<![\d.])\d+\.\d+(?![\d.]))[\w\-.:/@#=?{}]*", re.ASCII)
+# One ASCII word with no decimals and no separator of a list, or a word and a whole number.
+_PLAIN_ID = re.compile(r"(?!.*(?<![\d.])\d+\.\d+(?![\d.]))[\w\-.:/@#=?{}]*|\w+ \d+", re.A)
 _LONGEST_ID = 200
 _RETYPED = Reading(is_retyped=True)
 
@@ -136,7 +138,8 @@ class Survey:
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [level for level in self._levels if isinstance(level, str)]
+        levels: list[Any] = self._levels
+        return levels if self._coded.kinds == {"text"} else [x for x in levels if type(x) is str]
 
     @cached_property
     def _own_counts(self) -> list[int]:
@@ -182,7 +185,8 @@ class Survey:
         if any(isinstance(x, str) and number_in(x) is not None for x in levels.tolist()):
             kinds |= {"number"}
         spellings = {str(gap).strip() for gap in gaps}
-        if gaps and self.communicator.sum(np.count_nonzero(self.vector.missing())):
+        n_missing = self.communicator.reduce(int(self.vector.missing().sum()), operator.add)
+        if gaps and n_missing:
             spellings.add("")
         reading = Reading(holds=tuple(sorted(kinds)), is_ordered=bool(order), is_loose=is_text)
         reading = reading._replace(is_retyped=is_text, has_gaps=len(spellings) > 1)
@@ -220,9 +224,18 @@ class Survey:
         if kinds == {kind}:
             return self._native(kind)
         self._require(kind, "text", *(["number"] if "%" in declared else []))
+        if declared in FORMATS["datetime"]:
+            best = with_century(self._levels, parse_all(self._levels, declared), self.communicator)
+            self._warn_if_ambiguous(best)
+            return self._with_calendar(self._as(Column(kind, None, Reading(best[0].format))))
         if declared != kind:
             return self._with_calendar(self._as(Column(kind, None, Reading(declared))))
         best = best_formats(self._levels, kind, MOST_STRAY_WORDS, self.communicator)
+        if kind == "number" and kinds == {"text"} and (not best or best[0].failures):
+            for other in "datetime", "duration":  # Then it means what it does for timestamps.
+                if times := best_formats(self._levels, other, 0, self.communicator):
+                    self._warn_if_ambiguous(times)
+                    return self._parsed(other, times, is_lenient=False)
         if not best:
             return self._as(Column(kind))  # Raises, and shows a value that cannot be read.
         best = best[:1] if kind == "number" else best  # Declared numbers have a decimal point.
@@ -241,7 +254,10 @@ class Survey:
             best = best_formats(self._levels, kind, most, self.communicator)
             if best and self._is_mostly_read(best[0]):
                 learned = self._parsed(kind, best, is_lenient=bool(best[0].failures))
-                found = self._amounts(learned) if kind == "number" else self._with_calendar(learned)
+                is_number = kind == "number"
+                found = (
+                    self._amounts(learned) if is_number else self._with_calendar(learned, best[0])
+                )
                 if found is not None:
                     self._warn_if_ambiguous(best)
                     if not (kind == "number" and found.derived):  # Else they are codes too.
@@ -267,7 +283,7 @@ class Survey:
 
     def _amounts(self, learned: Learned) -> Learned | None:
         """Add codes where the numbers may be such. None if they can be nothing else."""
-        digits = [text for text in map(str.strip, self._texts) if text.isdecimal()]
+        digits = list(filter(str.isdecimal, map(str.strip, self._texts)))
         n_read = np.count_nonzero(~np.isnan(learned.values))
         is_digits = [str(level).strip().isdecimal() for level in self._levels] if digits else []
         own = [
@@ -302,13 +318,20 @@ class Survey:
         found = with_new_levels(empty, self.vector, learned.values, self.communicator)
         return learned._replace(derived=(found,))
 
-    def _with_calendar(self, learned: Learned) -> Learned:
+    def _with_calendar(self, learned: Learned, parsed: Parsed | None = None) -> Learned:
         if learned.column.kind != "datetime":
             return learned
         zones = self.vector.zones
         if isinstance(self.vector, Coded):
-            zones |= written_zones(self._texts)
-        zone = choose_zone(self.communicator.reduce(zones, operator.or_))
+            zones |= parsed.zones if parsed else written_zones(self._texts, abbreviations=True)
+        zones = self.communicator.reduce(zones, operator.or_)
+        if doubt := unclear_zone(zones):
+            self._warn(f"has times in {doubt}. If that is wrong, write offsets, as in +08:00.")
+        zone, column = choose_zone(zones - ABBREVIATIONS), learned.column
+        reading = column.reading._replace(
+            is_naive=zones == {None}, is_local=bool(zone) and None not in zones
+        )
+        learned = learned._replace(column=Column(column.kind, None, reading))
         found = calendar(self.position, learned.values, zone, self.communicator)
         return learned._replace(derived=found)
 

@@ -217,7 +217,7 @@ def test_a_number_that_two_levels_spell_is_refused():
 
 
 READERS = {
-    "pandas": lambda text: pd.read_csv(io.StringIO(text), float_precision="round_trip"),
+    "pandas": lambda text: pd.read_csv(io.StringIO(text)),
     "polars": lambda text: pl.read_csv(io.StringIO(text), infer_schema_length=None),
     "csv": lambda text: [*csv.DictReader(io.StringIO(text))],
     "json": lambda text: json.loads(READERS["polars"](text).write_json()),

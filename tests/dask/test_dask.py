@@ -261,6 +261,17 @@ def test_pair_columns_give_the_same_model(client):
     assert {"cross", "sum"} <= {pair.kind for pair in model.schema.pairs.values()}
 
 
+def test_fields_and_tokens_give_the_same_model(client):
+    rng = np.random.default_rng(0)
+    size, ticks = np.sort(rng.uniform(1, 99, N_ROWS)).round(2), rng.random((N_ROWS, 9)) < 0.3
+    frame = pd.DataFrame({"power": [f"{x} hp" if x > 20 else None for x in size]})
+    frame["ticks"] = [";".join(np.array([*"abcdefghi"])[row]) for row in ticks]
+    frame["dose"] = ["<9" if x < 9 else f"{'$€'[int(x) % 2]}{x}" for x in size[::-1]]
+    y = pd.Series(size / 30 + ticks[:, 0] + 2 * (size.astype(int)[::-1] % 2))
+    model = check(client, frame, y, n_estimators=9)
+    assert {each.kind for each in model.schema.derived} >= {"number", "piece", "tokens"}
+
+
 def test_free_text_gives_the_same_model(client):
     texts, y = reviews(N_ROWS)
     texts[:300], texts[-200:] = None, texts[400:600]  # A blank partition, and copies far apart.

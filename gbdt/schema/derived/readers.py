@@ -73,7 +73,7 @@ class PieceReader(CodeReader):
         if self.part == LABEL:
             return [text and fold(text) for text in map(spell, given)]
         values = _split(given, numbers, self.point, self.has_numbers)
-        return [each and each.piece(self.part) for each in values]
+        return [each.piece(self.part) if each else None for each in values]
 
 
 @dataclass
