@@ -79,6 +79,47 @@ def houses() -> Tables:
     return t[["Year_Built", "Overall_Cond", "Bldg_Type"]], written, parsed, np.log(t.Sale_Price)
 
 
+def cars() -> Tables:
+    t = real("modeldata", "car_prices")
+    extras, styles = t[["Cruise", "Sound", "Leather"]], t.loc[:, "Buick":"wagon"]
+    ticked = pd.concat([extras, styles], axis=1)
+    written = {
+        "mileage": t.Mileage.map("{:,.0f} mi".format),
+        "engine": t.Cylinder.map("V{:.0f}".format),
+        "tags": [" | ".join(ticked.columns[row > 0]) for row in ticked.to_numpy()],
+    }
+    return t[["Doors"]], written, dict(t[["Mileage", "Cylinder", *ticked]].items()), np.log(t.Price)
+
+
+def quakes() -> Tables:
+    t = real("datasets", "quakes")
+    place = [f"{-a}°S {b}°E" for a, b in zip(t.lat, t.long, strict=True)]
+    return t[["mag", "stations"]], {"place": place}, {"lat": t.lat, "long": t.long}, t.depth
+
+
+def loans() -> Tables:
+    t = real("openintro", "loans_full_schema")
+    years = t.emp_length.map(lambda k: {0: "< 1 year", 10: "10+ years"}.get(k, f"{k:.0f} years"))
+    written = {
+        "employed": years.where(t.emp_length.notna()),
+        "term": t.term.map(" {} months".format),
+        "income": [f"${x / 1000:g}k" for x in t.annual_income],
+        "limit": [f"{x / 1e6:g}M" if x >= 1e5 else f"{x / 1e3:g}K" for x in t.total_credit_limit],
+    }
+    parsed = dict(t[["emp_length", "term", "annual_income", "total_credit_limit"]].items())
+    return t[["debt_to_income", "homeownership"]], written, parsed, t.loan_amount
+
+
+def players() -> Tables:
+    t = real("DAAG", "ais")
+    inches = (t.ht / 2.54).round().astype(int)
+    written = {
+        "height": [f"{k // 12}'{k % 12}\"" for k in inches],
+        "weight": t.wt.map("{}kg".format),
+    }
+    return t[["sex", "sport"]], written, {"height": inches, "weight": t.wt}, t.lbm
+
+
 def generated(make: Callable[[np.random.Generator], tuple[Any, dict[str, Any], Any]]) -> Tables:
     rng = np.random.default_rng(0)
     written, parsed, signal = make(rng)
@@ -127,6 +168,19 @@ def ticks(rng: np.random.Generator) -> tuple[Any, dict[str, Any], Any]:
     )
 
 
+def limits(rng: np.random.Generator) -> tuple[Any, dict[str, Any], Any]:
+    dose = rng.lognormal(size=N_ROWS)
+    written = ["<0.3" if x < 0.3 else ">6" if x > 6 else f"{x:.2f}" for x in dose]
+    return written, {"dose": dose.clip(0.15, 7).round(2) * (dose >= 0.3)}, np.log(dose.clip(0.3, 6))
+
+
+def ranges(rng: np.random.Generator) -> tuple[Any, dict[str, Any], Any]:
+    low = rng.integers(20, 150, N_ROWS)
+    high = low + rng.integers(5, 60, N_ROWS)
+    written = [f"£{a},000 - £{b},000 per annum" for a, b in zip(low, high, strict=True)]
+    return written, {"low": low, "high": high}, np.log(low + high)
+
+
 def load(make: Callable[[], Tables]) -> list[Split]:
     common, written, parsed, y = make()
     sides = {"written": common.assign(**written), "parsed": common.assign(**parsed)}
@@ -148,9 +202,22 @@ def cases() -> Iterator[Case]:
         for side in ("written", "parsed")
     )
     makers = {
-        f.__name__: f for f in (movielens, heights, titanic, courses, diamonds, films, houses)
+        f.__name__: f
+        for f in (
+            movielens,
+            heights,
+            titanic,
+            courses,
+            diamonds,
+            films,
+            houses,
+            cars,
+            quakes,
+            loans,
+            players,
+        )
     }
-    for make in (weights, currencies, versions, shops, ticks):
+    for make in (weights, currencies, versions, shops, ticks, limits, ranges):
         makers[make.__name__] = partial(generated, make)
     for name, maker in makers.items():
         yield Case(f"messy/{name}", partial(load, maker), (ours,), (peer,))
