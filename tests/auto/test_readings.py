@@ -112,6 +112,16 @@ def test_labels_and_their_words_count_however_many_there_are(n_labels):
     assert fit_and_test([" ".join(words[parts[k]]) for k in which], y)[1] > 0.85
 
 
+def test_an_unseen_label_is_still_read_by_its_tokens():
+    rng = np.random.default_rng(0)
+    labels, which = np.array(MESSY.modes), rng.integers(150, size=N)
+    effects = TICKS @ rng.normal(size=12)
+    X = pd.DataFrame({"modes": labels[which], "x": NOISE})
+    fitted = gbdt.train(X, effects[which] + rng.normal(size=N) / 5, n_jobs=1)
+    assert fitted.schema.kinds[0] == "category"
+    assert explained(fitted.predict(X.assign(modes=labels)[150:]), effects[150:]) > 0.7
+
+
 def test_stock_phrases_among_free_text_are_labels_too():
     rng = np.random.default_rng(0)
     words = np.array([a + b for a in "abcde" for b in "klmnop"])
