@@ -71,9 +71,8 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
     dataset, settings = problem.dataset, main.settings
     values = dataset.rows.collect(dataset.table.column(column))
     units = Units("whole entities", entity := renumber(values))
-    # A new label tells nothing, but a new number has neighbours, and a new text has parts.
-    is_read = any(each.kind != "codes" for each in binned.schema.derived_from(column).values())
-    barred = column if column in problem.schema.levels and not is_read else None
+    # A new label tells nothing, but a new number has neighbours.
+    barred = column if column in problem.schema.levels else None
     binned = replace(binned, problem=replace(problem, units=lambda: units, barred=barred))
     n_folds = min(folds.n_folds, 4)
     share = 1 / n_folds if n_folds > 3 else max(HELD_OUT_SHARE, 1 / units.count(dataset))

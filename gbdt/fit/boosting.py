@@ -51,7 +51,7 @@ class Booster:
         # The threads go either to the growers, one each, or all to a single grower.
         self.threads, inner = context.share_out(1 if self._shares_one_tree(layout) else 2)
         n_growers = len(prepared.by_fold) * self.threads.size
-        spec = settings.tree_spec(problem, [column.source for column in learned], n_growers)
+        spec = settings.tree_spec(problem, learned, n_growers)
         self.growers = [Grower(layout, spec, inner) for _ in range(self.threads.size)]
         own = [column.by_row for column in learned]
         self.routers = [Router(dataset.table, inner.threads, own, layout) for _ in self.growers]

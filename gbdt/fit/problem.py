@@ -35,7 +35,7 @@ class Problem:
     monotonic_cst: Any
     interaction_cst: Any
     time_column: str | int | None
-    barred: int | None = None  # An input column that no split may read, nor what is made of it.
+    barred: int | None = None  # A category whose levels no split may read. Its text's parts it may.
 
     def with_validation_rows(self) -> "Problem":
         """The problem of training on the rows of ``eval_set`` too."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from gbdt.binning.binning import BinSpec
 from gbdt.fit.constraints import read_directions, read_interactions
+from gbdt.fit.learned import LearnedColumn
 from gbdt.fit.problem import Problem
 from gbdt.learner.spec import TreeSpec
 
@@ -61,22 +62,22 @@ class Settings:
             verbose=self.verbose,
         )
 
-    def tree_spec(self, problem: Problem, learned_from: list[int], n_growers: int) -> TreeSpec:
-        """``learned_from`` has, for each column after the table's own, the one that binds it."""
+    def tree_spec(self, problem: Problem, learned: list[LearnedColumn], n_growers: int) -> TreeSpec:
+        """The ``learned`` columns come after the table's own."""
         schema, n_rows = problem.schema, problem.dataset.rows.total
         bins, unit = self.bin_spec(n_rows), problem.dataset.weight_scale
         is_multiclass = problem.classes is not None and len(problem.classes) > 2
         # Pair columns have no monotone source, and exist only where all columns may interact.
         pairs = (0, len(schema.pairs))
-        sources = np.append(schema.sources, schema.sources[learned_from])
+        sources = np.append(schema.sources, schema.sources[[each.source for each in learned]])
         directions = np.pad(read_directions(problem.monotonic_cst, schema, is_multiclass), pairs)
         groups = read_interactions(problem.interaction_cst, schema)
-        groups = np.pad(groups, [(0, 0), pairs], constant_values=1)
-        if problem.barred is not None:
-            is_paired = [problem.barred in pair.sources for pair in schema.pairs.values()]
-            groups = np.logical_not(
-                [[*(np.arange(schema.n_columns) == problem.barred), *is_paired]]
-            )
+        groups = np.pad(groups, [(0, 0), pairs], constant_values=1)[:, sources]
+        if (barred := problem.barred) is not None:
+            is_barred = np.arange(schema.n_encoded) == barred
+            is_barred[[j for j, pair in schema.pairs.items() if barred in pair.sources]] = True
+            scores = [each.by_level is not None and is_barred[each.source] for each in learned]
+            groups = np.logical_not([[*is_barred, *scores]])
         return TreeSpec(
             max_leaves=self.max_leaf_nodes,
             max_depth=self.max_depth,
@@ -99,5 +100,5 @@ class Settings:
             rounding_seed=self.random_state % 2**63 if self.gradient_precision == "low" else None,
             histogram_bytes=HISTOGRAM_BYTES // n_growers,
             directions=directions[sources],
-            groups=np.ascontiguousarray(groups[:, sources], np.uint8),
+            groups=np.ascontiguousarray(groups, np.uint8),
         )

@@ -114,7 +114,7 @@ def test_labels_and_their_words_count_however_many_there_are(n_labels):
 
 def test_an_unseen_label_is_still_read_by_its_tokens():
     rng = np.random.default_rng(0)
-    labels, which = np.array(MESSY.modes), rng.integers(150, size=N)
+    labels, which = np.array(MESSY.modes + ";other"), rng.integers(150, size=N)
     effects = TICKS @ rng.normal(size=12)
     X = pd.DataFrame({"modes": labels[which], "x": NOISE})
     fitted = gbdt.train(X, effects[which] + rng.normal(size=N) / 5, n_jobs=1)
