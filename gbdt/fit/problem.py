@@ -16,7 +16,6 @@ from gbdt.losses.objectives import Objective
 from gbdt.model.model import Model
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
-from gbdt.schema.columns import blank
 from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
@@ -36,7 +35,7 @@ class Problem:
     monotonic_cst: Any
     interaction_cst: Any
     time_column: str | int | None
-    barred: int | None = None  # An input column that no split may read, nor what is made of it.
+    barred: int | None = None  # A category whose levels no split may read. Its text's parts it may.
 
     def with_validation_rows(self) -> "Problem":
         """The problem of training on the rows of ``eval_set`` too."""
@@ -98,4 +97,5 @@ def derive(function: Derived, dataset: Dataset) -> list[Floats]:
     """The columns of a function of the text or of the encoded inputs."""
     if function.is_pair:
         return function.evaluate([*map(dataset.table.column, function.sources)])
-    return function.evaluate([blank(dataset.n_rows)], dataset.documents[function.sources[0]])
+    (source,) = function.sources
+    return function.evaluate([dataset.table.column(source)], dataset.as_given(source))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
-from gbdt.fit.copies import count_nonzero, find_originals, hash_columns
+from gbdt.fit.copies import count_nonzero, find_originals, hash_columns, hash_texts
 from gbdt.runtime.arrays import Doubles, Indices, sort_by_high_bits
 from gbdt.runtime.draws import uniform
 from gbdt.schema.schema import Schema
@@ -94,8 +94,9 @@ def find_units(dataset: Dataset, schema: Schema) -> Units:
     if dataset.rows.total < TINY:
         counts = dataset.rows.communicator.sum(count_nonzero(dataset.table))
         # Numbered by their values, so that neither order nor repeats in place of weights matter.
-        return Units("random rows", renumber(hash_columns(dataset, np.flatnonzero(counts))))
-    originals = find_originals(dataset, schema.n_columns)
+        texts = hash_texts(dataset, schema, ("text", "id"))
+        return Units("random rows", renumber(hash_columns(dataset, np.flatnonzero(counts), texts)))
+    originals = find_originals(dataset, schema)
     if originals is not None and len(np.unique(originals)) >= TINY // 2:
         return Units("random rows with their copies", renumber(originals), are_copies=True)
     return Units("random rows")

@@ -90,8 +90,10 @@ def _read_column(position: int, entry: dict[str, Any]) -> Column:
     if kind == "datetime":
         types |= {"is_naive": bool, "is_local": bool}
     if kind == "category":
-        types = dict.fromkeys(["is_loose", "is_ordered", "is_open"], bool)
+        types = dict.fromkeys(["is_loose", "is_ordered", "is_open", "has_gaps"], bool)
         types |= {"levels": list, "holds": list}
+    if kind in ("category", "text", "id"):
+        types |= {"is_retyped": bool}
     members = {name: value for name, value in entry.items() if name not in ("position", "kind")}
     for name, value in members.items():
         if type(value) is not types.get(name):
