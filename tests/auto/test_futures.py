@@ -47,7 +47,9 @@ def test_a_missing_label_is_a_new_entity():
     X.loc[0, "shop"] = None
     model, rows = fit(X, y), shops(50, 1, first=1000)[0]
     assert "new entities" in model.validation
-    assert_array_equal(model.predict(rows.assign(shop=None)), model.predict(rows))
+    assert_array_equal(
+        model.predict(rows.assign(shop=None)), model.predict(rows.assign(shop="new"))
+    )
 
 
 @EITHER_ID

@@ -64,7 +64,7 @@ def test_blends_gates_and_trends_are_those_of_one_machine(client, facts, rows, s
     X, y = pd.DataFrame(rows[0]).rename(columns=str), rows[1]
     frame = X.assign(y=y > 0 if "loss" in settings else y)
     settings = {"n_estimators": 2, "learning_rate": 0.4, "n_folds": 2} | settings
-    settings |= {"column_pairs": False}
+    settings |= {"column_pairs": "new entities" in facts}  # A key of numbers needs them.
     ours = gbdt.dask.train(client, dd.from_pandas(frame, 5), "y", **settings)
     expected = gbdt.train(frame, "y", n_jobs=1, **settings)
     assert facts <= ours.validation.keys()
