@@ -24,6 +24,7 @@ AMPLE_WORK = 250_000  # Values that one round may visit before the budget begins
 ROW_WORK = 8  # What a row costs a round besides its values, in values.
 RATE, FOLDS = 0.08, 6  # At a budget of 1.
 DISTANCE = 160  # Rounds times the learning rate that a fit may go, at a budget of 1.
+PRICE = 3e-4  # The share of the loss that a further fold's round must save, at a rate of 1.
 FEWEST_UNITS = 4  # Of groups, to hold some out. Rows are weaker evidence, and queries weaker yet.
 HELD_OUT_SHARE = 0.15  # By a single fold.
 N_TIME_FOLDS = 3
@@ -226,6 +227,13 @@ def _stopping(given: Parameters, problem: Problem, budget: float) -> Choices:
         "n_folds": n_folds,
         "validation_fraction": min(_fold_share(given, n_folds), most_held),
     }
+
+
+def round_price(chosen: Choices, problem: Problem) -> float:
+    """Further folds make each round dearer, unless the table is so small that none is dear."""
+    size = min(problem.dataset.rows.total / 15_000, 1)
+    steps = (chosen["n_folds"] - 1) * chosen["learning_rate"] * chosen["early_stopping"]
+    return float(PRICE * size * steps / chosen["effort"])
 
 
 def count_folds(budget: float) -> int:

@@ -202,6 +202,7 @@ class Fitting:
             n_estimators=n_rounds,
             learning_rate=1 / n_rounds if settings.ensemble == "forest" else settings.learning_rate,
             early_stopping=False,
+            round_price=0.0,
             eval_metric=None,
             train_metrics=False,
         )
@@ -266,6 +267,8 @@ def _describe_end(run: Run) -> str:
     patience = run.settings.n_iter_no_change
     if run.has_stalled:
         return f"{patience} rounds brought no improvement"
+    if run.is_too_dear:
+        return "further rounds gained too little for this effort"
     if run.settings.early_stopping and run.n_rounds - max(run.scoreboard.lowest_rounds) < patience:
         return f"{AT_THE_CAP} of {run.n_rounds:,} rounds while still improving"
     return f"ran all {run.n_rounds:,} rounds"

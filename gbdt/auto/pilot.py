@@ -35,6 +35,7 @@ def quick(settings: Settings, problem: Problem) -> Settings:
         subsample=1.0 if settings.sampling == "gradient" else settings.subsample,
         early_stopping=True,
         n_iter_no_change=PATIENCE,
+        round_price=0.0,
         eval_metric=None,
         train_metrics=False,
         verbose=False,

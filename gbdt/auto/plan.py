@@ -8,7 +8,7 @@ import numpy as np
 
 from gbdt.auto.blend import varied_parameters
 from gbdt.auto.class_weights import with_text_keys
-from gbdt.auto.defaults import choose, why_no_pairs
+from gbdt.auto.defaults import choose, round_price, why_no_pairs
 from gbdt.auto.parameters import Parameters, describe, is_tuned
 from gbdt.auto.trend import why_no_trend
 from gbdt.fit.problem import Problem
@@ -64,6 +64,7 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
         "is_tuned": is_tuned(given),
         "free": frozenset(name for name, value in vars(given).items() if value == "auto"),
         "may_gate": is_tuned(given) and bool(values["early_stopping"]) and not is_limited,
+        "round_price": round_price(values, problem) if is_tuned(given) else 0.0,
         "shifts_baseline": has_shares and given.init == "auto",
     }
     values["settings"] = Settings(**{each.name: values[each.name] for each in fields(Settings)})

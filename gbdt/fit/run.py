@@ -52,7 +52,7 @@ class Run:
         """
         cap, models, stopwatch = self.settings.n_estimators, self._models, stopwatch or Stopwatch()
         last = cap if n_rounds is None else min(self.n_rounds + n_rounds, cap)
-        while self.n_rounds < last and (is_patient or not self.has_stalled):
+        while self.n_rounds < last and (is_patient or not self.is_over):
             with stopwatch.phase("grow trees"):
                 self._threads.map(lambda k, _: models[k].grow_round(), len(models))
                 self.n_rounds += 1
@@ -77,8 +77,13 @@ class Run:
         return bool(self.n_rounds - self.kept_rounds.max() >= self.settings.n_iter_no_change)
 
     @property
+    def is_too_dear(self) -> bool:
+        price, patience = self.settings.round_price, self.settings.n_iter_no_change
+        return bool(price) and self.scoreboard.gains_less_than(price, patience)
+
+    @property
     def is_over(self) -> bool:
-        return self.n_rounds >= self.settings.n_estimators or self.has_stalled
+        return self.n_rounds >= self.settings.n_estimators or self.has_stalled or self.is_too_dear
 
     @property
     def kept_rounds(self) -> Indices:

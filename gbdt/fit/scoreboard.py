@@ -51,6 +51,7 @@ class Scoreboard:
         self.slack, self.lowest_rounds = slack * (not metrics[0].score), [0] * n_verdicts
         self.best = [(math.inf, math.inf)] * n_verdicts
         self.best_raw = self.last_raw = start
+        self._lowest: list[float] = []  # By round: the least share of the loss left so far.
 
     def _unit(self, losses: Doubles, y: Doubles) -> float:
         unit = self.dataset.mean(np.abs(losses))
@@ -78,7 +79,15 @@ class Scoreboard:
         score = -scores[0] if first.greater_is_better else scores[0]
         for target, changes in enumerate(np.split(self._changes(losses), len(self.best))):
             self._compare(target, score if first.score else 0.0, self.judged.mean(changes))
+        self._lowest.append(1 + sum(change for _, change in self.best) / len(self.best))
         return dict(zip(self.history, scores, strict=True))
+
+    def gains_less_than(self, price: float, fewest_rounds: int) -> bool:
+        """Whether the last quarter of the rounds each saved less than this share of the loss."""
+        n_last = self.n_rounds // 4
+        if n_last < fewest_rounds or self.slack or self.metrics[0].score:
+            return False
+        return self._lowest[-n_last - 1] - self._lowest[-1] < price * n_last * self._lowest[-1]
 
     def _changes(self, losses: Doubles) -> Doubles:
         """Each row's change of loss since the start, as a share of the mean: -1 is a perfect fit.

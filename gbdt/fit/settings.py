@@ -19,7 +19,7 @@ HISTOGRAM_BYTES = 2**28  # For a whole run.
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each field means what the parameter of `gbdt.train` with its name does.
+    """A field with the name of a parameter of `gbdt.train` means what that does.
 
     The search "coarse" is for pilots. It tries a few of the edges of whatever bins there are.
     """
@@ -46,6 +46,7 @@ class Settings:
     max_features: float
     early_stopping: bool
     n_iter_no_change: int
+    round_price: float  # The share of the held-out loss that a round must save, in the long run.
     eval_metric: Any
     train_metrics: bool
     random_state: int

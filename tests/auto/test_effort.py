@@ -176,3 +176,16 @@ def test_random_cuts_keep_a_monotone_constraint(direction):
     curves = [model.predict(X.assign(c=c)) for c in np.linspace(-2, 2, 20)]
     steps = direction * np.diff(curves, axis=0)
     assert steps.min() >= 0 < steps.max()
+
+
+def test_a_long_fit_ends_once_its_rounds_gain_too_little_for_the_effort():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(15_000, 2))
+    y = np.sin(4 * rows[:, 0]) + np.sin(4 * rows[:, 1]) + rng.normal(size=len(rows))
+    settings = {"max_leaf_nodes": 2, "n_folds": 3, "learning_rate": 0.5, "n_iter_no_change": 30}
+    short, long = (fit(rows, y, effort=effort, **settings) for effort in (0.5, 1))
+    assert "too little" in short.validation["ending"]
+    curve = short.history["validation_loss"]
+    assert 0 < 1 - min(curve) / curve[len(curve) * 3 // 4 - 1] < 0.05
+    assert short.n_rounds < long.n_rounds
+    assert_replays(short, rows, y)
