@@ -21,7 +21,7 @@ from gbdt.fit.learned.linear import LinearScore
 from gbdt.fit.prepared import Binned
 from gbdt.fit.problem import Problem
 from gbdt.fit.settings import Settings
-from gbdt.runtime.arrays import Doubles, Floats
+from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
 from gbdt.runtime.draws import uniform
 from gbdt.schema.derived import Derived
@@ -177,7 +177,7 @@ def _make_search(sample: Problem, importances: Doubles) -> Search:
 def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
     """Each pair learns its sources' ranges, and a cross its cells, from all the rows."""
     schema, dataset = binned.problem.schema, binned.problem.dataset
-    pairs, values = list[Derived](), list[Floats]()
+    pairs = list[Derived]()
     for pair in proposals:
         if isinstance(pair, LinearScore):
             binned = binned.with_learners(pair)
@@ -190,6 +190,5 @@ def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
             if len(cells) > MOST_CELLS:
                 continue
             pair = with_cells(pair, cells)
-        pairs.append(pair := with_ranges(pair, ranges))
-        values.append(pair.compute(columns))
-    return binned.with_columns(pairs, values, context)
+        pairs.append(with_ranges(pair, ranges))
+    return binned.widen_to(binned.problem.with_pairs(pairs), context)

@@ -45,13 +45,12 @@ class Binned:
     def with_columns(
         self, functions: list[Derived], values: list[Floats], context: Context
     ) -> "Binned":
-        """With further derived columns. Only those are binned."""
-        if not functions:
+        return self.widen_to(self.problem.with_columns(functions, values), context)
+
+    def widen_to(self, problem: Problem, context: Context) -> "Binned":
+        """``problem`` has further derived columns. Only those are binned."""
+        if problem.schema.n_encoded == (n_before := self.problem.schema.n_encoded):
             return self
-        problem, n_before = (
-            self.problem.with_columns(functions, values),
-            self.problem.schema.n_encoded,
-        )
         added = _bin(problem, self.spec, self.scored is not None, self.seed, n_before, context)
         dataset, sure = problem.dataset, [each.sure_rows for each in (self, added)]
         return replace(

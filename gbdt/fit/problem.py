@@ -18,7 +18,7 @@ from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
 from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
-from gbdt.table.table import renumber
+from gbdt.table.table import StreamedTable, renumber
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,14 @@ class Problem:
             validation = validation.widened([c for f in functions for c in derive(f, validation)])
         schema, dataset = self.schema.with_derived(functions), self.dataset.widened(columns)
         return replace(self, schema=schema, dataset=dataset, validation=validation)
+
+    def with_pairs(self, pairs: list[Derived]) -> "Problem":
+        """With further pair columns. A streamed table does not hold their values."""
+        if not isinstance(table := self.dataset.table, StreamedTable):
+            return self.with_columns(pairs, [derive(pair, self.dataset)[0] for pair in pairs])
+        for pair in pairs:
+            table = table.with_computed(pair.compute, pair.sources)
+        return replace(self.with_columns(pairs, []), dataset=replace(self.dataset, table=table))
 
     def sample(self, kept: Indices) -> "Problem":
         """The problem of some rows, all of which every process then holds."""

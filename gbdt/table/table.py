@@ -4,7 +4,7 @@ Every value is a native, aligned float32 or float64. NaN is missing, and a categ
 position of its level in the schema. Tables may share memory with the user's data: never write.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -152,6 +152,21 @@ class StreamedTable:
                 yield numbers, batch.with_columns(kept, [values[numbers] for values in added])
 
         return StreamedTable(self.n_rows, len(kept) + len(added), column, batches)
+
+    def with_computed(
+        self, compute: Callable[[list[Floats]], Floats], sources: Sequence[int]
+    ) -> "StreamedTable":
+        """With one more column, which is computed from its sources whenever it is asked for."""
+
+        def column(j: int) -> Floats:
+            return self.column(j) if j < self.n_columns else compute([*map(self.column, sources)])
+
+        def batches() -> Iterator[Batch]:
+            for numbers, batch in self.batches():
+                added = compute([*map(batch.column, sources)])
+                yield numbers, batch.with_columns([*range(self.n_columns)], [added])
+
+        return StreamedTable(self.n_rows, self.n_columns + 1, column, batches)
 
     def chain(self, other: "Table") -> "StreamedTable":
         def column(j: int) -> Floats:

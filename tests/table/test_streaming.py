@@ -122,6 +122,17 @@ def test_the_default_search_is_refined_and_finds_a_sharp_rule(tmp_path):
     assert_array_equal(frame.x > threshold, frame.x > 0.123)
 
 
+@pytest.mark.parametrize("settings", [{}, {"refit": True}, {"subsample": 0.3}], ids=str)
+def test_pair_columns_are_computed_as_they_are_read(settings, tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(N_ROWS, 5)), columns=list("abcde"))
+    frame["shop"] = rng.integers(60, size=N_ROWS)
+    label = frame.a * frame.b + frame.c + frame.d - frame.e + rng.normal(size=60)[frame.shop]
+    settings = QUICK | settings | {"n_estimators": 20, "early_stopping": True, "n_folds": 2}
+    model = check(frame.assign(label=label), tmp_path, **settings)
+    assert {pair.kind for pair in model.schema.pairs.values()} >= {"product", "sum"}
+
+
 def test_weights_offsets_and_queries(tmp_path):
     frame, rng = make_frame(), np.random.default_rng(1)
     frame = frame.assign(w=rng.integers(3, size=N_ROWS), o=rng.normal(size=N_ROWS))

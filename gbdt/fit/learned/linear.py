@@ -30,8 +30,11 @@ class Scale(NamedTuple):
 
     def centred(self, values: Floats) -> Doubles:
         """Within the range, and with 0 for the centre and for missing values."""
-        shifted = values.astype(np.float64).clip(self.low, self.high) - self.centre
-        return np.where(shifted == shifted, shifted, 0.0)
+        shifted = values.astype(np.float64)
+        shifted.clip(self.low, self.high, out=shifted)
+        shifted -= self.centre
+        shifted[shifted != shifted] = 0
+        return shifted
 
     def steps(self, values: Floats) -> Doubles:
         """Whole numbers, `GRID` to four spreads."""
@@ -92,17 +95,19 @@ class LinearScore:
         dataset, (grad, hess) = problem.dataset, problem.derivatives(context)
         kept = dataset.rows.spread(min(dataset.rows.total, MOST_ROWS))
         collect, weight = dataset.rows.take(kept).collect, dataset.row_weights()[kept]
-        columns = [*zip(self.scales, map(dataset.table.column, self.sources), strict=True)]
+        # A streamed table is read twice, so that only one of its columns is held at a time.
+        scales, column = dict(zip(self.sources, self.scales, strict=True)), dataset.table.column
         regression = Regression(
-            [collect(scale.steps(column[kept])) for scale, column in columns],
+            [collect(scale.steps(column(j)[kept])) for j, scale in scales.items()],
             collect(grad[self.output, kept] * weight),
             collect(np.maximum(hess[self.output, kept], 0) * weight),
         )
         weights = _solve_by_fold(regression, np.array([collect(fold[kept]) for fold in folds]))
         factors, totals = self._factors(weights), np.zeros((len(folds), dataset.n_rows))
-        for j, (scale, column) in enumerate(columns):
-            term = scale.centred(column)
-            for total, fold, by_inner in zip(totals, folds, factors[..., j], strict=True):
+        del grad, hess
+        for k, (j, scale) in enumerate(scales.items()):
+            term = scale.centred(column(j))
+            for total, fold, by_inner in zip(totals, folds, factors[..., k], strict=True):
                 total += term * by_inner.take(fold)
         return [[LearnedColumn(self.sources[0], total)] for total in totals]
 
