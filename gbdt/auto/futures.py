@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.auto.defaults import FEWEST_UNITS, HELD_OUT_SHARE, N_TIME_FOLDS
-from gbdt.auto.evidence import shares_gained
+from gbdt.auto.evidence import shares_gained, sure_gain
 from gbdt.auto.keys import MATTERS, Key
 from gbdt.auto.trend import latest_rows_confirm
 from gbdt.fit.assemble import Member
@@ -98,6 +98,10 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
         is_new.sum() >= TINY
         and shares_gained(ours[:, is_new], theirs[:, is_new]).mean() > 2 * MATTERS
     ):
+        return None
+    # A gate cannot tell a missing key from a new one, and so must not hide what a gap means.
+    is_gap = in_both & np.isnan(values)
+    if is_gap.any() and sure_gain(shares_gained(ours[:, is_gap], theirs[:, is_gap])) > 0:
         return None
     schema, known = binned.schema, np.unique(values[_is_whole(values)])
     if column in schema.encoded_levels:

@@ -53,6 +53,14 @@ def test_a_missing_label_is_a_new_entity():
 
 
 @EITHER_ID
+def test_what_a_few_missing_ids_tell_is_kept(has_labels):
+    X, y = shops(500, has_labels=has_labels)
+    is_gap = np.arange(len(y)) % 125 == 0
+    X, y = X.assign(shop=X.shop.mask(is_gap)), np.where(is_gap, 10 + X.x, y)
+    assert rmse(fit(X, y), X[is_gap], y[is_gap]) < 2
+
+
+@EITHER_ID
 def test_what_many_missing_ids_tell_is_kept(has_labels):
     X, y = shops(100, has_labels=has_labels)
     is_missing = X.index % 10 == 0
