@@ -69,7 +69,7 @@ def _model_method(
 def _decision_function(self: Model, X: Any, *, offset: Any = None) -> Doubles:
     """Each class's score; for two classes, one score that is positive for the second."""
     raw = self.predict_raw(X, offset=offset)
-    return raw - 0.5 if self.link == "shares" and raw.ndim == 1 else raw
+    return raw - self.raw_threshold if raw.ndim == 1 else raw
 
 
 def _model_attribute(name: str) -> Any:
@@ -323,6 +323,9 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
 
     predict_proba = _model_method(Model.predict_proba)
     staged_predict_proba = _model_method(Model.staged_predict_proba)
+    threshold = _model_attribute("threshold").setter(
+        lambda self, value: setattr(self._fitted_model(), "threshold", value)
+    )
     decision_function = _model_method(_decision_function, "decision_function")
     classes = classes_ = _model_attribute("classes")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from gbdt.inference.checks import check_trees, freeze, round_ends
 from gbdt.inference.intervals import check_margins, interval
 from gbdt.inference.predict import add_trees, prepare, run_in_chunks
 from gbdt.losses.curves import SurvivalCurve, read_times
-from gbdt.losses.links import LINKS, class_count, probabilities
+from gbdt.losses.links import LINKS, class_count, probabilities, raw_threshold
 from gbdt.runtime.arrays import Doubles
 from gbdt.schema.schema import Schema
 from gbdt.schema.streaming import stream_table
@@ -35,6 +36,7 @@ class Ensemble:
         trees_per_round: int | Sequence[int],
         n_averaged_rounds: int = 0,
         classes: NDArray[Any] | None = None,
+        threshold: float | None = None,
         needs_offset: bool = False,
         parameters: dict[str, Any],
         history: dict[str, list[float]],
@@ -61,6 +63,7 @@ class Ensemble:
         self.n_jobs = n_jobs
         self.timings: dict[str, float] = {}
         self._check()
+        self.threshold = threshold
         freeze(self.baseline, self.round_ends)
         self._predictor = prepare(trees, schema)
 
@@ -91,8 +94,24 @@ class Ensemble:
         """Whether a row may have several of the `classes`, so that `predict` flags each."""
         return self.classes is not None and self.link == "logistic" and self.n_outputs > 1
 
+    @property
+    def threshold(self) -> float | None:
+        """None unless there are two classes. Setting None restores 0.5."""
+        return self._threshold
+
+    @threshold.setter
+    def threshold(self, threshold: float | None) -> None:
+        has_two = self.classes is not None and self.n_outputs == 1 + (self.link == "softmax")
+        if threshold is not None and not has_two:
+            raise ValueError("Only a classifier of two classes has a threshold.")
+        if threshold is not None and not (isinstance(threshold, Real) and 0 < threshold < 1):
+            raise ValueError(f"threshold must be above 0 and below 1, but it is {threshold!r}.")
+        self._threshold = float(threshold or 0.5) if has_two else None
+        # A row gets the second class if its raw prediction is above this.
+        self.raw_threshold = raw_threshold(self.link, self._threshold or 0.5)
+
     def predict(self, X: Any, *, offset: Any = None) -> NDArray[Any]:
-        """Values on the target's scale, or each row's most probable class label."""
+        """Values on the target's scale, or class labels: the most probable, or by `threshold`."""
         return self._predictions(self._raw(X, offset))
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Doubles:
@@ -256,13 +275,15 @@ class Ensemble:
     def _predictions(self, raw: Doubles) -> NDArray[Any]:
         if self.classes is None:
             return _squeeze(LINKS[self.link](raw))
-        even = 0.5 if self.link == "shares" else 0.0
         if raw.size == 1:  # Comparing arrays would take as long as predicting the row.
-            label = int(raw.item() > even)
+            label = int(raw.item() > self.raw_threshold)
             return self.classes[label : label + 1].copy()
         if self.is_multilabel:
             return (raw > 0).astype(np.int64)
-        return self.classes.take(raw[:, 0] > even if raw.shape[1] == 1 else raw.argmax(axis=1))
+        if self.threshold is None:
+            return self.classes.take(raw.argmax(axis=1))
+        lead = raw[:, 0] if raw.shape[1] == 1 else raw[:, 1] - raw[:, 0]
+        return self.classes.take(lead > self.raw_threshold)
 
 
 def _squeeze(values: Doubles) -> Doubles:

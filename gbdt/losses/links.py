@@ -10,6 +10,8 @@ import numpy as np
 from gbdt.losses.probabilities import class_shares
 from gbdt.runtime.arrays import Doubles
 
+_CERTAIN = 800.0  # Beyond this raw prediction, no link's probability changes.
+
 
 def identity(raw: Doubles) -> Doubles:
     return raw
@@ -59,6 +61,18 @@ def class_count(link: str, n_outputs: int) -> int | None:
     if link in ("logistic", "half_logistic", "shares") and n_outputs == 1:
         return 2
     return n_outputs if link in ("softmax", "shares", "logistic") and n_outputs > 1 else None
+
+
+def raw_threshold(link: str, threshold: float) -> float:
+    """The highest raw prediction that gives the second of two classes less than that probability.
+
+    For two outputs, it is the second less the first. Even odds go to the first class, as in argmax.
+    """
+    low, high = -_CERTAIN, _CERTAIN
+    while threshold != 0.5 and low < (middle := (low + high) / 2) < high:
+        raw = np.array([[0.0, middle] if link == "softmax" else [middle]])
+        low, high = (middle, high) if probabilities(link, raw)[0, 1] < threshold else (low, middle)
+    return low if threshold != 0.5 else 0.5 * (link == "shares")
 
 
 def probabilities(link: str, raw: Doubles) -> Doubles:

@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from gbdt.explain.explained import Explained
 from gbdt.export.to_onnx import to_onnx
 from gbdt.export.to_treelite import to_treelite
+from gbdt.review.reviewed import Reviewed
 from gbdt.runtime.files import File
 
 
-class Model(Explained):
+class Model(Reviewed):
     """A fitted tree ensemble, as returned by `gbdt.train` and `gbdt.load`.
 
     A row's raw prediction is the baseline, plus its offset, plus each tree in order, summed in
@@ -26,6 +26,7 @@ class Model(Explained):
     link : the name of the function from raw predictions to the target's scale.
     classes : the labels in the order of `predict_proba`, or None if this is no classifier.
         For a multi-label target, the positions of its columns.
+    threshold : for two classes, the probability from which `predict` gives the second. Settable.
     needs_offset : whether the model was fitted with ``offset``, and so must predict with one.
     parameters : the training parameters.
     history : each metric by round, including the rounds that early stopping discarded.

@@ -6,10 +6,13 @@ from pathlib import Path
 SOURCE = Path(__file__).parents[2] / "gbdt"
 # From the top down. Packages on one line may not import each other.
 LAYERS = """
+    __main__
+    cli
     dask  estimators  exchange  plot
     auto  distributed
     fit
     model
+    review
     explain  export
     inference
     losses

@@ -1,0 +1,1 @@
+"""Whether to trust a model: its metrics on new rows, and how those rows differ."""
