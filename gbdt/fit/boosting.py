@@ -49,12 +49,13 @@ class Booster:
         self.sampler, self.sure_rows = self._make_sampler(), prepared.binned.sure_rows
         self.by_gradient = isinstance(self.sampler, GradientSampler)
         # The threads go either to the growers, one each, or all to a single grower.
-        self.threads, inner = context.share_out(1 if self._shares_one_tree(layout) else 2)
+        n_at_once = 1 if self._shares_one_tree(layout) else context.threads.size
+        self.threads, teams = context.share_out(n_at_once)
         n_growers = len(prepared.by_fold) * self.threads.size
         spec = settings.tree_spec(problem, learned, n_growers)
-        self.growers = [Grower(layout, spec, inner) for _ in range(self.threads.size)]
+        self.growers = [Grower(layout, spec, team) for team in teams[: self.threads.size]]
         own = [column.by_row for column in learned]
-        self.routers = [Router(dataset.table, inner.threads, own, layout) for _ in self.growers]
+        self.routers = [Router(dataset.table, t.threads, own, layout) for t in teams[: self.threads.size]]
 
     @property
     def _varying_hess(self) -> Doubles | None:

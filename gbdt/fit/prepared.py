@@ -137,14 +137,14 @@ def prepare(binned: Binned, folds: Folds | None, context: Context) -> Prepared:
     baseline = problem.baseline(weights[0] if len(weights) == 1 else dataset.weight, context)
     learned = _learn(binned, folds, context)
     shared = lay_out(binned.columns, binned.spec, dataset.table, context)
-    threads, own_context = context.share_out(len(weights))
+    threads, teams = context.share_out(len(weights), 1)
 
     def make(fold: int, _thread: int) -> Fold:
         if not (own := [column.by_row for column in learned[fold]]):
             return Fold(weights[fold], [], shared)
         table, first = DenseTable(own, dataset.n_rows), dataset.table.n_columns
-        columns = bin_table(table, dataset.rows, binned.spec, own_context, first_position=first)
-        return Fold(weights[fold], learned[fold], Layout(columns, own_context, shared, True))
+        columns = bin_table(table, dataset.rows, binned.spec, teams[fold], first_position=first)
+        return Fold(weights[fold], learned[fold], Layout(columns, teams[fold], shared, True))
 
     by_fold = threads.map(make, len(weights))
     return Prepared(binned, folds, baseline, by_fold, count_levels(problem.schema, dataset))

@@ -145,15 +145,15 @@ class Run:
         """Each fold model gets a thread, or else all threads in turn."""
         context, dataset, folds = self.context, self.prepared.problem.dataset, self.prepared.by_fold
         n_busy_on_one_tree = min(context.threads.size, dataset.rows.total // ROWS_PER_THREAD)
-        threads, own = context.share_out(len(folds) if n_busy_on_one_tree <= len(folds) else 1)
+        threads, own = context.share_out(len(folds), 1 if n_busy_on_one_tree <= len(folds) else None)
         is_tiny = dataset.n_rows * (4 + dataset.table.n_columns) < TINY_TREE_WORK
-        self._threads = threads.single() if is_tiny else threads
+        self._threads = context.single().threads if is_tiny else threads
 
         def make(k: int, _thread: int) -> FoldModel:
             settings = replace(
                 self.settings, random_state=self.settings.random_state + SEED_STEP * k
             )
-            return FoldModel(self.prepared, folds[k], settings, own)
+            return FoldModel(self.prepared, folds[k], settings, own[k])
 
         self._models = self._threads.map(make, len(folds))
 

@@ -24,17 +24,26 @@ cdef class Context:
 
     def single(self):
         """The context for work inside a call of `threads.map`."""
-        return Context(self.threads.single(), self.communicator)
+        return Context(self.threads.split(1, 1)[0], self.communicator)
 
     def in_step(self):
         """The context for work that all processes must do in the same order."""
         return self if self.is_alone else self.single()
 
-    def share_out(self, n_tasks):
-        """The threads that take whole tasks, and the context for the work inside each."""
-        if n_tasks > 1 and self.is_alone:
-            return self.threads, self.single()
-        return self.threads.single(), self
+    def share_out(self, n_tasks, most_each=None):
+        """The threads that take whole tasks, and for each task the context of the work inside.
+
+        A task gets its share of the threads, but no more than ``most_each``. On a cluster, or if
+        that keeps more threads busy, the tasks take all threads in turn.
+        """
+        size = self.threads.size
+        most_each = max(1, min(size, size if most_each is None else most_each))
+        each = max(1, min(most_each, size // n_tasks))
+        if self.is_alone and n_tasks > 1 and n_tasks * each >= most_each:
+            teams = self.threads.split(n_tasks, each)
+            return self.threads, [Context(team, self.communicator) for team in teams]
+        team = self.threads if most_each == size else self.threads.split(1, most_each)[0]
+        return self.single().threads, [Context(team, self.communicator)] * n_tasks
 
     cdef int add_up(self, double* values, Py_ssize_t n) except -1 nogil:
         # Turns sums over the rows held here into sums over all rows.

@@ -1,7 +1,8 @@
 """Threads that share microsecond-sized tasks for the length of one call.
 
 The caller does every task that no other thread has claimed, so a thread that is asleep or
-descheduled delays nothing. No thread outlives its `with` block, which makes forking safe.
+descheduled delays nothing. Threads start only once there is work for them, and none outlives its
+`with` block, which makes forking safe.
 """
 
 cimport cython
@@ -13,9 +14,11 @@ from cpython.pythread cimport (
     PyThread_free_lock,
     PyThread_release_lock,
 )
+from libc.math cimport sqrt
 
 import time
 from _thread import start_new_thread
+from collections import deque
 from concurrent.futures import CancelledError
 from contextvars import copy_context
 from threading import Thread
@@ -41,11 +44,19 @@ cdef extern from * nogil:
 
 cdef enum:
     WORTH_RELEASING_NANOSECONDS = 8000
-    WORTH_SHARING_NANOSECONDS = 4000
+    THREAD_NANOSECONDS = 900  # What each thread adds to a job, in signals and in cache misses.
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD
 
 cdef double NAP_SECONDS = 2e-4
+
+# With an observer, the caller does each job alone and reports its steps. See bench/recorder.pyx.
+cdef Observer observer = NULL
+
+
+cdef void observe(Observer new) noexcept nogil:
+    global observer
+    observer = new
 
 
 cdef inline bint has_task(long long ticket) noexcept nogil:
@@ -73,69 +84,91 @@ cdef void call_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
 
 
 cdef void call(tuple job, Py_ssize_t index, int thread) noexcept:
-    function, results, errors = job
+    cdef ThreadPool pool
+    function, results, pool = job
     try:
-        if not errors:
-            results[index] = function(index, thread)
+        pool.check_cancelled()
+        results[index] = function(index, thread)
     except BaseException as error:
-        errors.append(error)
+        pool.errors.append(error)
 
 
 @cython.final
 cdef class ThreadPool:
-    """The calling thread and, inside a `with` block, `size - 1` more."""
+    """The calling thread and, inside a `with` block, up to `size - 1` more."""
 
     def __cinit__(self, int size):
-        self.arena, self.threads, self.errors = Arena(), [], []
-        self.n_unfinished = <atomic_llong*>self.arena.take(1, sizeof(atomic_llong))
-        self.closing = <atomic_llong*>self.arena.take(1, sizeof(atomic_llong))
+        self.arena, self.threads, self.errors, self.teams = Arena(), [], [], {}
+        self.n_unfinished = <atomic_llong*>self.arena.zeros(1, sizeof(atomic_llong))
+        self.state = <PoolState*>self.arena.zeros(1, sizeof(PoolState))
         self.queues = <TaskQueue*>self.arena.zeros(size, sizeof(TaskQueue))
         self.size = size
 
     def __enter__(self):
-        if self.size == 1:
-            return self
-        atomic_store(self.closing, False)
-        # The copied context carries settings such as `np.errstate`.
-        self.threads = [
-            Thread(None, copy_context().run, "gbdt", (self._serve, index), daemon=True)
-            for index in range(1, self.size)
-        ]
-        # Ctrl-C inside `Thread.start` can strand the new thread on a lock for ever. So they are
-        # started by a bare thread, which hears no signals, while this one runs no Python code.
-        atomic_store(self.n_unfinished, 1)
-        try:
-            start_new_thread(self._start_threads, ())
-        except RuntimeError:
-            return self
-        with nogil:
-            await_zero(self.n_unfinished)
+        self.variables = copy_context()  # They carry settings such as `np.errstate`.
+        atomic_store(&self.state.n_started, 1)
+        atomic_store(&self.state.is_open, True)
         return self
-
-    def _start_threads(self):
-        try:
-            for thread in self.threads:
-                thread.start()
-        except RuntimeError:  # The system allows no more threads; the others do the work.
-            pass
-        finally:
-            atomic_store(self.n_unfinished, 0)
 
     def __exit__(self, *_error):
         # No Python code runs, so no Ctrl-C can arrive, before every thread is told to end.
-        atomic_store(self.closing, True)
-        for index in range(1, self.size):
-            self.wake(index)
-        while self.threads:
-            thread = self.threads.pop()
+        for thread in self.close():
             if thread.is_alive():
                 thread.join()
 
-    def single(self):
-        """A pool of one thread, for use inside this pool's `map`, whose errors interrupt it."""
-        cdef ThreadPool pool = ThreadPool(1)
-        pool.errors = self.errors
-        return pool
+    cdef list close(self):
+        cdef ThreadPool team
+        atomic_store(&self.state.is_open, False)
+        if atomic_load(&self.state.is_starting):
+            with nogil:
+                await_zero(&self.state.is_starting)
+        for index in range(1, self.size):
+            self.wake(index)
+        threads, self.threads = self.threads, []
+        for teams in self.teams.values():
+            for team in teams:
+                team.parent = None
+                threads += team.close()
+        self.teams.clear()
+        return threads
+
+    cdef void recruit(self) noexcept:
+        # Ctrl-C inside `Thread.start` can strand the new thread on a lock for ever. So they are
+        # started by a bare thread, which hears no signals.
+        try:
+            start_new_thread(self._start_threads, ())
+        except RuntimeError:
+            atomic_store(&self.state.n_started, self.size)
+            atomic_store(&self.state.is_starting, False)
+
+    def _start_threads(self):
+        try:
+            while self.lacks_threads():
+                task = (self._serve, atomic_fetch_add(&self.state.n_started, 1))
+                self.threads.append(Thread(None, self.variables.copy().run, "gbdt", task, daemon=True))
+                self.threads[len(self.threads) - 1].start()
+        except RuntimeError:  # The system allows no more threads; the others do the work.
+            atomic_store(&self.state.n_started, self.size)
+        finally:
+            atomic_store(&self.state.is_starting, False)
+
+    cdef inline bint lacks_threads(self) noexcept nogil:
+        cdef PoolState* state = self.state
+        return atomic_load(&state.n_started) < atomic_load(&state.n_wanted) and atomic_load(
+            &state.is_open
+        )
+
+    def split(self, Py_ssize_t n, int size):
+        """``n`` pools, for calls of this pool's `map` to use at once. Its errors interrupt them."""
+        cdef ThreadPool team
+        if size > 1 and len(self.teams.get(size, ())) >= n:
+            return self.teams[size][:n]
+        teams = self.teams.setdefault(size, []) if size > 1 else []
+        while len(teams) < n:
+            team = ThreadPool(size)
+            teams.append(team.__enter__() if atomic_load(&self.state.is_open) else team)
+            team.parent = self
+        return teams[:]
 
     def map(self, function, Py_ssize_t n):
         """Return `[function(index, thread) for index in range(n)]`, shared among the threads.
@@ -147,10 +180,9 @@ cdef class ThreadPool:
         if self.size == 1 or n <= 1:
             return [function(index, 0) for index in range(n)]
         results = [None] * n
-        job = (function, results, self.errors)
+        job = (function, results, self)
         with nogil:
-            self.post(call_task, <void*>job, n)
-            self.work(0)
+            self.share(call_task, <void*>job, n, min(n, <Py_ssize_t>self.size))
             while atomic_load(self.n_unfinished) and n_spins < SPINS_BEFORE_SLEEP:
                 n_spins += 1
                 spin(n_spins)
@@ -160,12 +192,34 @@ cdef class ThreadPool:
                 PyErr_CheckSignals()
             except BaseException as error:
                 self.errors.append(error)
+        atomic_store(&self.state.n_wanted, 0)
         try:
             if self.errors:
                 raise self.errors[0]
         finally:
             self.errors.clear()
         return results
+
+    def take_turns(self, step, Py_ssize_t n):
+        """For each index below ``n``, call ``step(index)`` until it returns False.
+
+        Calls for one index never overlap, and never wait for those of another.
+        """
+        waiting = deque(range(n))
+
+        def work(_index, _thread):
+            while True:
+                try:
+                    index = waiting.popleft()
+                except IndexError:
+                    return
+                if observer and self.size > 1 and n > 1:
+                    observer(TASK, index)
+                self.check_cancelled()
+                if step(index):
+                    waiting.append(index)
+
+        self.map(work, min(n, self.size))
 
     def _serve(self, int thread):
         cdef PyThread_type_lock alarm = PyThread_allocate_lock()
@@ -182,35 +236,52 @@ cdef class ThreadPool:
         # For long kernels. Raises after Ctrl-C, or once another call of the `map` has failed.
         with gil:
             PyErr_CheckSignals()
-            if self.errors:
-                raise CancelledError
-        return 0
+            return self.check_cancelled()
+
+    cdef int check_cancelled(self) except -1:
+        if self.errors:
+            raise CancelledError
+        return 0 if self.parent is None else self.parent.check_cancelled()
 
     cdef void run(
         self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds
     ) noexcept nogil:
         # Calls `task` for each index below `n_tasks`. `nanoseconds` guesses their total time.
-        cdef long long index
-        if self.size == 1 or n_tasks <= 1 or nanoseconds < WORTH_SHARING_NANOSECONDS:
-            for index in range(n_tasks):
-                task(job, index, 0)
+        # A job takes that time over its threads, plus what each adds: the root is where it is least.
+        cdef double most = min(n_tasks, <Py_ssize_t>self.size)
+        cdef int n_threads = <int>min(most, sqrt(nanoseconds / THREAD_NANOSECONDS))
+        cdef Py_ssize_t index
+        if n_threads > 1:
+            self.share(task, job, n_tasks, n_threads)
+            await_zero(self.n_unfinished)
             return
-        self.post(task, job, n_tasks)
-        self.work(0)
-        await_zero(self.n_unfinished)
+        for index in range(n_tasks):
+            task(job, index, 0)
 
-    cdef inline void post(self, Task task, void* job, Py_ssize_t n_tasks) noexcept nogil:
+    cdef void share(self, Task task, void* job, Py_ssize_t n_tasks, int n_threads) noexcept nogil:
         # A thread gets the same stretch of tasks each time, whose data is still in its cache.
         cdef long long start, end
         cdef int thread
+        if observer:
+            observer(PYTHON_JOB if task == call_task else KERNEL_JOB, n_threads)
+            for start in range(n_tasks):
+                observer(TASK, start)
+                task(job, start, start * n_threads // n_tasks)
+            observer(END, 0)
+            return
         self.task, self.job = task, job
         atomic_store(self.n_unfinished, n_tasks)
-        for thread in reversed(range(self.size)):
-            start = (n_tasks * thread + self.size - 1) // self.size
-            end = (n_tasks * (thread + 1) + self.size - 1) // self.size
-            if start < end:
-                atomic_store(&self.queues[thread].ticket, end << 32 | start)
-                self.wake(thread)
+        if atomic_load(&self.state.n_wanted) != n_threads:
+            atomic_store(&self.state.n_wanted, n_threads)
+        for thread in reversed(range(n_threads)):
+            start = (n_tasks * thread + n_threads - 1) // n_threads
+            end = (n_tasks * (thread + 1) + n_threads - 1) // n_threads
+            atomic_store(&self.queues[thread].ticket, end << 32 | start)
+            self.wake(thread)
+        if self.lacks_threads() and not atomic_exchange(&self.state.is_starting, True):
+            with gil:
+                self.recruit()
+        self.work(0)
 
     cdef void release_and_run(
         self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds
@@ -227,9 +298,9 @@ cdef class ThreadPool:
         # claimed, and cannot change until that task is reported.
         cdef long long ticket, n_done = 0
         cdef TaskQueue* queue
-        cdef int step
-        for step in range(self.size):
-            queue = &self.queues[(thread + step) % self.size]
+        cdef int step, n_queues = max(atomic_load(&self.state.n_wanted), thread + 1)
+        for step in range(n_queues):
+            queue = &self.queues[(thread + step) % n_queues]
             while has_task(atomic_load(&queue.ticket)):
                 ticket = atomic_fetch_add(&queue.ticket, 1)
                 if has_task(ticket):
@@ -249,14 +320,15 @@ cdef class ThreadPool:
         cdef long long n_spins = 0
         cdef bint has_news
         while not has_task(atomic_load(&queue.ticket)):
-            if atomic_load(self.closing):
+            if not atomic_load(&self.state.is_open):
                 return False
             n_spins += 1
             spin(n_spins)
             if n_spins % SPINS_BEFORE_SLEEP == 0:
                 # Looks again after saying so: `wake` has either seen the flag, or left its news.
                 atomic_store(&queue.asleep, True)
-                has_news = atomic_load(self.closing) or has_task(atomic_load(&queue.ticket))
+                has_news = has_task(atomic_load(&queue.ticket))
+                has_news |= not atomic_load(&self.state.is_open)
                 if not (has_news and atomic_exchange(&queue.asleep, False)):
                     PyThread_acquire_lock(queue.alarm, WAIT_LOCK)
         return True
