@@ -162,7 +162,7 @@ class Fitting:
             return is_stopped
 
         with closing(ProgressBar(run.settings.verbose, run.settings.n_estimators)) as bar:
-            run.advance(watch=watch, stopwatch=self.stopwatch)
+            run.advance(watch=watch, may_pause=bool(callbacks), stopwatch=self.stopwatch)
         return is_stopped
 
     def _find_trend(self, judge: Run) -> tuple[Trend, Run] | None:
@@ -265,9 +265,9 @@ class Fitting:
 
 def _describe_end(run: Run) -> str:
     patience = run.settings.n_iter_no_change
-    if run.has_stalled:
+    if run.has_stalled():
         return f"{patience} rounds brought no improvement"
-    if run.is_too_dear:
+    if run.is_too_dear():
         return "further rounds gained too little for this effort"
     if run.settings.early_stopping and run.n_rounds - max(run.scoreboard.lowest_rounds) < patience:
         return f"{AT_THE_CAP} of {run.n_rounds:,} rounds while still improving"

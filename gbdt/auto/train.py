@@ -122,7 +122,7 @@ def _doubt(given: Parameters, judge: Run, model: Model, keys: list[Key]) -> str:
     if ending == BY_A_CALLBACK:
         return ""
     distance = model.n_rounds * judge.settings.learning_rate
-    if judge.has_stalled and given.ensemble == "boosting" and distance < LEAST_DISTANCE:
+    if judge.has_stalled() and given.ensemble == "boosting" and distance < LEAST_DISTANCE:
         return (
             f"The fit kept only {model.n_rounds} round(s), so the model is nearly a constant: no "
             f"more helped on the validation rows ({model.validation['scheme']}). Either the "

@@ -38,19 +38,16 @@ class Folds:
         self.slack = slack
         self.places = [np.flatnonzero(of_row[held] == fold) for fold in range(n_folds)]
         self.tests = [held[places] for places in self.places]
+        self._order = np.empty_like(held)
+        self._order[np.concatenate(self.places)] = np.arange(len(held))
 
     def training_weight(self, fold: int) -> Doubles:
         weight = 1.0 if self.dataset.weight is None else self.dataset.weight
         return np.where(self.trains[fold], weight, 0.0)
 
     def out_of_fold(self, raws: list[Doubles]) -> Doubles:
-        """The `validation` rows' predictions, each by the model that did not train on it."""
-        if self.n_folds == 1:
-            return raws[0].take(self.held, axis=1)
-        pooled = np.empty((len(raws[0]), len(self.held)))
-        for raw, places, rows in zip(raws, self.places, self.tests, strict=True):
-            pooled[:, places] = raw.take(rows, axis=1)
-        return pooled
+        """The `validation` rows' predictions, from each fold model's of its `tests`."""
+        return raws[0] if self.n_folds == 1 else np.hstack(raws).take(self._order, axis=1)
 
 
 def hold_out(

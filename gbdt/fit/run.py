@@ -1,6 +1,6 @@
 """The training loop, which can pause. Pilots, refits and the main fit are all runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from gbdt.fit.fold_model import FoldModel
 from gbdt.fit.monitor import Stopwatch
 from gbdt.fit.prepared import Prepared
-from gbdt.fit.scoreboard import Scoreboard
+from gbdt.fit.scoreboard import Measured, Scoreboard
 from gbdt.fit.scoring import TrainingScores, make_scoreboard
 from gbdt.fit.settings import Settings
 from gbdt.learner.leaves import Leaves
@@ -19,12 +19,13 @@ from gbdt.trees import Trees
 
 # Below this many values a tree grows so fast that threads would only queue for the GIL.
 TINY_TREE_WORK = 20_000
-ROWS_PER_THREAD = 20_000  # With fewer, a thread adds little to a shared tree.
+WORK_PER_THREAD = 50_000  # With less, a thread adds little to a shared tree.
+MOST_AHEAD, MOST_VALUES_AHEAD = 32, 2**19  # Rounds that await their scores, and their predictions.
 SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
 
 
 class Run:
-    """Grows an ensemble for each fold, in step, and scores each round."""
+    """Grows an ensemble for each fold, and scores each round."""
 
     def __init__(
         self, prepared: Prepared, settings: Settings, context: Context, trend: Doubles | None = None
@@ -44,21 +45,22 @@ class Run:
         *,
         is_patient: bool = False,
         watch: Callable[[dict[str, float]], bool] = lambda scores: False,
+        may_pause: bool = False,
         stopwatch: Stopwatch | None = None,
     ) -> "Run":
         """Grow so many more rounds, or all, and stop early unless ``is_patient``.
 
-        ``watch`` gets each round's scores, and returns True to pause.
+        ``watch`` gets each round's scores. If it ``may_pause``, it does so by returning True.
         """
-        cap, models, stopwatch = self.settings.n_estimators, self._models, stopwatch or Stopwatch()
+        cap, stopwatch = self.settings.n_estimators, stopwatch or Stopwatch()
         last = cap if n_rounds is None else min(self.n_rounds + n_rounds, cap)
         while self.n_rounds < last and (is_patient or not self.is_over):
+            n_ahead = 1 if may_pause else self._count_sure_rounds(last, is_patient)
             with stopwatch.phase("grow trees"):
-                self._threads.map(lambda k, _: models[k].grow_round(), len(models))
-                self.n_rounds += 1
+                raws = self._grow(n_ahead)
             with stopwatch.phase("score"):
-                scores = self._score_round()
-            if watch(scores):
+                pauses = [watch(scores) for scores in self._score(raws, n_ahead)]
+            if any(pauses):
                 break
         return self
 
@@ -72,18 +74,21 @@ class Run:
         assert self._scoreboard
         return self._scoreboard
 
-    @property
-    def has_stalled(self) -> bool:
-        return bool(self.n_rounds - self.kept_rounds.max() >= self.settings.n_iter_no_change)
+    def has_stalled(self, n_idle: int = 0) -> bool:
+        """Here and below, ``n_idle`` further rounds that gain nothing are counted in."""
+        if not self.settings.early_stopping:
+            return False
+        n_stale = self.n_rounds + n_idle - int(self.scoreboard.best_rounds.max())
+        return n_stale >= self.settings.n_iter_no_change
 
-    @property
-    def is_too_dear(self) -> bool:
+    def is_too_dear(self, n_idle: int = 0) -> bool:
         price, patience = self.settings.round_price, self.settings.n_iter_no_change
-        return bool(price) and self.scoreboard.gains_less_than(price, patience)
+        return bool(price) and self.scoreboard.gains_less_than(price, patience, n_idle)
 
     @property
     def is_over(self) -> bool:
-        return self.n_rounds >= self.settings.n_estimators or self.has_stalled or self.is_too_dear
+        is_at_cap = self.n_rounds >= self.settings.n_estimators
+        return is_at_cap or self.has_stalled() or self.is_too_dear()
 
     @property
     def kept_rounds(self) -> Indices:
@@ -142,31 +147,64 @@ class Run:
             self._training_scores = TrainingScores(prepared, self.settings, frozen, context)
 
     def _make_fold_models(self) -> None:
-        """Each fold model gets a thread, or else all threads in turn."""
+        """Each fold model gets a team of threads, or else all threads in turn."""
         context, dataset, folds = self.context, self.prepared.problem.dataset, self.prepared.by_fold
-        n_busy_on_one_tree = min(context.threads.size, dataset.rows.total // ROWS_PER_THREAD)
-        threads, own = context.share_out(len(folds), 1 if n_busy_on_one_tree <= len(folds) else None)
-        is_tiny = dataset.n_rows * (4 + dataset.table.n_columns) < TINY_TREE_WORK
-        self._threads = context.single().threads if is_tiny else threads
+        work = dataset.rows.total * (4 + dataset.table.n_columns)
+        # A forest's threads take whole trees.
+        most_each = None if self.settings.ensemble == "forest" else work // WORK_PER_THREAD
+        threads, teams = context.share_out(len(folds), most_each)
+        self._threads = context.single().threads if work < TINY_TREE_WORK else threads
 
         def make(k: int, _thread: int) -> FoldModel:
             settings = replace(
                 self.settings, random_state=self.settings.random_state + SEED_STEP * k
             )
-            return FoldModel(self.prepared, folds[k], settings, own[k])
+            return FoldModel(self.prepared, folds[k], settings, teams[k])
 
         self._models = self._threads.map(make, len(folds))
 
-    def _score_round(self) -> dict[str, float]:
-        if self._scoreboard is None:
-            return {}
-        raws, folds = [model.validation_raw for model in self._models], self.prepared.folds
-        stretch = self._stretch(self.n_rounds)
-        raw = folds.out_of_fold(raws) if folds else raws[0].copy()
-        scores = self._scoreboard.record(raw if self._trend is None else raw + self._trend, stretch)
-        if self._training_scores:
-            scores |= self._training_scores.record(self.training_raws(), stretch)
-        return scores
+    def _count_sure_rounds(self, last: int, is_patient: bool) -> int:
+        """How many rounds may grow before any is scored: the run would not stop among them."""
+        if self._scoreboard is None or self._training_scores or not self.context.is_alone:
+            return 1
+        most = min(last - self.n_rounds, MOST_AHEAD, MOST_VALUES_AHEAD // self._scoreboard.start.size)
+        stops = (n for n in range(1, most) if self.has_stalled(n) or self.is_too_dear(n))
+        return max(most if is_patient else next(stops, most), 1)
+
+    def _grow(self, n_rounds: int) -> list[list[Doubles]]:
+        """Return each fold model's raw predictions of the rows that score it, after each round."""
+        raws, folds = [list[Doubles]() for _ in self._models], self.prepared.folds
+        last = self.n_rounds + n_rounds
+
+        def step(k: int) -> bool:
+            (model := self._models[k]).grow_round()
+            if self._scoreboard:
+                raw = model.validation_raw
+                raws[k].append(raw.take(folds.tests[k], axis=1) if folds else raw.copy())
+            return len(model.rounds) < last
+
+        self._threads.take_turns(step, len(self._models))
+        return raws
+
+    def _score(self, raws: list[list[Doubles]], n_rounds: int) -> Iterator[dict[str, float]]:
+        board, folds, first = self._scoreboard, self.prepared.folds, self.n_rounds + 1
+        if board is None:
+            self.n_rounds += 1
+            yield {}
+            return
+
+        def measure(k: int, _thread: int) -> Measured:
+            raw = folds.out_of_fold([each[k] for each in raws]) if folds else raws[0][k]
+            raw = raw if self._trend is None else raw + self._trend
+            return board.measure(raw, self._stretch(first + k))
+
+        threads = self.context if board.start.size > TINY_TREE_WORK else self.context.single()
+        for measured in threads.threads.map(measure, n_rounds):
+            self.n_rounds += 1
+            scores = board.record(measured)
+            if self._training_scores:
+                scores |= self._training_scores.record(self.training_raws(), self._stretch(first))
+            yield scores
 
     def _stretch(self, n_rounds: int) -> float:
         """What a fold model's trees must be multiplied by, if it ends after these rounds."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ TOLERANCE = 1e-7  # A smaller share of the loss is no improvement.
 # A classifier with this share of its loss left must gain this much of one row's starting loss.
 NEARLY_PERFECT, LEAST_GAIN_IN_ROWS = 0.01, 0.05
 SLACK_ROUNDS = 5  # Slack lets a fit run to this many times the round of its lowest loss.
+
+
+class Measured(NamedTuple):
+    """One round's raw predictions, their mean loss, and each verdict's `Scoreboard.change`."""
+
+    raw: Doubles
+    loss: float
+    changes: list[float]
 
 
 class Scoreboard:
@@ -40,7 +49,7 @@ class Scoreboard:
         self.history = {key: list[float]() for key in name_metrics(metrics, f"{name}_")}
         with np.errstate(over="ignore"):
             self.first_losses = objective.value(dataset, start)
-        self.units = list(map(self._unit, self.first_losses, objective.targets(dataset)))
+        self.units = np.c_[[*map(self._unit, self.first_losses, objective.targets(dataset))]]
         self.judged = (
             dataset
             if dataset.weight is None
@@ -63,38 +72,47 @@ class Scoreboard:
             )
         return unit or 1.0
 
-    def record(self, raw: Doubles, stretch: float) -> dict[str, float]:
-        """Score and keep a round's raw predictions, with the trees' part times ``stretch``."""
+    def measure(self, raw: Doubles, stretch: float) -> Measured:
+        """With the trees' part times ``stretch``. Several rounds may be measured at once."""
         if stretch != 1:
             raw = self.start + stretch * (raw - self.start)
-        first, losses = self.metrics[0], self.objective.value(self.dataset, raw)
-        scores = [
-            each.score(raw) if each.score else self.dataset.mean(losses) for each in self.metrics
-        ]
+        losses = self.objective.value(self.dataset, raw)
+        changes = self._changes(losses).reshape(len(self.best), -1, losses.shape[1])
+        return Measured(raw, self.dataset.mean(losses), [*map(self.judged.mean, changes)])
+
+    def record(self, measured: Measured) -> dict[str, float]:
+        """Score and keep the next round."""
+        first, raw = self.metrics[0], measured.raw
+        scores = [each.score(raw) if each.score else measured.loss for each in self.metrics]
         if math.isnan(scores[0]):
             raise ValueError(f"The metric {first.name!r} gave NaN. Choose another.")
         for history, score in zip(self.history.values(), scores, strict=True):
             history.append(score)
         self.n_rounds, self.last_raw = self.n_rounds + 1, raw
         score = -scores[0] if first.greater_is_better else scores[0]
-        for target, changes in enumerate(np.split(self._changes(losses), len(self.best))):
-            self._compare(target, score if first.score else 0.0, self.judged.mean(changes))
+        for target, change in enumerate(measured.changes):
+            self._compare(target, score if first.score else 0.0, change)
         self._lowest.append(1 + sum(change for _, change in self.best) / len(self.best))
         return dict(zip(self.history, scores, strict=True))
 
-    def gains_less_than(self, price: float, fewest_rounds: int) -> bool:
-        """Whether the last quarter of the rounds each saved less than this share of the loss."""
-        n_last = self.n_rounds // 4
+    def gains_less_than(self, price: float, fewest_rounds: int, n_idle: int = 0) -> bool:
+        """Whether the last quarter of the rounds each saved less than this share of the loss.
+
+        ``n_idle`` further rounds that gain nothing are counted in.
+        """
+        n_last = (self.n_rounds + n_idle) // 4
         if n_last < fewest_rounds or self.slack or self.metrics[0].score:
             return False
-        return self._lowest[-n_last - 1] - self._lowest[-1] < price * n_last * self._lowest[-1]
+        before = self._lowest[min(n_idle - n_last - 1, -1)]
+        return before - self._lowest[-1] < price * n_last * self._lowest[-1]
 
     def _changes(self, losses: Doubles) -> Doubles:
         """Each row's change of loss since the start, as a share of the mean: -1 is a perfect fit.
 
         Taken row by row, an outlier's fixed cost cancels. Each target counts alike, in any units.
         """
-        changes: Doubles = (losses - self.first_losses) / np.array(self.units)[:, None]
+        changes: Doubles = losses - self.first_losses
+        changes /= self.units
         return changes
 
     def _compare(self, target: int, score: float, change: float) -> None:

@@ -60,6 +60,7 @@ cdef class ThreadPool:
         self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds
     ) noexcept
     cdef int check_interrupt(self) except -1 nogil
+    cdef bint can_share(self, Py_ssize_t n_tasks) noexcept nogil
     cdef int check_cancelled(self) except -1
     cdef list close(self)
     cdef void recruit(self) noexcept

@@ -44,7 +44,8 @@ cdef extern from * nogil:
 
 cdef enum:
     WORTH_RELEASING_NANOSECONDS = 8000
-    THREAD_NANOSECONDS = 900  # What each thread adds to a job, in signals and in cache misses.
+    WORTH_SHARING_NANOSECONDS = 4000
+    THREAD_NANOSECONDS = 250  # What each thread adds to a job, in signals and in cache misses.
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD
 
@@ -173,11 +174,12 @@ cdef class ThreadPool:
     def map(self, function, Py_ssize_t n):
         """Return `[function(index, thread) for index in range(n)]`, shared among the threads.
 
-        `function` should soon release the GIL, and must not use this pool. After an error or
-        Ctrl-C no further call starts, and it is raised once the running ones end.
+        `function` should soon release the GIL. If it uses this pool, it does that work alone, as
+        thread 0. After an error or Ctrl-C no further call starts, and it is raised once the
+        running ones end.
         """
         cdef long long n_spins = 0
-        if self.size == 1 or n <= 1:
+        if not self.can_share(n):
             return [function(index, 0) for index in range(n)]
         results = [None] * n
         job = (function, results, self)
@@ -205,7 +207,7 @@ cdef class ThreadPool:
 
         Calls for one index never overlap, and never wait for those of another.
         """
-        waiting = deque(range(n))
+        waiting, is_observed = deque(range(n)), observer != NULL and self.can_share(n)
 
         def work(_index, _thread):
             while True:
@@ -213,7 +215,7 @@ cdef class ThreadPool:
                     index = waiting.popleft()
                 except IndexError:
                     return
-                if observer and self.size > 1 and n > 1:
+                if is_observed:
                     observer(TASK, index)
                 self.check_cancelled()
                 if step(index):
@@ -231,6 +233,9 @@ cdef class ThreadPool:
             while self.await_work(thread):
                 self.work(thread)
         PyThread_free_lock(alarm)
+
+    cdef inline bint can_share(self, Py_ssize_t n_tasks) noexcept nogil:
+        return self.size > 1 and n_tasks > 1 and not atomic_load(self.n_unfinished)
 
     cdef int check_interrupt(self) except -1 nogil:
         # For long kernels. Raises after Ctrl-C, or once another call of the `map` has failed.
@@ -251,7 +256,7 @@ cdef class ThreadPool:
         cdef double most = min(n_tasks, <Py_ssize_t>self.size)
         cdef int n_threads = <int>min(most, sqrt(nanoseconds / THREAD_NANOSECONDS))
         cdef Py_ssize_t index
-        if n_threads > 1:
+        if nanoseconds >= WORTH_SHARING_NANOSECONDS and self.can_share(n_threads):
             self.share(task, job, n_tasks, n_threads)
             await_zero(self.n_unfinished)
             return
@@ -262,15 +267,16 @@ cdef class ThreadPool:
         # A thread gets the same stretch of tasks each time, whose data is still in its cache.
         cdef long long start, end
         cdef int thread
+        atomic_store(self.n_unfinished, n_tasks)
         if observer:
             observer(PYTHON_JOB if task == call_task else KERNEL_JOB, n_threads)
             for start in range(n_tasks):
                 observer(TASK, start)
                 task(job, start, start * n_threads // n_tasks)
             observer(END, 0)
+            atomic_store(self.n_unfinished, 0)
             return
         self.task, self.job = task, job
-        atomic_store(self.n_unfinished, n_tasks)
         if atomic_load(&self.state.n_wanted) != n_threads:
             atomic_store(&self.state.n_wanted, n_threads)
         for thread in reversed(range(n_threads)):
