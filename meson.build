@@ -11,7 +11,7 @@ fs = import('fs')
 
 plain_kernels = [
   '_tree',
-  'fit/learned/ridge',
+  'auto/agreement',
   'schema/derived/interpreter',
   'schema/derived/terms',
   'schema/shapes',
@@ -39,6 +39,7 @@ plain_kernels = [
 # Compiled once for each CPU level. `runtime/dispatch.py` picks one level at import.
 vector_kernels = [
   '_splitter',
+  'fit/learned/ridge',
   'inference/predictor',
   'explain/shap',
   'inference/sweep',

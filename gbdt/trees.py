@@ -27,7 +27,7 @@ NODE = np.dtype(
 
 
 ALL_OUTPUTS = -1  # The output of a tree with vector leaves.
-_NO_VECTORS = np.empty((0, 0))
+_NO_VECTORS, _NO_BYTES = np.empty((0, 0)), np.empty(0, np.uint8)
 
 
 class Tree(NamedTuple):
@@ -88,9 +88,12 @@ class Trees:
             return np.repeat(counts.cumsum() - counts, [len(part.nodes) for part in parts])
 
         # Joining bytes skips NumPy's slow comparison of structured types.
-        nodes = np.frombuffer(bytearray().join(part.nodes.tobytes() for part in parts), NODE)
+        nodes = np.concatenate([_NO_BYTES, *(part.nodes.view(np.uint8) for part in parts)]).view(
+            NODE
+        )
         levels, vectors = [part.levels for part in parts], [part.vectors for part in parts]
-        nodes["first_level"] += count_before(levels)
+        if any(map(len, levels[:-1])):
+            nodes["first_level"] += count_before(levels)
         starts = np.concatenate([[0], sizes.cumsum()])
         trees = cls(nodes, np.concatenate([np.empty(0, np.int32), *levels]), starts, outputs)
         if ALL_OUTPUTS not in outputs:

@@ -1,8 +1,9 @@
 """The runs of one fit, in order, and the model that they make."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -212,12 +213,7 @@ class Fitting:
     def _blend(self, first: Run, callbacks: Sequence[Callback]) -> None:
         """Add what members the budget pays for, and calibrate the result."""
         runs, names, weights = [first], ["the first"], np.ones(1)
-        for name, settings in other_members(self.plan.settings, self.plan.spare, self.plan.free):
-            if self.facts["ending"] == BY_A_CALLBACK:
-                break
-            run = Run(first.prepared, settings, self.context)
-            if self._advance(run, callbacks):
-                self.facts["ending"] = BY_A_CALLBACK
+        for name, run in self._other_runs(first, callbacks):
             weights = weigh([*runs, run])
             if not weights[-1]:
                 weights = weigh(runs)
@@ -234,6 +230,26 @@ class Fitting:
         self.held_out = held_out if first is self.judge else None
         if self.plan.shifts_baseline and first.prepared.folds:
             self.shift = baseline_shift(first, held_out)
+
+    def _other_runs(self, first: Run, callbacks: Sequence[Callback]) -> Iterator[tuple[str, Run]]:
+        """As many grow at once as have a thread for each fold. Callbacks see one at a time."""
+        members = [*other_members(self.plan.settings, self.plan.spare, self.plan.free)]
+        n_threads = self.context.in_step().threads.size
+        n_at_once = 1 if callbacks else max(n_threads // len(first.prepared.by_fold), 1)
+
+        def grow(batch: list[tuple[str, Settings]], teams: list[Context], k: int, _: int) -> Run:
+            run = Run(first.prepared, batch[k][1], teams[k])
+            if k:  # The first shows the progress.
+                run.advance()
+            elif self._advance(run, callbacks):
+                self.facts["ending"] = BY_A_CALLBACK
+            return run
+
+        while members and self.facts["ending"] != BY_A_CALLBACK:
+            batch, members = members[:n_at_once], members[n_at_once:]
+            threads, teams = self.context.share_out(len(batch))
+            runs = threads.map(partial(grow, batch, teams), len(batch))
+            yield from zip([name for name, _ in batch], runs, strict=True)
 
     def _held_out(self, judge: Run) -> Doubles:
         return judge.held_out() if self.held_out is None else self.held_out

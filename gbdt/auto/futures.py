@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt.auto.defaults import FEWEST_UNITS, HELD_OUT_SHARE, N_TIME_FOLDS
 from gbdt.auto.evidence import shares_gained, sure_gain
@@ -22,7 +21,7 @@ from gbdt.fit.prepared import prepare
 from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
 from gbdt.fit.units import TINY, Units
-from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.runtime.arrays import Indices, is_whole
 from gbdt.schema.derived import builders
 from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
@@ -52,7 +51,7 @@ def is_entity(problem: Problem, key: Key) -> bool:
         return False
     values = problem.dataset.table.column(key.column)
     communicator = problem.dataset.rows.communicator
-    is_listable = communicator.mean(_is_whole(values)) > 0.99
+    is_listable = communicator.mean(is_whole(values)) > 0.99
     most = min(problem.dataset.rows.total / 1.2, MOST_ENTITIES)
     return is_listable and 4 * FEWEST_UNITS <= len(communicator.union(values)) <= most
 
@@ -103,7 +102,7 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
     is_gap = in_both & np.isnan(values)
     if is_gap.any() and sure_gain(shares_gained(ours[:, is_gap], theirs[:, is_gap])) > 0:
         return None
-    schema, known = binned.schema, np.unique(values[_is_whole(values)])
+    schema, known = binned.schema, np.unique(values[is_whole(values)])
     if column in schema.encoded_levels:
         gate = Gate(column, known.astype(np.int32))
     else:
@@ -154,7 +153,3 @@ def rounds_for_all_rows(judge: Run, n_rows: int | None = None) -> Indices:
     growth = math.sqrt((n_rows or dataset.rows.total) / dataset.rows.total / trained)
     rounds = judge.kept_rounds * (growth if judge.settings.ensemble == "boosting" else 1)
     return np.asarray(np.ceil(rounds).clip(max=judge.settings.n_estimators), np.intp)
-
-
-def _is_whole(values: Floats | Doubles) -> NDArray[np.bool_]:
-    return np.asarray(np.isfinite(values) & (values == values.round()))

@@ -41,7 +41,10 @@ def find_keys(problem: Problem, importances: Doubles, context: Context) -> list[
     if units.of_row is not None:  # Copies are neighbours too, but are held out together already.
         firsts = np.unique(units.of_row, return_index=True)[1]
         eligible = np.flatnonzero(np.isin(dataset.rows.numbers(), firsts))
-    keys = [_try_key(problem, grad, eligible, j) for j in (*map(int, leading), None) if leading]
+    tried = [*map(int, leading), None] if leading else []
+    keys = problem.column_threads(context).map(
+        lambda k, _: _try_key(problem, grad, eligible, tried[k]), len(tried)
+    )
     return sorted((key for key in keys if key.likeness > MATTERS), key=lambda key: -key.likeness)
 
 

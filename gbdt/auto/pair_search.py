@@ -10,10 +10,12 @@ from itertools import combinations
 
 import numpy as np
 
+from gbdt.auto.agreement import standard_errors
 from gbdt.auto.evidence import luck
 from gbdt.fit.learned import heaviest
 from gbdt.fit.learned.linear import GRID, LinearScore, Regression, Scale, on_grid
-from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
+from gbdt.runtime.arrays import Doubles, Floats, Indices, dots, is_whole
+from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.derived import Derived, builders
 from gbdt.table.table import renumber
 
@@ -40,13 +42,7 @@ class Residuals:
 
     def significance(self, cells: Indices) -> float:
         """By how many standard errors the residuals of rows in one cell agree."""
-        agreement = variance = 0.0
-        for grad, squares, fourths, hess in self._powers:
-            G, S, F, H = (np.bincount(cells, values) for values in (grad, squares, fourths, hess))
-            H += SHRINKAGE
-            agreement += ((G * G - S) / H).sum()
-            variance += 2 * ((S * S - F) / (H * H)).sum()
-        return agreement / np.sqrt(variance) if variance > 0 else 0.0
+        return standard_errors(cells, self._powers, SHRINKAGE)
 
     def without(self, cells: Indices) -> "Residuals":
         """What is left once each cell's effect is known."""
@@ -58,14 +54,14 @@ class Residuals:
         return Residuals(left, self.hess)
 
     @cached_property
-    def _powers(self) -> list[tuple[Doubles, ...]]:
-        powers: list[tuple[Doubles, ...]] = []
+    def _powers(self) -> Doubles:
+        powers = []
         for grad, hess in zip(self.grad, self.hess, strict=True):
             grad = grad - grad.mean()
             if grad.any() and hess.any():
                 grad = grad / np.abs(grad).mean()
-                powers.append((grad, grad * grad, np.square(grad * grad), hess / hess.mean()))
-        return powers
+                powers.append(np.c_[grad, grad * grad, np.square(grad * grad), hess / hess.mean()])
+        return np.reshape(powers, (-1, self.grad.shape[1], 4))
 
 
 def _find_scale(values: Floats) -> Scale:
@@ -83,25 +79,31 @@ class Search:
     columns: dict[int, Floats]
     categories: list[int]
     numbers: list[int]
+    threads: ThreadPool
 
     def ids(self, residuals: Residuals) -> list[Derived]:
         """Whole numbers whose values tell more one by one than in their order."""
-        found = [(residuals.significance(self._cells[j]), self._cross(j)) for j in self._ids]
+        crosses = [builders.cross((j,), [()], np.empty((0, 1))) for j in self._ids]
+        found = [*zip(map(residuals.significance, self._cells), crosses, strict=True)]
         return _best(found, MOST_ADDED, luck(len(found)))
 
     def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Derived]:
         """Pairs with at least one column of levels, which is a category or one of ``ids``."""
         labels = {*self.categories, *ids}
         leading = _leading([*self.categories, *self.numbers], importances, N_LEADING_LEVELS)
+        pairs = [(a, b) for a, b in combinations(leading, 2) if a in labels or b in labels]
+        crossed = sorted({j for pair in pairs for j in pair})
+        edges = {j: () if j in labels else self._edges(j) for j in crossed}
+        codes = self.threads.map(
+            lambda k, _: self._codes(crossed[k], edges[crossed[k]]), len(edges)
+        )
         found: dict[Derived, Indices] = {}
-        for a, b in combinations(leading if labels else [], 2):
-            if a in labels or b in labels:
-                cross = self._cross(a, b, labels=labels)
-                first, second = map(renumber, _binned(cross, [self.columns[a], self.columns[b]]))
-                cells = renumber(first * (second.max() + 1) + second)
-                # If one column nearly fixes the other, the pair adds nothing.
-                if cells.max() > LEAST_CELL_GROWTH * max(first.max(), second.max()):
-                    found[cross] = cells
+        for a, b in pairs:
+            first, second = codes[crossed.index(a)], codes[crossed.index(b)]
+            cells = renumber(first * (second.max() + 1) + second)
+            # If one column nearly fixes the other, the pair adds nothing.
+            if cells.max() > LEAST_CELL_GROWTH * max(first.max(), second.max()):
+                found[builders.cross((a, b), [edges[a], edges[b]], np.empty((0, 2)))] = cells
         chosen: list[Derived] = []
         bar = luck(len(found))
         while len(chosen) < MOST_ADDED:  # Each must explain what those before it left.
@@ -177,19 +179,20 @@ class Search:
         best = best[strength[best] > luck(len(x) ** 2 // 2) ** 2]
         return [(numbers[k // len(x)], numbers[k % len(x)]) for k in best.tolist()]
 
-    def _cross(self, *sources: int, labels: set[int] | None = None) -> Derived:
-        """A cross that has no cells yet."""
-        edges = []
-        for j in sources:
-            is_plain = labels is None or j in labels
-            is_plain |= self._n_values[j] <= MOST_PLAIN_VALUES and _are_whole(self.columns[j])
-            cuts = _quantiles(self.columns[j], np.arange(1, N_CROSSED_BINS) / N_CROSSED_BINS)
-            edges.append(() if is_plain else tuple(np.unique(cuts.clip(-HUGE, HUGE)).tolist()))
-        return builders.cross(sources, edges, np.empty((0, len(sources))))
+    def _edges(self, j: int) -> tuple[float, ...]:
+        """Of the bins by which a number is crossed."""
+        if self._n_values[j] <= MOST_PLAIN_VALUES and _are_whole(self.columns[j]):
+            return ()
+        cuts = _quantiles(self.columns[j], np.arange(1, N_CROSSED_BINS) / N_CROSSED_BINS)
+        return tuple(np.unique(cuts.clip(-HUGE, HUGE)).tolist())
+
+    def _codes(self, j: int, edges: tuple[float, ...]) -> Indices:
+        (values,) = _binned(builders.cross((j,), [edges], np.empty((0, 1))), [self.columns[j]])
+        return renumber(values)
 
     @cached_property
-    def _cells(self) -> dict[int, Indices]:
-        return {j: renumber(self.columns[j]) for j in self._ids}
+    def _cells(self) -> list[Indices]:
+        return self.threads.map(lambda k, _: self._codes(self._ids[k], ()), len(self._ids))
 
     @cached_property
     def _ids(self) -> list[int]:
@@ -217,14 +220,15 @@ class Search:
 def find_cells(cross: Derived, columns: Sequence[Floats]) -> Doubles:
     """The distinct cells of these rows, as complex numbers, which sort in lexical order."""
     binned = np.array(_binned(cross, columns), np.float64)
-    binned = binned[:, ((binned == binned.round()) & (np.abs(binned) < HUGE)).all(axis=0)]
+    binned = binned[:, (is_whole(binned) & (np.abs(binned) < HUGE)).all(axis=0)]
     return np.unique(binned[0] + 1j * binned[-1])
 
 
 def find_range(column: Floats) -> Doubles:
     """The negated least finite value and the greatest, so that maxima merge several parts."""
-    finite = column[np.isfinite(column)].astype(np.float64)
-    return np.array([-finite.min(initial=np.inf), finite.max(initial=-np.inf)])
+    values = np.ascontiguousarray(column)
+    finite = values if (is_finite := np.isfinite(values)).all() else values[is_finite]
+    return np.array([-finite.min(initial=np.inf), finite.max(initial=-np.inf)], np.float64)
 
 
 def with_ranges(pair: Derived, ranges: Doubles) -> Derived:
@@ -253,7 +257,7 @@ def _leading(positions: list[int], importances: Doubles, most: int) -> list[int]
 
 
 def _are_whole(values: Floats) -> bool:
-    return bool(((values == values.round()) | np.isnan(values)).all())
+    return bool((is_whole(values) | np.isnan(values)).all())
 
 
 def _quantiles(values: Floats, levels: Sequence[float] | Doubles) -> Doubles:

@@ -1,7 +1,7 @@
 """Give a problem the pair columns that lower a pilot model's out-of-fold loss on a sample."""
 
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -21,13 +21,11 @@ from gbdt.fit.learned.linear import LinearScore
 from gbdt.fit.prepared import Binned
 from gbdt.fit.problem import Problem
 from gbdt.fit.settings import Settings
-from gbdt.runtime.arrays import Doubles
+from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
-from gbdt.runtime.draws import uniform
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.grammar import AMOUNTS
 from gbdt.schema.derived.stand_ins import make_stand_ins
-from gbdt.table.table import DenseTable, Table
 
 MOST_ROWS, MOST_COLUMNS = 20_000, 300  # That are searched, at an effort of 1.
 MOST_CELLS = 2**18  # Of a cross, in the whole table.
@@ -77,43 +75,31 @@ class Trial(Pilot):
 
         An id's gain can be small beside a formula's. A score's sources have had their own test.
         """
-        needs, kept = cache(self._needs), []
         in_order = sorted(proposals, key=lambda each: isinstance(each, LinearScore))
-        for each, share in zip(in_order, self.run.gains()[-len(proposals) :], strict=True):
-            is_used = share > LEAST_SHARE or len(each.sources) == 1
-            if is_used and (isinstance(each, LinearScore) or all(map(needs, each.sources))):
-                kept.append(each)
-        return kept
+        shares = zip(in_order, self.run.gains()[-len(proposals) :], strict=True)
+        used = [each for each, share in shares if share > LEAST_SHARE or len(each.sources) == 1]
+        sources = sorted({j for each in used if isinstance(each, Derived) for j in each.sources})
+        shuffled = self.losses_with([partial(self._shuffle, j) for j in sources])
+        needed = {j for j, losses in zip(sources, shuffled, strict=True) if self._is_harmed(losses)}
+        return [each for each in used if isinstance(each, LinearScore) or needed >= {*each.sources}]
 
-    def _needs(self, source: int) -> bool:
-        """Whether shuffling an input column clearly raises the loss of some target."""
-        shuffled = [self._losses_with(source, seed) for seed in range(2)]
-        harms = np.mean(shuffled, axis=0) - self.losses
-        return any(sure_gain(harm, n_tried=self.sample.schema.n_encoded) > 0 for harm in harms)
+    def _is_harmed(self, losses: Doubles) -> bool:
+        """Whether the loss of some target is clearly higher there."""
+        n_tried = self.sample.schema.n_encoded
+        return any(sure_gain(harm, n_tried=n_tried) > 0 for harm in losses - self.losses)
 
-    def _losses_with(self, shuffled: int, seed: int) -> Doubles:
-        schema, tables = self.sample.schema, list[Table]()
-        for table in self._tables:
-            order = uniform(seed, table.n_rows).argsort(kind="stable")
-            before = [*map(table.column, range(table.n_columns))]
-            after = [
-                c[order] if j == shuffled else c
-                for c, j in zip(before, schema.sources, strict=True)
-            ]
-            for position, pair in schema.pairs.items():
-                if shuffled in pair.sources:
-                    after[position] = pair.compute([after[j] for j in pair.sources])
-                    if pair.kind == "sum":  # A fold has its own weights, so only add the change.
-                        old = pair.compute([before[j] for j in pair.sources])
-                        after[position] = before[position] - old + after[position]
-            tables.append(DenseTable(after, table.n_rows))
-        return self.run.scoreboard.row_losses(
-            self.predict(self.folds.tests, tables).take(self.folds.held, axis=1)
-        )
-
-    @cached_property
-    def _tables(self) -> list[Table]:
-        return [self.run.table(k, rows) for k, rows in enumerate(self.folds.tests)]
+    def _shuffle(self, source: int, before: list[Floats], order: Indices) -> list[Floats]:
+        schema = self.sample.schema
+        after = [
+            c[order] if j == source else c for c, j in zip(before, schema.sources, strict=True)
+        ]
+        for position, pair in schema.pairs.items():
+            if source in pair.sources:
+                after[position] = pair.compute([after[j] for j in pair.sources])
+                if pair.kind == "sum":  # A fold has its own weights, so only add the change.
+                    old = pair.compute([before[j] for j in pair.sources])
+                    after[position] = before[position] - old + after[position]
+        return after
 
 
 def _residuals(problem: Problem, raw: Doubles | None, counts: np.ndarray | int) -> Residuals:
@@ -136,7 +122,7 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> tuple[list[
     folds = hold_out(problem.dataset, problem.units(), *sizes)
     best, chosen = Trial(sample, folds, settings, context), list[Proposal]()
     importances = best.run.gains()
-    search = _make_search(problem, importances)
+    search = _make_search(problem, importances, context)
     for number in range(N_TRIALS):
         ids = [each.sources[0] for each in chosen if len(each.sources) == 1]
         found: list[Proposal] = []
@@ -161,7 +147,7 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> tuple[list[
     return chosen, importances
 
 
-def _make_search(sample: Problem, importances: Doubles) -> Search:
+def _make_search(sample: Problem, importances: Doubles, context: Context) -> Search:
     """A pair column would not rise and fall with a monotone source."""
     schema, table = sample.schema, sample.dataset.table
     is_free = read_directions(sample.monotonic_cst, schema, False) == 0
@@ -171,24 +157,31 @@ def _make_search(sample: Problem, importances: Doubles) -> Search:
         {j: table.column(j) for j in leading},
         [j for j in leading if schema.kinds[j] == "category"],
         [j for j in leading if schema.kinds[j] in AMOUNTS],
+        context.threads,
     )
 
 
 def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
     """Each pair learns its sources' ranges, and a cross its cells, from all the rows."""
     schema, dataset = binned.problem.schema, binned.problem.dataset
-    pairs = list[Derived]()
-    for pair in proposals:
-        if isinstance(pair, LinearScore):
-            binned = binned.with_learners(pair)
-            continue
-        columns = [dataset.table.column(j) for j in pair.sources]
-        ranges = dataset.rows.communicator.reduce(np.array([*map(find_range, columns)]), np.maximum)
+    communicator, pairs = (
+        dataset.rows.communicator,
+        [p for p in proposals if isinstance(p, Derived)],
+    )
+
+    def fit(k: int, _thread: int) -> Derived | None:
+        columns = [*map(dataset.table.column, (pair := pairs[k]).sources)]
+        ranges = communicator.reduce(np.array([*map(find_range, columns)]), np.maximum)
         ranges[[j in schema.levels for j in pair.sources]] = np.inf  # Levels have no nearest one.
         if pair.kind == "cross":
-            cells = dataset.rows.communicator.reduce(find_cells(pair, columns), np.union1d)
-            if len(cells) > MOST_CELLS:
-                continue
+            if (
+                len(cells := communicator.reduce(find_cells(pair, columns), np.union1d))
+                > MOST_CELLS
+            ):
+                return None
             pair = with_cells(pair, cells)
-        pairs.append(with_ranges(pair, ranges))
-    return binned.widen_to(binned.problem.with_pairs(pairs), context)
+        return with_ranges(pair, ranges)
+
+    fitted = [pair for pair in binned.problem.column_threads(context).map(fit, len(pairs)) if pair]
+    binned = binned.with_learners(*(each for each in proposals if isinstance(each, LinearScore)))
+    return binned.widen_to(binned.problem.with_pairs(fitted, context), context)

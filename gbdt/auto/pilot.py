@@ -1,8 +1,9 @@
 """Quick runs on a sample, whose held-out rows answer "does this help?"."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product, starmap
 
 import numpy as np
 
@@ -12,13 +13,17 @@ from gbdt.fit.prepared import Binned, bin_problem, prepare
 from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
 from gbdt.fit.settings import Settings
-from gbdt.inference.predict import add_trees
-from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.fit.units import ascending_order
+from gbdt.inference.predictor import Predictor
+from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
-from gbdt.table.table import Table
-from gbdt.trees import Trees
+from gbdt.runtime.draws import uniform
+from gbdt.table.table import DenseTable, Table
 
 RATE, ROUNDS, PATIENCE, SAMPLE_BINS = 0.3, 80, 4, 64
+N_ORDERS = 2
+
+Shuffle = Callable[[list[Floats], Indices], list[Floats]]  # Puts some of the columns in that order.
 
 
 def quick(settings: Settings, problem: Problem) -> Settings:
@@ -67,17 +72,44 @@ class Pilot:
         self.losses = self.run.scoreboard.row_losses(self.run.held_out())
 
     @cached_property
-    def trees(self) -> list[Trees]:
-        return self.run.trees(self.run.kept_rounds)
+    def _predictors(self) -> list[Predictor]:
+        return [*map(Predictor, self.run.trees(self.run.kept_rounds))]
 
-    def predict(self, rows: Sequence[Indices], tables: list[Table] | None = None) -> Doubles:
-        """Raw predictions of all rows, each by the fold that lists it, or else the baseline.
-
-        ``tables`` replace those rows' columns.
-        """
+    def predict(self, rows: Sequence[Indices]) -> Doubles:
+        """Raw predictions of all rows, each by the fold that lists it, or else the baseline."""
         raw = self.sample.problem.dataset.start_from(self.run.prepared.baseline)
-        for k, (trees, own) in enumerate(zip(self.trees, rows, strict=True)):
-            part = raw[own]
-            add_trees(trees, tables[k] if tables else self.run.table(k, own), part, 1)
-            raw[own] = part
+        for k, own in enumerate(rows):
+            raw[own] = self._add_trees(k, self.run.table(k, own), raw[own])
         return np.ascontiguousarray(raw.T)
+
+    def losses_with(self, shuffles: Sequence[Shuffle]) -> list[Doubles]:
+        """What `losses` becomes under each shuffle, as the mean of a few random orders."""
+        board, places = self.run.scoreboard, self.folds.places
+        jobs = [*product(shuffles, range(N_ORDERS), range(len(places)))]
+        tests, _ = self._tests, self._predictors  # Made before the threads need them.
+
+        def predict(number: int, _thread: int) -> Doubles:
+            shuffle, order, k = jobs[number]
+            columns, orders = tests[k]
+            table = DenseTable(shuffle(columns, orders[order]), len(places[k]))
+            return self._add_trees(k, table, board.start.T.take(places[k], axis=0)).T
+
+        raws = self.run.context.threads.map(predict, len(jobs))
+        pooled = (raws[k : k + len(places)] for k in range(0, len(raws), len(places)))
+        losses = [board.row_losses(self.folds.out_of_fold(each)) for each in pooled]
+        return [np.mean(losses[k : k + N_ORDERS], axis=0) for k in range(0, len(losses), N_ORDERS)]
+
+    def _add_trees(self, fold: int, table: Table, raw: Doubles) -> Doubles:
+        self._predictors[fold].add(table, raw, 0, len(raw))
+        return raw
+
+    @cached_property
+    def _tests(self) -> list[tuple[list[Floats], list[Indices]]]:
+        """For each fold, the columns of the rows that it holds out, and some orders of those."""
+        return [
+            (
+                [*map(table.column, range(table.n_columns))],
+                [ascending_order(uniform(seed, table.n_rows)) for seed in range(N_ORDERS)],
+            )
+            for table in starmap(self.run.table, enumerate(self.folds.tests))
+        ]

@@ -5,16 +5,15 @@ Every process tries them on the same sample by itself, and so comes to the same 
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from gbdt._warnings import warn
 from gbdt.auto.evidence import shares_gained, sure_gain
 from gbdt.auto.parameters import Parameters
-from gbdt.auto.pilot import Pilot, take_sample
+from gbdt.auto.pilot import Pilot, Shuffle, take_sample
 from gbdt.auto.text import find_text_scores, with_text_scores
 from gbdt.fit.constraints import read_directions
 from gbdt.fit.folds import Folds, hold_out
@@ -22,7 +21,7 @@ from gbdt.fit.learned.text import TextLearner
 from gbdt.fit.prepared import Binned
 from gbdt.fit.problem import Problem
 from gbdt.fit.settings import Settings
-from gbdt.runtime.arrays import Doubles, Floats
+from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
 from gbdt.runtime.draws import uniform
 from gbdt.schema.columns import Column
@@ -34,7 +33,6 @@ from gbdt.schema.kinds import is_plain_id
 from gbdt.schema.learning import ALONE, read_declared
 from gbdt.schema.spelling import is_marker
 from gbdt.table.levels import Level, is_gap, object_array
-from gbdt.table.table import DenseTable, Table
 from gbdt.table.vectors import Coded, read_objects
 
 MOST_ROWS, SURVEYED_ROWS = 10_000, 4000  # That readings are tried on, and that suggest them.
@@ -289,23 +287,17 @@ class Trials:
 
 def _needed(pilot: Pilot, candidates: list[Candidate]) -> list[Candidate]:
     """Those whose columns, the pilot's last, clearly raise its loss when they are shuffled."""
-    tests, shares = pilot.folds.tests, pilot.run.gains()
-    tables = [pilot.run.table(k, rows) for k, rows in enumerate(tests)]
+    shares, used = pilot.run.gains(), dict[int, Shuffle]()
+    stop = len(shares) - sum(len(each.columns) for each in candidates)
+    for k, each in enumerate(candidates):
+        if shares[own := range(stop, stop := stop + len(each.columns))].any():
+            used[k] = partial(_shuffle, own)
+    return [
+        candidates[k]
+        for k, losses in zip(used, pilot.losses_with([*used.values()]), strict=True)
+        if sure_gain(-shares_gained(pilot.losses, losses)) > 0
+    ]
 
-    def losses_with(shuffled: range, seed: int) -> Doubles:
-        changed = list[Table]()
-        for table in tables:
-            order = uniform(seed, table.n_rows).argsort(kind="stable")
-            columns = [*map(table.column, range(table.n_columns))]
-            columns[shuffled.start : shuffled.stop] = [columns[j][order] for j in shuffled]
-            changed.append(DenseTable(columns, table.n_rows))
-        raw = pilot.predict(tests, changed).take(pilot.folds.held, axis=1)
-        return pilot.run.scoreboard.row_losses(raw)
 
-    needed, stop = [], len(shares) - sum(len(each.columns) for each in candidates)
-    for each in candidates:
-        own = range(stop, stop := stop + len(each.columns))
-        if shares[own].any():
-            shuffled = np.mean([losses_with(own, seed) for seed in range(2)], axis=0)
-            needed += [each] * (sure_gain(-shares_gained(pilot.losses, shuffled)) > 0)
-    return needed
+def _shuffle(positions: range, columns: list[Floats], order: Indices) -> list[Floats]:
+    return [column[order] if j in positions else column for j, column in enumerate(columns)]

@@ -26,10 +26,12 @@ def find_text_scores(
     dataset, inner = binned.problem.dataset, binned.inner_folds()
     grad, hess = _targets(binned, sources, settings, context)
     seed = settings.random_state % 2**63 + 2  # The sample must not follow the folds' draws.
-    found = (
-        choose_text_scores(j, dataset, grad, hess, inner, context.threads, seed) for j in sources
-    )
-    return [learner for learner in found if learner]
+    threads, teams = context.share_out(len(sources))
+
+    def choose(k: int, _thread: int) -> TextLearner | None:
+        return choose_text_scores(sources[k], dataset, grad, hess, inner, teams[k].threads, seed)
+
+    return [learner for learner in threads.map(choose, len(sources)) if learner]
 
 
 def with_text_scores(

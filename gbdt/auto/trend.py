@@ -65,7 +65,9 @@ class Trend:
             seen = _times(problem)[problem.dataset.rows.collect(trains)]
             ahead = (problem.times - seen.max()).clip(0, np.ptp(seen))
             added.append(self.slopes(problem, raw, trains)[:, codes] * ahead)
-        return folds.out_of_fold([a.take(t, axis=1) for a, t in zip(added, folds.tests, strict=True)])
+        return folds.out_of_fold(
+            [a.take(t, axis=1) for a, t in zip(added, folds.tests, strict=True)]
+        )
 
     def rounds(self, run: Run) -> Rounds:
         """The trend of a run on all rows. It goes only as far ahead as the rows go back."""

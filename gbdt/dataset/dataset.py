@@ -58,7 +58,7 @@ class Dataset:
 
     def start_from(self, baseline: Doubles) -> Doubles:
         """The raw predictions before any tree, rows first."""
-        raw = np.repeat(baseline[None], self.n_rows, axis=0)
+        raw = np.full((self.n_rows, len(baseline)), baseline)
         if self.offset is not None:
             raw += self.offset.T
         return raw

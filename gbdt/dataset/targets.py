@@ -219,8 +219,8 @@ def _read_label_column(y: Any, name: str, n_rows: int) -> Vector:
 
 def _find_classes(vector: Vector) -> tuple[NDArray[Any], NDArray[np.intp]]:
     if isinstance(vector, Plain):
-        classes, codes = np.unique(vector.values, return_inverse=True)
-        return classes.astype(classes.dtype.newbyteorder("=")), codes
+        classes = np.unique(vector.values)
+        return classes.astype(classes.dtype.newbyteorder("=")), classes.searchsorted(vector.values)
     label_of = dict(zip(vector.levels, vector.objects, strict=True))
     classes = _label_array([label_of[level] for level in sort_levels(label_of)])
     return classes, _positions(vector, classes)

@@ -16,6 +16,7 @@ from gbdt.learner.router import Router
 from gbdt.losses.objectives import Objective
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.context import Context
+from gbdt.runtime.rows import in_pieces
 from gbdt.trees import Tree
 
 # Below this many cells to fill, threads do better with an output each than by sharing a tree.
@@ -55,7 +56,9 @@ class Booster:
         spec = settings.tree_spec(problem, learned, n_growers)
         self.growers = [Grower(layout, spec, team) for team in teams[: self.threads.size]]
         own = [column.by_row for column in learned]
-        self.routers = [Router(dataset.table, t.threads, own, layout) for t in teams[: self.threads.size]]
+        self.routers = [
+            Router(dataset.table, t.threads, own, layout) for t in teams[: self.threads.size]
+        ]
 
     @property
     def _varying_hess(self) -> Doubles | None:
@@ -114,9 +117,12 @@ class Booster:
 
     def _sum_magnitudes(self, grads: Doubles) -> float:
         # The last round's draw is spent, so its memory can serve.
-        sizes = np.abs(grads[0], out=self.sampler.drawn if self.sampler else None)
-        for grad in grads[1:]:
-            sizes += np.abs(grad)
+        sizes = self.sampler.drawn if self.sampler else np.empty(grads.shape[1])
+
+        def add_up(rows: slice) -> None:
+            np.abs(grads[:, rows]).sum(axis=0, out=sizes[rows])
+
+        in_pieces(self.context.threads, len(sizes), add_up)
         return float(self.all_rows.sum(sizes)[0])
 
     def _seed(self, round_number: int) -> int:

@@ -87,7 +87,7 @@ def _bin(
     scored, unsearched, jumps = list[int](), list[int](), None
     if (scores and n_levels) or spec.search == "refined":
         grad, hess = problem.derivatives(context)
-        if scores:
+        if scores and n_levels:
             scored, unsearched = choose_columns(dataset, n_levels, grad, hess)
             # Sets of a cross's many small cells would fit noise.
             unsearched += problem.schema.pairs.keys() & scored
@@ -137,7 +137,7 @@ def prepare(binned: Binned, folds: Folds | None, context: Context) -> Prepared:
     baseline = problem.baseline(weights[0] if len(weights) == 1 else dataset.weight, context)
     learned = _learn(binned, folds, context)
     shared = lay_out(binned.columns, binned.spec, dataset.table, context)
-    threads, teams = context.share_out(len(weights), 1)
+    threads, teams = context.share_out(len(weights))
 
     def make(fold: int, _thread: int) -> Fold:
         if not (own := [column.by_row for column in learned[fold]]):

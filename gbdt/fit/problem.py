@@ -16,6 +16,7 @@ from gbdt.losses.objectives import Objective
 from gbdt.model.model import Model
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
+from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.derived import Derived
 from gbdt.schema.schema import Schema
 from gbdt.table.table import StreamedTable, renumber
@@ -51,13 +52,19 @@ class Problem:
         schema, dataset = self.schema.with_derived(functions), self.dataset.widened(columns)
         return replace(self, schema=schema, dataset=dataset, validation=validation)
 
-    def with_pairs(self, pairs: list[Derived]) -> "Problem":
+    def with_pairs(self, pairs: list[Derived], context: Context) -> "Problem":
         """With further pair columns. A streamed table does not hold their values."""
         if not isinstance(table := self.dataset.table, StreamedTable):
-            return self.with_columns(pairs, [derive(pair, self.dataset)[0] for pair in pairs])
+            values = context.threads.map(lambda k, _: derive(pairs[k], self.dataset)[0], len(pairs))
+            return self.with_columns(pairs, values)
         for pair in pairs:
             table = table.with_computed(pair.compute, pair.sources)
         return replace(self.with_columns(pairs, []), dataset=replace(self.dataset, table=table))
+
+    def column_threads(self, context: Context) -> ThreadPool:
+        """For tasks that each read whole columns, of which a streamed table has room for few."""
+        is_streamed = isinstance(self.dataset.table, StreamedTable)
+        return (context.single() if is_streamed else context.in_step()).threads
 
     def sample(self, kept: Indices) -> "Problem":
         """The problem of some rows, all of which every process then holds."""
@@ -96,7 +103,7 @@ class Problem:
             raw = self.starting_raw(dataset, baseline, context.threads.size)
         grad, hess = np.empty_like(raw), np.empty_like(raw)
         rows = Leaves(dataset.n_rows, dataset.weight, context)
-        objective = self.objective.adapt(dataset, raw, rows)
+        objective = self.objective.with_threads(context.threads).adapt(dataset, raw, rows)
         objective.derivatives(dataset, raw, grad, hess)
         return grad, np.ones_like(raw) if objective.loss.unit_hessian else hess
 

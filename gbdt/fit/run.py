@@ -1,5 +1,6 @@
 """The training loop, which can pause. Pilots, refits and the main fit are all runs."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -123,9 +124,11 @@ class Run:
 
     def trees(self, kept_rounds: Indices) -> list[Trees]:
         """Each fold's trees. They read the columns of the model's schema."""
-        forests = [model.trees(kept_rounds) for model in self._models]
-        for trees in forests:
-            trees.scale(self._stretch(int(kept_rounds.max())))
+        forests = self._threads.map(
+            lambda k, _: self._models[k].trees(kept_rounds), len(self._models)
+        )
+        for trees in forests if (stretch := self._stretch(int(kept_rounds.max()))) != 1 else ():
+            trees.scale(stretch)
         return forests
 
     def table(self, fold: int, rows: Indices) -> Table:
@@ -147,11 +150,12 @@ class Run:
             self._training_scores = TrainingScores(prepared, self.settings, frozen, context)
 
     def _make_fold_models(self) -> None:
-        """Each fold model gets a team of threads, or else all threads in turn."""
+        """Each fold model gets a team of as many threads as its trees can use."""
         context, dataset, folds = self.context, self.prepared.problem.dataset, self.prepared.by_fold
         work = dataset.rows.total * (4 + dataset.table.n_columns)
         # A forest's threads take whole trees.
-        most_each = None if self.settings.ensemble == "forest" else work // WORK_PER_THREAD
+        is_forest, n_outputs = self.settings.ensemble == "forest", len(self.prepared.baseline)
+        most_each = context.threads.size if is_forest else n_outputs * work // WORK_PER_THREAD
         threads, teams = context.share_out(len(folds), most_each)
         self._threads = context.single().threads if work < TINY_TREE_WORK else threads
 
@@ -167,20 +171,25 @@ class Run:
         """How many rounds may grow before any is scored: the run would not stop among them."""
         if self._scoreboard is None or self._training_scores or not self.context.is_alone:
             return 1
-        most = min(last - self.n_rounds, MOST_AHEAD, MOST_VALUES_AHEAD // self._scoreboard.start.size)
+        most = min(
+            last - self.n_rounds, MOST_AHEAD, MOST_VALUES_AHEAD // self._scoreboard.start.size
+        )
         stops = (n for n in range(1, most) if self.has_stalled(n) or self.is_too_dear(n))
         return max(most if is_patient else next(stops, most), 1)
 
     def _grow(self, n_rounds: int) -> list[list[Doubles]]:
         """Return each fold model's raw predictions of the rows that score it, after each round."""
         raws, folds = [list[Doubles]() for _ in self._models], self.prepared.folds
-        last = self.n_rounds + n_rounds
+        # Long turns keep a fold in one core's cache. This many can fill all threads evenly.
+        last, turn = self.n_rounds + n_rounds, math.ceil(n_rounds / self._threads.size)
 
         def step(k: int) -> bool:
-            (model := self._models[k]).grow_round()
-            if self._scoreboard:
-                raw = model.validation_raw
-                raws[k].append(raw.take(folds.tests[k], axis=1) if folds else raw.copy())
+            model = self._models[k]
+            for _ in range(min(turn, last - len(model.rounds))):
+                model.grow_round()
+                if self._scoreboard:
+                    raw = model.validation_raw
+                    raws[k].append(raw.take(folds.tests[k], axis=1) if folds else raw.copy())
             return len(model.rounds) < last
 
         self._threads.take_turns(step, len(self._models))

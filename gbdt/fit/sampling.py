@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gbdt.runtime.arrays import Doubles
-from gbdt.runtime.draws import bernoulli, draw_by_gradient
+from gbdt.runtime.draws import bernoulli, chance_factors, draw_by_gradient, probe_sizes
 from gbdt.runtime.rows import Rows
 from gbdt.runtime.thread_pool import ThreadPool
 
@@ -53,30 +53,12 @@ class GradientSampler(UniformSampler):
         self.probe_rows = rows.take(self.probe)
 
     def draw(self, seed: int, grad: Doubles, hess: Doubles | None) -> Doubles:
-        factors, least = self._factors(grad, hess), LEAST_CHANCE * self.share
+        sizes = self.probe_rows.collect(probe_sizes(self.probe, self.weight, grad, hess))
+        factors = chance_factors(sizes.reshape(-1, 2 * len(grad)), self.share, HESSIAN_PULL)
+        factors, least = factors.reshape(-1, 2), LEAST_CHANCE * self.share
         for first, held, weight in self._spans():
             derivatives = (grad[:, held], None if hess is None else hess[:, held], factors)
             draw_by_gradient(
                 seed, least, first, weight, self.drawn[held], self.threads, *derivatives
             )
         return self.drawn
-
-    def _factors(self, grad: Doubles, hess: Doubles | None) -> Doubles:
-        """For each output, what turns its derivatives into chances that add up to the share."""
-        own = np.ones((2, len(grad), len(self.probe)))
-        own[0] = grad.take(self.probe, axis=1)
-        if hess is not None:
-            own[1] = hess.take(self.probe, axis=1)
-        if self.weight is not None:
-            own *= self.weight[self.probe]
-        sizes = np.abs(self.probe_rows.collect(own.T).T, order="C")
-        # Typical sizes ignore the largest few, and put the outputs on one scale.
-        n_typical = max(1, int(0.99 * sizes.shape[2]))
-        typical = np.sort(sizes)[..., :n_typical].sum(axis=2) / n_typical
-        factors = np.array([[1], [HESSIAN_PULL]]) / np.where(typical > 1e-150, typical, 1)
-        scaled = np.minimum(sizes * factors[..., None], 1e15)
-        lengths = np.sort(np.sqrt(np.square(scaled).sum(axis=(0, 1))))
-        # With the k longest drawn for sure, the others' chances are their lengths times a rate.
-        n_wanted = self.share * len(lengths) - np.arange(len(lengths))[::-1]
-        rate = np.max(n_wanted / np.maximum(lengths.cumsum(), 1e-9), initial=1e-9)
-        return np.ascontiguousarray(rate * factors.T)

@@ -1,4 +1,4 @@
-"""Names for the kinds of array that pass between modules, and their product."""
+"""Names for the kinds of array that pass between modules, and what NumPy lacks for them."""
 
 from typing import Any, TypeAlias
 
@@ -14,6 +14,10 @@ def dots(a: Doubles, b: Doubles) -> Doubles:
     """``a @ b.T``, but not by BLAS, whose threads would ignore ``n_jobs``."""
     products: Doubles = np.einsum("ik,jk->ij", np.ascontiguousarray(a), np.ascontiguousarray(b))
     return products
+
+
+def is_whole(values: Floats) -> NDArray[np.bool_]:
+    return np.asarray(np.isfinite(values) & (values == values.round()))
 
 
 def sort_by_high_bits(

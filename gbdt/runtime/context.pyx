@@ -30,19 +30,18 @@ cdef class Context:
         """The context for work that all processes must do in the same order."""
         return self if self.is_alone else self.single()
 
-    def share_out(self, n_tasks, most_each=None):
+    def share_out(self, n_tasks, most_each=2**30):
         """The threads that take whole tasks, and for each task the context of the work inside.
 
-        A task gets its share of the threads, but no more than ``most_each``. On a cluster, or if
-        that keeps more threads busy, the tasks take all threads in turn.
+        A task gets its share of the threads, but no more than ``most_each``. On a cluster, the
+        tasks take those threads in turn.
         """
-        size = self.threads.size
-        most_each = max(1, min(size, size if most_each is None else most_each))
-        each = max(1, min(most_each, size // n_tasks))
-        if self.is_alone and n_tasks > 1 and n_tasks * each >= most_each:
+        n_at_once = n_tasks if self.is_alone else 1
+        each = max(1, min(self.threads.size // n_at_once, most_each))
+        if n_at_once > 1:
             teams = self.threads.split(n_tasks, each)
             return self.threads, [Context(team, self.communicator) for team in teams]
-        team = self.threads if most_each == size else self.threads.split(1, most_each)[0]
+        team = self.threads if each == self.threads.size else self.threads.split(1, each)[0]
         return self.single().threads, [Context(team, self.communicator)] * n_tasks
 
     cdef int add_up(self, double* values, Py_ssize_t n) except -1 nogil:

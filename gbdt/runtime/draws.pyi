@@ -1,4 +1,4 @@
-from gbdt.runtime.arrays import Doubles
+from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.thread_pool import ThreadPool
 
 def uniform(seed: int, n_rows: int, first_row: int = 0) -> Doubles: ...
@@ -10,6 +10,10 @@ def bernoulli(
     out: Doubles,
     threads: ThreadPool,
 ) -> None: ...
+def probe_sizes(
+    probe: Indices, weight: Doubles | None, grad: Doubles, hess: Doubles | None
+) -> Doubles: ...
+def chance_factors(sizes: Doubles, share: float, hessian_pull: float) -> Doubles: ...
 def draw_by_gradient(
     seed: int,
     least_chance: float,

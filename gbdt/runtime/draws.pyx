@@ -1,6 +1,6 @@
 """Random draws for rows. Each depends only on the seed and the row's number."""
 
-from libc.math cimport sqrtf
+from libc.math cimport fabs, sqrt, sqrtf
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from gbdt.runtime.buffers cimport View, doubles, view_of, writable_doubles
@@ -92,6 +92,70 @@ def bernoulli(uint64_t seed, double share, Py_ssize_t first_row, weight, out, Th
     cdef Job job = make_job(seed, first_row, weight, out)
     job.share = share
     threads.release_and_run(bernoulli_task, &job, count_chunks(job.n_rows), 0.4 * job.n_rows)
+
+
+def probe_sizes(const Py_ssize_t[::1] probe, weight, const double[:, ::1] grad, hess):
+    """Some rows' weighted derivatives without their signs, shaped ``(n_rows, n_outputs, 2)``."""
+    cdef Py_ssize_t i, k, row, n_outputs = grad.shape[0], n_rows = grad.shape[1]
+    cdef const double* weights = doubles(weight, n_rows)
+    cdef const double* hessians = doubles(hess, n_outputs * n_rows)
+    found = np.empty((len(probe), n_outputs, 2))
+    cdef double[:, :, ::1] sizes = found
+    cdef double scale
+    for i in range(len(probe)):
+        row = probe[i]
+        scale = weights[row] if weights else 1
+        for k in range(n_outputs):
+            sizes[i, k, 0] = fabs(grad[k, row] * scale)
+            sizes[i, k, 1] = fabs((hessians[k * n_rows + row] if hessians else 1) * scale)
+    return found
+
+
+def chance_factors(const double[:, ::1] sizes, double share, double hessian_pull):
+    """For each column of `probe_sizes`, what turns it into chances that add up to the share."""
+    cdef Py_ssize_t i, k, n = sizes.shape[0], n_sure
+    found = np.empty(sizes.shape[1])
+    cdef double[::1] factors = found, lengths = np.zeros(n), largest = np.empty(n // 100 + 1)
+    cdef double typical, others, rate = 1e-9
+    with nogil:
+        for k in range(sizes.shape[1]):  # Typical sizes put the outputs on one scale.
+            typical = trimmed_mean(sizes[:, k], largest)
+            factors[k] = (hessian_pull if k % 2 else 1) / (typical if typical > 1e-150 else 1)
+            for i in range(n):
+                lengths[i] += min(sizes[i, k] * factors[k], 1e15) ** 2
+        for i in range(n):
+            lengths[i] = sqrt(lengths[i])
+        # Some rows are drawn for sure, and the others' chances are their lengths times the rate.
+        # It rises with each guess at the sure ones, until no more join them.
+        while True:
+            n_sure, others = 0, 0
+            for i in range(n):
+                n_sure += lengths[i] * rate >= 1
+                others += lengths[i] if lengths[i] * rate < 1 else 0
+            if not (share * n - n_sure) / max(others, 1e-9) > rate:
+                break
+            rate = (share * n - n_sure) / max(others, 1e-9)
+        for k in range(sizes.shape[1]):
+            factors[k] *= rate
+    return found
+
+
+cdef double trimmed_mean(const double[:] values, double[::1] largest) noexcept nogil:
+    # Of all but the largest few, which are kept in ascending order meanwhile.
+    cdef Py_ssize_t i, place, n_kept = min(len(largest), len(values) - 1)
+    cdef double total = 0, value
+    largest[:] = 0
+    for i in range(len(values)):
+        value = values[i]
+        if n_kept > 0 and value > largest[0]:
+            total, place = total + largest[0], 0
+            while place + 1 < n_kept and largest[place + 1] < value:
+                largest[place] = largest[place + 1]
+                place += 1
+            largest[place] = value
+        else:
+            total += value
+    return total / max(len(values) - n_kept, 1)
 
 
 def draw_by_gradient(

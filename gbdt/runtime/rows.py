@@ -1,5 +1,6 @@
 """The rows of a data set: how many there are, their numbers and their random draws."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.draws import uniform
+from gbdt.runtime.thread_pool import ThreadPool
 
 PIECE_ROWS = 2**16
 
@@ -67,6 +69,13 @@ class Rows:
             for done in range(0, max(size, 1), PIECE_ROWS)
         ]
         return join(pieces)
+
+
+def in_pieces(threads: ThreadPool, n_rows: int, function: Callable[[slice], object]) -> None:
+    """Share out NumPy's work on some rows, in pieces that stay in a core's cache."""
+    threads.map(
+        lambda k, _: function(slice(k * PIECE_ROWS, (k + 1) * PIECE_ROWS)), -(-n_rows // PIECE_ROWS)
+    )
 
 
 def join(pieces: list[NDArray[Any]]) -> NDArray[Any]:

@@ -202,7 +202,15 @@ Table: TypeAlias = HeldTable | StreamedTable
 
 def renumber(values: NDArray[Any]) -> NDArray[np.intp]:
     """Each value's place among the distinct ones, in ascending order."""
-    return np.unique(values, return_inverse=True)[1]
+    if (
+        values.dtype.kind != "i"
+        or values.min(initial=0) < 0
+        or values.max(initial=0) > 8 * len(values)
+    ):
+        return np.unique(values, return_inverse=True)[1]
+    is_present = np.zeros(values.max(initial=0) + 1, bool)  # Much quicker than sorting.
+    is_present[values] = True
+    return (is_present.cumsum() - 1).take(values)
 
 
 def as_matrix(table: Table) -> Doubles:

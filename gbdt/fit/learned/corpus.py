@@ -1,16 +1,22 @@
 """The documents that text scores are fitted on: a bounded sample, with its terms and weights."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Indices
+from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.derived.documents import batches, pack
 from gbdt.schema.derived.readers import MOST_TERMS
 from gbdt.schema.derived.terms import Vocabulary, distinct_keys, whole_keys
 
 WORD_WEIGHT, PHRASE_WEIGHT = 10, 6  # Per unit of inverse document frequency.
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -25,14 +31,13 @@ class Corpus:
     entries: NDArray[np.int32]
 
 
-def read_corpus(documents: list[bytes]) -> Corpus:
-    keys, counts = _repeated_keys(documents)
+def read_corpus(documents: list[bytes], threads: ThreadPool) -> Corpus:
+    keys, counts = _repeated_keys(documents, threads)
     too_few = np.sort(counts)[-MOST_TERMS - 1] if len(counts) > MOST_TERMS else 1
     keys, counts = keys[counts > too_few], counts[counts > too_few]
     vocabulary, spellings = Vocabulary(keys), [b""] * len(keys)
     is_spelled, lengths, entries = np.zeros(len(keys), bool), [], bytearray()
-    for text, bounds in batches(documents):
-        starts, found, spans = vocabulary.find(text, bounds)
+    for text, (starts, found, spans) in by_batch(vocabulary.find, documents, threads):
         lengths.append(np.diff(starts))
         entries += found.data
         new = np.flatnonzero((spans[:, 1] > 0) & ~is_spelled)
@@ -51,11 +56,22 @@ def read_corpus(documents: list[bytes]) -> Corpus:
     )
 
 
-def _repeated_keys(documents: list[bytes]) -> tuple[NDArray[np.uint64], Indices]:
+def by_batch(
+    kernel: Callable[[bytes, NDArray[np.int64]], Found], documents: list[bytes], threads: ThreadPool
+) -> Iterator[tuple[bytes, Found]]:
+    """Each batch's text, and what the kernel finds there. Each thread holds one batch at a time."""
+    waiting = batches(documents)
+    while some := [*islice(waiting, threads.size)]:
+        yield from threads.map(lambda k, _: (some[k][0], kernel(*some[k])), len(some))
+
+
+def _repeated_keys(
+    documents: list[bytes], threads: ThreadPool
+) -> tuple[NDArray[np.uint64], Indices]:
     """The keys of the terms that several documents have, and how many documents that is."""
     buffer = bytearray()  # Grows in place, where joining arrays would need twice the memory.
-    for batch in batches(documents):
-        buffer += distinct_keys(*batch).data
+    for _, found in by_batch(distinct_keys, documents, threads):
+        buffer += found.data
     keys = np.frombuffer(buffer, np.uint64)
     keys.sort()
     is_repeat = np.concatenate([[False], keys[1:] == keys[:-1], [False]])

@@ -5,6 +5,7 @@ The finished trees are translated back to splits on sets of levels, and a model 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,18 +38,17 @@ class LevelScores:
         self, problem: Problem, folds: list[Indices], context: Context
     ) -> list[list[LearnedColumn]]:
         dataset, derivatives = problem.dataset, problem.derivatives(context)
-        codes = {j: _codes(dataset.table.column(j), n) for j, n in self.n_levels.items()}
+        threads, rows, scored = context.in_step().threads, dataset.rows, [*self.n_levels.items()]
+        codes = {j: _codes(dataset.table.column(j), n) for j, n in scored}
+        weights = [dataset.row_weights() * (fold != OUTSIDE) for fold in folds]
+        on_grid = threads.map(lambda k, _: _on_grid(*derivatives, weights[k], rows), len(folds))
 
-        def score(k: int, _thread: int) -> list[LearnedColumn]:
-            weight = dataset.row_weights() * (folds[k] != OUTSIDE)
-            on_grid = _on_grid(*derivatives, weight, dataset.rows)
-            return [
-                column
-                for j, n in self.n_levels.items()
-                for column in _score_levels(j, codes[j], n, on_grid, folds[k], dataset.rows)
-            ]
+        def score(index: int, _thread: int) -> list[LearnedColumn]:
+            k, (j, n) = index // len(scored), scored[index % len(scored)]
+            return _score_levels(j, codes[j], n, on_grid[k], folds[k], rows)
 
-        return context.in_step().threads.map(score, len(folds))
+        found = iter(threads.map(score, len(folds) * len(scored)))
+        return [[column for part in islice(found, len(scored)) for column in part] for _ in folds]
 
 
 def look_up(column: LearnedColumn, table: Table) -> Floats:

@@ -4,6 +4,7 @@ Every matrix product here is of whole numbers, and so is exact in whatever order
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from gbdt.fit.learned import OUTSIDE, LearnedColumn
 from gbdt.fit.problem import Problem
 from gbdt.runtime.arrays import Doubles, Floats, Indices, dots
 from gbdt.runtime.context import Context
+from gbdt.runtime.rows import in_pieces
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import weighted_sum, within
 from gbdt.table.table import renumber
@@ -105,10 +107,14 @@ class LinearScore:
         weights = _solve_by_fold(regression, np.array([collect(fold[kept]) for fold in folds]))
         factors, totals = self._factors(weights), np.zeros((len(folds), dataset.n_rows))
         del grad, hess
-        for k, (j, scale) in enumerate(scales.items()):
-            term = scale.centred(column(j))
+
+        def add(k: int, values: Floats, rows: slice) -> None:
+            term = self.scales[k].centred(values[rows])
             for total, fold, by_inner in zip(totals, folds, factors[..., k], strict=True):
-                total += term * by_inner.take(fold)
+                total[rows] += term * by_inner.take(fold[rows])
+
+        for k, j in enumerate(self.sources):
+            in_pieces(context.threads, dataset.n_rows, partial(add, k, column(j)))
         return [[LearnedColumn(self.sources[0], total)] for total in totals]
 
     def _factors(self, weights: Doubles) -> Doubles:

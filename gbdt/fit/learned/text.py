@@ -94,7 +94,7 @@ class TextLearner:
         is_outside = (np.array(folds) == OUTSIDE).repeat(n_scores, axis=0)
         # A row has one inner fold in all the folds that train on it.
         inner = np.where(examples.of_row < 0, np.min(folds, axis=0), examples.fold[examples.of_row])
-        lengths, values = self._score(examples.texts, inner, fits, is_outside)
+        lengths, values = self._score(examples.texts, inner, fits, is_outside, context.threads)
 
         # Copies share their values, by which trees could single them out. Rounded, they cannot.
         is_copy = (examples.of_row >= 0) & (examples.n_rows[examples.of_row] > 1)
@@ -124,10 +124,12 @@ class TextLearner:
         inner: Indices,
         fits: list[NDArray[np.int16]],
         is_outside: NDArray[np.bool_],
+        threads: ThreadPool,
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Each row's length, and its value in each fit. Every document is read once."""
         corpus, values = self.corpus, np.empty((1 + len(fits), len(documents)), np.float32)
-        for k in np.unique(inner).tolist():
+
+        def score(k: int, _thread: int) -> None:
             lanes = [k, OUTSIDE] if is_outside.any() else [k]
             table = np.column_stack([corpus.weight, *(fit[:, j] for j in lanes for fit in fits)])
             # A new row cannot make its own terms known, so neither may a training row.
@@ -139,6 +141,8 @@ class TextLearner:
                 found[0],
                 np.where(is_outside[:, rows], outside, inside),
             )
+
+        threads.map(score, OUTSIDE + 1)
         return values[0], values[1:]
 
 
@@ -158,7 +162,7 @@ def choose_text_scores(
     examples = _draw_examples(_documents(dataset, source), inner, dataset.rows, seed)
     grad, hess = (examples.rows.collect(_shared(each).T[examples.drawn]).T for each in (grad, hess))
     lengths = TextReader().score(examples.documents)[0]
-    corpus, has_words = read_corpus(examples.documents), (lengths > 0)[examples.of_sampled]
+    corpus, has_words = read_corpus(examples.documents, threads), (lengths > 0)[examples.of_sampled]
 
     def fit(k: int, _thread: int) -> Score | None:
         return _fit_score(

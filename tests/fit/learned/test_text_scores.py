@@ -78,7 +78,7 @@ def test_scores_are_products_with_tf_idf(batch_bytes, monkeypatch):
     monkeypatch.setattr(documents, "BATCH_BYTES", batch_bytes)
     rng = np.random.default_rng(0)
     texts = ["".join(rng.choice(PIECES, rng.integers(30))) for _ in range(400)]
-    found = read_corpus(list(map(normalise, texts)))
+    found = read_corpus(list(map(normalise, texts)), ThreadPool(1))
     matrix, weight = reference_matrix(texts, found)
     np.testing.assert_array_equal(found.weight, weight)
 
@@ -96,7 +96,7 @@ def test_scores_are_products_with_tf_idf(batch_bytes, monkeypatch):
 @pytest.mark.parametrize("penalty", [0.3, 10])
 def test_ridge_matches_scikit_learn_in_every_fold(penalty):
     texts, y = reviews(300)
-    rng, found = np.random.default_rng(0), read_corpus(list(map(normalise, texts)))
+    rng, found = np.random.default_rng(0), read_corpus(list(map(normalise, texts)), ThreadPool(1))
     matrix, weight = reference_matrix(texts, found)
     fold, hess = rng.integers(4, size=300), rng.uniform(0.2, 2, 300)
     ridge = Ridge(found.starts, found.entries, found.weight, fold, -y * hess, hess)
@@ -154,9 +154,9 @@ def test_the_sample_is_bounded_in_bytes(monkeypatch):
 
 def test_the_commonest_terms_are_kept(monkeypatch):
     texts = [b"a b c d", b"a c", b"c a", b"b . a"]
-    assert set(read_corpus(texts).terms) == {"a", "b", "c"}
+    assert set(read_corpus(texts, ThreadPool(1)).terms) == {"a", "b", "c"}
     monkeypatch.setattr(corpus, "MOST_TERMS", 2)
-    assert set(read_corpus(texts).terms) == {"a", "c"}
+    assert set(read_corpus(texts, ThreadPool(1)).terms) == {"a", "c"}
 
 
 def test_a_word_of_one_document_is_not_kept_even_if_copied():

@@ -1,0 +1,3 @@
+from gbdt.runtime.arrays import Doubles, Indices
+
+def standard_errors(cells: Indices, powers: Doubles, shrinkage: float) -> float: ...
