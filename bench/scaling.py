@@ -29,7 +29,7 @@ from protocol import Case, Contender, Sample, Settings, Split, time_fit
 
 # What sharing a job costs, and each of its threads; and how long a thread that sleeps until the
 # GIL is free takes to wake, and to be woken.
-JOB_SECONDS, THREAD_SECONDS, WAKING_SECONDS, SIGNAL_SECONDS = 1e-6, 2e-7, 1e-5, 1e-6
+JOB_SECONDS, THREAD_SECONDS, WAKING_SECONDS, SIGNAL_SECONDS = 1e-6, 2e-7, 3e-5, 5e-6
 
 Entry = tuple[str, float, float]
 

@@ -1,6 +1,7 @@
 """The training loop, which can pause. Pilots, refits and the main fit are all runs."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -18,8 +19,8 @@ from gbdt.runtime.context import Context
 from gbdt.table.table import Table
 from gbdt.trees import Trees
 
-# Below this many values a tree grows so fast that threads would only queue for the GIL.
-TINY_TREE_WORK = 20_000
+GIL_SECONDS = 7e-5  # What a round costs the other folds. More threads than fit in would queue.
+FEWEST_SHARED_VALUES = 50_000  # Rounds with fewer predictions are scored quicker on one thread.
 WORK_PER_THREAD = 50_000  # With less, a thread adds little to a shared tree.
 MOST_AHEAD, MOST_VALUES_AHEAD = 32, 2**19  # Rounds that await their scores, and their predictions.
 SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
@@ -156,8 +157,8 @@ class Run:
         # A forest's threads take whole trees.
         is_forest, n_outputs = self.settings.ensemble == "forest", len(self.prepared.baseline)
         most_each = context.threads.size if is_forest else n_outputs * work // WORK_PER_THREAD
-        threads, teams = context.share_out(len(folds), most_each)
-        self._threads = context.single().threads if work < TINY_TREE_WORK else threads
+        self._threads, teams = context.share_out(len(folds), most_each)
+        self._round_seconds = 1e-9 * work  # Until some are timed. It never changes the model.
 
         def make(k: int, _thread: int) -> FoldModel:
             settings = replace(
@@ -180,19 +181,24 @@ class Run:
     def _grow(self, n_rounds: int) -> list[list[Doubles]]:
         """Return each fold model's raw predictions of the rows that score it, after each round."""
         raws, folds = [list[Doubles]() for _ in self._models], self.prepared.folds
+        n_threads = min(max(int(self._round_seconds / GIL_SECONDS), 1), self._threads.size)
+        seconds = list[float]()
         # Long turns keep a fold in one core's cache. This many can fill all threads evenly.
-        last, turn = self.n_rounds + n_rounds, math.ceil(n_rounds / self._threads.size)
+        last, turn = self.n_rounds + n_rounds, math.ceil(n_rounds / n_threads)
 
         def step(k: int) -> bool:
             model = self._models[k]
             for _ in range(min(turn, last - len(model.rounds))):
+                start = time.perf_counter()
                 model.grow_round()
+                seconds.append(time.perf_counter() - start)
                 if self._scoreboard:
                     raw = model.validation_raw
                     raws[k].append(raw.take(folds.tests[k], axis=1) if folds else raw.copy())
             return len(model.rounds) < last
 
-        self._threads.take_turns(step, len(self._models))
+        self._threads.take_turns(step, len(self._models), n_threads)
+        self._round_seconds = min(seconds)
         return raws
 
     def _score(self, raws: list[list[Doubles]], n_rounds: int) -> Iterator[dict[str, float]]:
@@ -207,7 +213,7 @@ class Run:
             raw = raw if self._trend is None else raw + self._trend
             return board.measure(raw, self._stretch(first + k))
 
-        threads = self.context if board.start.size > TINY_TREE_WORK else self.context.single()
+        threads = self.context if board.start.size > FEWEST_SHARED_VALUES else self.context.single()
         for measured in threads.threads.map(measure, n_rounds):
             self.n_rounds += 1
             scores = board.record(measured)

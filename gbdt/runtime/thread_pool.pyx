@@ -202,12 +202,13 @@ cdef class ThreadPool:
             self.errors.clear()
         return results
 
-    def take_turns(self, step, Py_ssize_t n):
+    def take_turns(self, step, Py_ssize_t n, Py_ssize_t n_threads):
         """For each index below ``n``, call ``step(index)`` until it returns False.
 
-        Calls for one index never overlap, and never wait for those of another.
+        Calls for one index never overlap. They wait only for one of the ``n_threads``.
         """
-        waiting, is_observed = deque(range(n)), observer != NULL and self.can_share(n)
+        waiting, n_threads = deque(range(n)), min(n, n_threads, self.size)
+        is_observed = observer != NULL and self.can_share(n_threads)
 
         def work(_index, _thread):
             while True:
@@ -221,7 +222,7 @@ cdef class ThreadPool:
                 if step(index):
                     waiting.append(index)
 
-        self.map(work, min(n, self.size))
+        self.map(work, n_threads)
 
     def _serve(self, int thread):
         cdef PyThread_type_lock alarm = PyThread_allocate_lock()
