@@ -9,7 +9,7 @@ from libc.stdlib cimport realloc
 from posix.dlfcn cimport dlsym
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from gbdt.runtime.thread_pool cimport END, KERNEL_JOB, PYTHON_JOB, TASK, Event, observe
+from gbdt.runtime.thread_pool cimport CEDE, CLAIM, END, KERNEL_JOB, PYTHON_JOB, TASK, Event, observe
 
 
 cdef extern from "Python.h" nogil:
@@ -27,6 +27,7 @@ cdef enum:
     MOST_THREADS = 1024
 
 KINDS = {PYTHON_JOB: "job", TASK: "task", END: "end", HELD: "held", FREE: "free"}
+KINDS |= {CEDE: "cede", CLAIM: "claim"}
 
 
 cdef struct Entry:

@@ -26,10 +26,14 @@ from contenders import EXACT, HISTOGRAM_LOW, on_one_thread
 from defaults import OURS
 from generated import continuous
 from protocol import Case, Contender, Sample, Settings, Split, time_fit
+from real import Table
 
 # What sharing a job costs, and each of its threads; and how long a thread that sleeps until the
 # GIL is free takes to wake, and to be woken.
 JOB_SECONDS, THREAD_SECONDS, WAKING_SECONDS, SIGNAL_SECONDS = 1e-6, 2e-7, 3e-5, 5e-6
+SPINNING_SECONDS = 1e-4  # The longest that a thread spins for the GIL.
+# Real tables of 20,000 to 100,000 training rows.
+MID_SIZED = ("diamonds", "gss_wages", "vietnam_pharmacy", "vote2016", "chem97")
 
 Entry = tuple[str, float, float]
 
@@ -66,7 +70,7 @@ class Machine:
     """Has a core for every thread."""
 
     def __init__(self) -> None:
-        self.now, self.is_locked = 0.0, False
+        self.now, self.is_locked, self.is_claimed = 0.0, False, False
         self.due: list[tuple[float, int, Process]] = []
         self.sleepers, self.order = deque[Process](), itertools.count()
 
@@ -87,8 +91,13 @@ class Machine:
                 yield from self.share(each)
             elif each[0] == "held":
                 yield from self.hold(each[1])
-            else:
+            elif each[0] == "free":
                 yield each[1]
+            else:
+                until = self.now + SPINNING_SECONDS
+                while each[0] == "claim" and self.is_claimed and self.now < until:
+                    yield JOB_SECONDS
+                self.is_claimed = each[0] == "claim"
 
     def hold(self, seconds: float) -> Process:
         """As in CPython, a thread that wakes may find that another has taken the GIL first."""
@@ -170,7 +179,10 @@ def on_threads(name: str, load: Callable[[], list[Split]], real: Contender = OUR
     return Case(f"threads/{name}", lambda: load()[:1], ours, peers, measure=partial(measure, real))
 
 
-def cases() -> Iterator[Case]:
+def cases(tables: list[Table]) -> Iterator[Case]:
+    for table in tables:
+        if table.name in MID_SIZED:
+            yield on_threads(f"real/{table.name}", table.as_frames)
     million = partial(continuous, 1_000_000)
     yield on_threads("1m/defaults", million)
     yield on_threads("1m/exact", million, EXACT)

@@ -13,6 +13,7 @@ import large
 import messy
 import raw
 import reading
+import scaling
 import serving
 import sparse_columns
 import streamed
@@ -42,6 +43,7 @@ DEPTH_5 = Settings(depth=5, leaves=32)
 CONTINUOUS = {
     "20k": partial(continuous, 20_000),
     "100k": partial(continuous, 100_000),
+    "150k": partial(continuous, 150_000),
     "1m": partial(continuous, 1_000_000),
     "10m": partial(continuous, 10_000_000),
 }
@@ -56,7 +58,7 @@ def real_tables() -> Iterator[Case]:
 
 def continuous_data() -> Iterator[Case]:
     ours = (EXACT, EXACT_LOW, HISTOGRAM, HISTOGRAM_LOW)
-    for size in ("20k", "100k", "1m"):
+    for size in ("20k", "150k", "1m"):
         yield Case(f"continuous/{size}", CONTINUOUS[size], ours, HISTOGRAM_PEERS)
     for size in ("100k", "1m"):
         yield Case(f"depth5/{size}", CONTINUOUS[size], (EXACT,), (XGBOOST_EXACT, YDF), DEPTH_5)
@@ -104,6 +106,7 @@ SUITES = (
     resources,
     default_settings,
     large.cases,
+    partial(scaling.cases, TABLES),
     dependent.cases,
     toolkit,
     cross_validation.cases,

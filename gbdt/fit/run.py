@@ -19,7 +19,7 @@ from gbdt.runtime.context import Context
 from gbdt.table.table import Table
 from gbdt.trees import Trees
 
-GIL_SECONDS = 7e-5  # What a round costs the other folds. More threads than fit in would queue.
+GIL_SECONDS = 4e-5  # What a round costs the other folds. More threads than fit in would queue.
 FEWEST_SHARED_VALUES = 50_000  # Rounds with fewer predictions are scored quicker on one thread.
 WORK_PER_THREAD = 50_000  # With less, a thread adds little to a shared tree.
 MOST_AHEAD, MOST_VALUES_AHEAD = 32, 2**19  # Rounds that await their scores, and their predictions.

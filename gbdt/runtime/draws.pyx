@@ -5,7 +5,14 @@ from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from gbdt.runtime.buffers cimport View, doubles, view_of, writable_doubles
 from gbdt.runtime.sorting cimport scramble
-from gbdt.runtime.thread_pool cimport CHUNK_ROWS, ThreadPool, chunk_size, count_chunks
+from gbdt.runtime.thread_pool cimport (
+    CHUNK_ROWS,
+    ThreadPool,
+    cede_gil,
+    chunk_size,
+    claim_gil,
+    count_chunks,
+)
 
 import numpy as np
 
@@ -118,6 +125,7 @@ def chance_factors(const double[:, ::1] sizes, double share, double hessian_pull
     cdef double[::1] factors = found, lengths = np.zeros(n), largest = np.empty(n // 100 + 1)
     cdef double typical, others, rate = 1e-9
     with nogil:
+        cede_gil()
         for k in range(sizes.shape[1]):  # Typical sizes put the outputs on one scale.
             typical = trimmed_mean(sizes[:, k], largest)
             factors[k] = (hessian_pull if k % 2 else 1) / (typical if typical > 1e-150 else 1)
@@ -137,6 +145,7 @@ def chance_factors(const double[:, ::1] sizes, double share, double hessian_pull
             rate = (share * n - n_sure) / max(others, 1e-9)
         for k in range(sizes.shape[1]):
             factors[k] *= rate
+        claim_gil()
     return found
 
 

@@ -19,11 +19,14 @@ ctypedef void (*Task)(void* job, Py_ssize_t index, int thread) noexcept nogil
 cdef enum Event:
     PYTHON_JOB, KERNEL_JOB  # With its number of threads.
     TASK  # With its index. Tasks of one index run in order.
+    CEDE, CLAIM  # Of the GIL.
     END
 
 
 ctypedef void (*Observer)(Event event, Py_ssize_t number) noexcept nogil
 cdef void observe(Observer new) noexcept nogil
+cdef void cede_gil() noexcept nogil
+cdef void claim_gil() noexcept nogil
 
 
 cdef struct PoolState:

@@ -46,6 +46,7 @@ cdef enum:
     WORTH_RELEASING_NANOSECONDS = 8000
     WORTH_SHARING_NANOSECONDS = 4000
     THREAD_NANOSECONDS = 250  # What each thread adds to a job, in signals and in cache misses.
+    SPINS_FOR_GIL = 4000
     SPINS_PER_YIELD = 128
     SPINS_BEFORE_SLEEP = 128 * SPINS_PER_YIELD
 
@@ -58,6 +59,28 @@ cdef Observer observer = NULL
 cdef void observe(Observer new) noexcept nogil:
     global observer
     observer = new
+
+
+# A thread that finds the GIL taken sleeps, for far longer than the Python between two kernels
+# takes. So threads first spin until this hint says that it is free. Nothing else rests on it.
+cdef atomic_llong gil_is_claimed = 0
+
+
+cdef void cede_gil() noexcept nogil:
+    # The first call of a `nogil` block that runs in every round.
+    if observer:
+        observer(CEDE, 0)
+    atomic_store(&gil_is_claimed, False)
+
+
+cdef void claim_gil() noexcept nogil:
+    # And the last.
+    if observer:
+        observer(CLAIM, 0)
+    for _ in range(SPINS_FOR_GIL):
+        if not (atomic_load(&gil_is_claimed) or atomic_exchange(&gil_is_claimed, True)):
+            return
+        spin_hint()
 
 
 cdef inline bint has_task(long long ticket) noexcept nogil:
@@ -82,6 +105,7 @@ cdef inline void await_zero(atomic_llong* counter) noexcept nogil:
 cdef void call_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
     with gil:
         call(<tuple>job, index, thread)
+    cede_gil()
 
 
 cdef void call(tuple job, Py_ssize_t index, int thread) noexcept:
@@ -298,7 +322,9 @@ cdef class ThreadPool:
             self.run(task, job, n_tasks, nanoseconds)
         else:
             with nogil:
+                cede_gil()
                 self.run(task, job, n_tasks, nanoseconds)
+                claim_gil()
 
     cdef void work(self, int thread) noexcept nogil:
         # Empties the thread's own queue, then the others. The job is read only after a task is

@@ -210,7 +210,7 @@ def renumber(values: NDArray[Any]) -> NDArray[np.intp]:
         return np.unique(values, return_inverse=True)[1]
     is_present = np.zeros(values.max(initial=0) + 1, bool)  # Much quicker than sorting.
     is_present[values] = True
-    return (is_present.cumsum() - 1).take(values)
+    return np.take(np.cumsum(is_present, dtype=np.intp) - 1, values)
 
 
 def as_matrix(table: Table) -> Doubles:

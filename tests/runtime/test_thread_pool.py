@@ -70,6 +70,59 @@ def test_the_caller_does_the_work_if_no_thread_can_start(monkeypatch):
         assert threads.map(lambda index, thread: (index, thread), 2) == [(0, 0), (1, 0)]
 
 
+def test_threads_start_only_for_work_that_pays_for_them():
+    with ThreadPool(64) as threads:
+        bernoulli(0, 0.5, 0, None, np.empty(5000), threads)
+        assert not pool_threads()
+        threads.map(lambda *_: time.sleep(0.01), 3)
+        assert len(pool_threads()) <= 2
+
+
+@pytest.mark.parametrize(("size", "n_threads"), [(1, 4), (2, 2), (8, 3), (8, 8)])
+def test_turns_of_one_index_never_overlap(size, n_threads):
+    left, running, most = [30, 1, 12, 30, 7], set(), []
+
+    def step(index):
+        assert index not in running
+        running.add(index)
+        most.append(len(running))
+        time.sleep(1e-4)
+        running.remove(index)
+        left[index] -= 1
+        return left[index] > 0
+
+    with ThreadPool(size) as threads:
+        threads.take_turns(step, 5, n_threads)
+    assert left == [0] * 5
+    assert max(most) <= min(size, n_threads)
+
+
+def test_teams_work_at_once_and_close_with_their_pool():
+    barrier = threading.Barrier(6, timeout=30)
+    with ThreadPool(6) as threads:
+        teams = threads.split(2, 3)
+        met = threads.map(lambda k, _: teams[k].map(lambda *_: barrier.wait(), 3), 2)
+    assert sorted(met[0] + met[1]) == list(range(6))
+    assert not pool_threads()
+
+
+def test_an_error_in_one_team_stops_the_others():
+    def work(k, _):
+        if k == 0:
+            raise MemoryError
+        teams[k].take_turns(lambda _: True, 2, 2)
+
+    with ThreadPool(4) as threads, pytest.raises(MemoryError):  # noqa: PT012
+        teams = threads.split(2, 2)
+        threads.map(lambda k, thread: work(1 - k, thread), 2)
+
+
+def test_a_task_may_use_its_own_pool():
+    with ThreadPool(3) as threads:
+        found = threads.map(lambda k, _: threads.map(lambda j, thread: (k, j, thread), 2), 4)
+    assert found == [[(k, 0, 0), (k, 1, 0)] for k in range(4)]
+
+
 @pytest.fixture
 def ctrl_c():
     """A shell starts a background job with SIGINT ignored, and Python then sets no handler."""
@@ -88,7 +141,7 @@ def test_ctrl_c_while_threads_start_leaves_none(monkeypatch):
 
     starters = []
     monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
-    with pytest.raises(KeyboardInterrupt), ThreadPool(4):
-        pool_threads()
+    with pytest.raises(KeyboardInterrupt), ThreadPool(4) as threads:
+        threads.map(lambda *_: time.sleep(0.01), 1000)
     assert not pool_threads()
     assert threading.get_ident() not in starters  # `start` is not safe to interrupt.
