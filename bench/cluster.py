@@ -83,7 +83,7 @@ def fit_xgboost_dask(split: Split, settings: Settings) -> Fitted:
 
 
 def time_on_cluster(contender: Contender, split: Split, settings: Settings) -> Sample:
-    """Also prints each worker's peak memory, rows included, and gbdt's traffic."""
+    """Also reports each worker's peak memory, rows included, and gbdt's traffic."""
     if "dask" not in contender.name:
         return time_fit(contender, split, settings)
 
@@ -100,13 +100,12 @@ def time_on_cluster(contender: Contender, split: Split, settings: Settings) -> S
     _traffic.clear()
     most_mb()
     sample = time_fit(contender, split, settings)
-    line = f"  {contender.name}: {most_mb():,.0f} MB per worker"
+    figures = {"peak MB": most_mb()}
     if _traffic:
         # A round has one tree, and those that early stopping drops count too.
-        line += f"; per tree, {_traffic['exchanges'] / _traffic['rounds']:.1f} round trips and "
-        line += f"{_traffic['bytes_sent'] / _traffic['rounds']:,.0f} bytes sent by a worker"
-    print(line)
-    return sample
+        figures["exchanges per tree"] = _traffic["exchanges"] / _traffic["rounds"]
+        figures["MB sent per tree"] = _traffic["bytes_sent"] / _traffic["rounds"] / 1e6
+    return replace(sample, figures=figures)
 
 
 def cases() -> Iterator[Case]:

@@ -1,6 +1,5 @@
 """Five-fold cross-validation beside `lightgbm.cv`, on the same folds."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,7 @@ import numpy as np
 
 from contenders import gbdt_parameters
 from generated import continuous
-from protocol import Case, Contender, Fitted, Sample, Settings, Split, settle
+from protocol import Case, Contender, Fitted, Sample, Settings, Split, time_fit
 
 N_FOLDS = 5
 
@@ -63,11 +62,7 @@ def fit_theirs(split: Split, settings: Settings, **extra: Any) -> Fitted:
 
 def measure(contender: Contender, split: Split, settings: Settings) -> Sample:
     """The loss is that of the out-of-fold predictions."""
-    settle()
-    start = time.perf_counter()
-    fitted = contender.fit(split, settings)
-    seconds = time.perf_counter() - start
-    return Sample(seconds, replace(split, y_test=split.y).loss(fitted.predict(split.X)), {})
+    return time_fit(contender, replace(split, X_test=split.X, y_test=split.y), settings)
 
 
 def cases() -> Iterator[Case]:

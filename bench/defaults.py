@@ -1,7 +1,7 @@
-"""Each library with its default settings on a raw frame, text columns declared as categories."""
+"""Each library on a raw frame, with text as categories: untouched, or bagged as gbdt is."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,8 +12,66 @@ from contenders import train_gbdt, with_categories
 from protocol import Contender, Fitted, Settings, Split
 from real import text_columns
 
+RATE, PATIENCE, MOST_ROUNDS = 0.05, 50, 10_000  # Of the peers that stop early.
+Rows = tuple[Any, np.ndarray]
 
-def fit_catboost(split: Split, settings: Settings, eval_set: Any = None) -> Fitted:
+
+@dataclass(frozen=True)
+class FoldedSplit(Split):
+    n_folds: int = 1
+    held_share: float = 0.1  # Of the rows, for each fold to stop on.
+
+
+def with_our_folds(load: Callable[[], list[Split]]) -> list[Split]:
+    """Ask gbdt how it would fold these rows, by a default fit that stops at once."""
+    splits = load()
+    chosen = train_gbdt(splits[0], Settings(), callbacks=[lambda _: True]).model.parameters
+    folds = {"n_folds": chosen["n_folds"], "held_share": chosen["validation_fraction"]}
+    return [FoldedSplit(**vars(split), **folds) for split in splits]
+
+
+def fit_bagged(
+    fit: Callable[..., Fitted], split: Split, settings: Settings, **extra: Any
+) -> Fitted:
+    """The mean of as many models as gbdt averages, each stopped early on its own fold."""
+    if not isinstance(split, FoldedSplit):  # The warm-up.
+        split = FoldedSplit(**vars(split))
+    X, y = split.X, split.y
+    order = np.random.default_rng(0).permutation(len(y))
+    if split.n_classes:
+        order = order[np.argsort(y[order], kind="stable")]
+    fold, members = np.empty_like(order), []
+    fold[order] = np.arange(len(y)) % round(1 / split.held_share)
+    for held in (fold == k for k in range(split.n_folds)):
+        part = replace(split, X=X[~held], y=y[~held])
+        members.append(fit(part, settings, (X[held], y[held]), **extra))
+    return Fitted(lambda rows: np.mean([each.predict(rows) for each in members], axis=0))
+
+
+def fit_stopped_lightgbm(split: Split, settings: Settings, eval_set: Rows, **extra: Any) -> Fitted:
+    import lightgbm
+
+    parameters = {
+        "objective": split.by_task("regression", "binary", "multiclass"),
+        "num_class": split.by_task(1, 1, split.n_classes),
+        "learning_rate": RATE,
+        "early_stopping_round": PATIENCE,
+        "num_threads": settings.threads,
+        "verbosity": -1,
+        **extra,
+    }
+    X = with_categories(split.X)
+    data = lightgbm.Dataset(X, split.y)
+    held = data.create_valid(with_categories(eval_set[0], like=X), eval_set[1])
+    model = lightgbm.train(parameters, data, MOST_ROUNDS, [held], keep_training_booster=True)
+    return Fitted(lambda rows: model.predict(with_categories(rows, like=X)))
+
+
+def bagged_lightgbm(name: str, **extra: Any) -> Contender:
+    return Contender(name, "lightgbm", partial(fit_bagged, fit_stopped_lightgbm, **extra))
+
+
+def fit_catboost(split: Split, settings: Settings, eval_set: Rows | None = None) -> Fitted:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     kind = CatBoostClassifier if split.n_classes else CatBoostRegressor
@@ -25,23 +83,10 @@ def fit_catboost(split: Split, settings: Settings, eval_set: Any = None) -> Fitt
 
     stopping = {}
     if eval_set:
-        model.set_params(iterations=10_000, learning_rate=0.05)
-        stopping = {"eval_set": (prepare(eval_set[0]), eval_set[1]), "early_stopping_rounds": 50}
+        model.set_params(iterations=MOST_ROUNDS, learning_rate=RATE, early_stopping_rounds=PATIENCE)
+        stopping = {"eval_set": (prepare(eval_set[0]), eval_set[1])}
     model.fit(prepare(split.X), split.y, cat_features=text, **stopping)
     return _fitted(model, split, prepare)
-
-
-def fit_bagged_catboost(split: Split, settings: Settings) -> Fitted:
-    """The mean of eight models, each stopped early on its own fold."""
-    X, y = split.X, split.y
-    order = np.random.default_rng(0).permutation(len(y))
-    if split.n_classes:
-        order = order[np.argsort(y[order], kind="stable")]
-    fold, members = order.argsort() % 8, []
-    for held in (fold == k for k in range(8)):
-        part = replace(split, X=X[~held], y=y[~held])
-        members.append(fit_catboost(part, settings, (X[held], y[held])))
-    return Fitted(lambda rows: np.mean([each.predict(rows) for each in members], axis=0))
 
 
 def fit_chimeraboost(split: Split, settings: Settings) -> Fitted:
@@ -90,7 +135,8 @@ OURS = Contender("gbdt defaults", "gbdt", train_gbdt)
 EFFORTS = tuple(
     Contender(f"gbdt effort {each}", "gbdt", partial(train_gbdt, effort=each)) for each in (0.2, 10)
 )
-BAGGED_CATBOOST = Contender("catboost bagged", "catboost", fit_bagged_catboost)
+BAGGED_CATBOOST = Contender("catboost bagged", "catboost", partial(fit_bagged, fit_catboost))
+BAGGED_LIGHTGBM = bagged_lightgbm("lightgbm bagged")
 CATBOOST = Contender("catboost", "catboost", fit_catboost)
 CHIMERABOOST = Contender("chimeraboost", "chimeraboost", fit_chimeraboost)
 LIGHTGBM = Contender("lightgbm", "lightgbm", fit_lightgbm)

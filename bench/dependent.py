@@ -14,9 +14,9 @@ import pandas as pd
 
 import defaults
 from contenders import train_gbdt
-from protocol import Case, Contender, Fitted, Refused, Sample, Settings, Split, fit_and_score
+from protocol import Case, Contender, Fitted, Sample, Settings, Split, fit_and_score
 from real import Table
-from toolkit import COVERAGE, LEVELS, interval_score
+from toolkit import COVERAGE, LEVELS, coverage, interval_score
 
 TEST_ROWS = 10_000
 BOUNDS = LEVELS[::2]
@@ -47,8 +47,7 @@ class IntervalSplit(HintedSplit):
         return validation_loss * 4 / (1 - COVERAGE)
 
     def figures(self, predicted: np.ndarray) -> dict[str, float]:
-        low, high = predicted.T
-        return {"coverage": float(np.mean((low <= self.y_test) & (self.y_test <= high)))}
+        return coverage(self.y_test, predicted)
 
 
 def divide(table: Rows, train: np.ndarray, test: np.ndarray, **hint: Any) -> list[Split]:
@@ -191,10 +190,7 @@ def fit_ours(split: Split, settings: Settings, hinted: bool = False) -> Fitted:
     wants_interval = isinstance(split, IntervalSplit)
     quantiles = {"loss": "quantile", "quantile": BOUNDS, "calibrate": True}
     parameters = {**(quantiles if wants_interval else {}), **hint, **settings.overrides}
-    try:
-        fitted = train_gbdt(split, replace(settings, overrides=parameters))
-    except (TypeError, ValueError) as error:
-        raise Refused(error) from error
+    fitted = train_gbdt(split, replace(settings, overrides=parameters))
     if wants_interval:
         return replace(fitted, predict=partial(fitted.model.predict_interval, coverage=COVERAGE))
     return fitted

@@ -1,20 +1,23 @@
-"""Running a case: contenders take turns on the same data, and memory is measured apart."""
+"""Running a case: contenders take turns on the same data."""
 
 import ctypes
+import gc
+import math
 import multiprocessing
 import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 import pandas as pd
 
 from generated import continuous
-from protocol import Case, Contender, Refused, Sample, Settings, Split
+from protocol import Case, Contender, Fitted, Sample, Settings, Split
+from results import Record, Result
 from suites import all_cases
 
 # Says when it has started, and stops by itself if the benchmark is killed.
@@ -27,93 +30,59 @@ while os.getppid() == parent:
 """
 
 
-@dataclass(frozen=True)
-class Result:
-    """One contender on one case. Times and losses are means over the folds."""
-
-    case: str
-    contender: str
-    ours: bool
-    rows: int
-    columns: int
-    seconds: float  # The median of `repeats`.
-    repeats: list[float]
-    loss: float
-    phases: dict[str, float]
-    peak_mb: float | None
-    predict_seconds: float | None = None  # For the test rows.
-    model_mb: float | None = None
-    figures: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def suite(self) -> str:
-        return self.case.partition("/")[0]
-
-
-def run_case(case: Case, repeats: int) -> tuple[list[Result], dict[str, str]]:
-    """Return the results, and the reason of each contender that refused the case."""
-    splits = case.load()
+def run_case(case: Case, repeats: int) -> Record:
+    """A contender that fails leaves its reason, and the others run on."""
+    watch_memory = case.memory and sys.platform == "linux"
+    splits = [] if watch_memory else case.load()  # A fresh process loads its own.
+    shape = splits[0].X.shape if splits else ()
     contenders = case.ours + case.peers
-    for contender in contenders:
-        warm_up(contender, splits[0], case.settings)
     turns: dict[str, list[Sample]] = {contender.name: [] for contender in contenders}
-    refusals: dict[str, str] = {}
+    failures: dict[str, str] = {}
     for repeat in range(repeats):
         first = repeat % len(contenders)
         for contender in contenders[first:] + contenders[:first]:
-            if contender.name in refusals:
+            if contender.name in failures:
                 continue
             try:
-                turns[contender.name].append(take_turn(case, contender, splits))
-            except Refused as error:
-                refusals[contender.name] = str(error)
-    shape = splits[0].X.shape
-    del splits  # The memory runs load their own copy.
-    finished = [each for each in contenders if each.name not in refusals]
-    return [summarise(case, each, turns[each.name], shape) for each in finished], refusals
+                if watch_memory:
+                    sample, shape = in_fresh_process(case, contender)
+                else:
+                    sample = take_turn(case, contender, splits)
+                turns[contender.name].append(sample)
+            except Exception as error:
+                failures[contender.name] = reason(error)
+    finished = [each for each in contenders if each.name not in failures]
+    results = [summarise(each.name, each in case.ours, turns[each.name]) for each in finished]
+    return Record(results, failures, shape)
+
+
+def reason(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def take_turn(case: Case, contender: Contender, splits: list[Split]) -> Sample:
+    warm_up(contender, splits[0], case.settings)
     with busy_process() if contender.beside_busy_process else nullcontext():
-        return average([case.measure(contender, split, case.settings) for split in splits])
+        samples = [case.measure(contender, split, case.settings) for split in splits]
+    if case.phases:
+        samples = [replace(each, figures={**each.figures, **each.phases}) for each in samples]
+    return average(samples)
 
 
-def summarise(
-    case: Case, contender: Contender, turns: list[Sample], shape: tuple[int, int]
-) -> Result:
+def summarise(name: str, ours: bool, turns: list[Sample]) -> Result:
     mean = average(turns)
-    times = [turn.seconds for turn in turns]
-    return Result(
-        case=case.name,
-        contender=contender.name,
-        ours=contender in case.ours,
-        rows=shape[0],
-        columns=shape[1],
-        seconds=median(times),
-        repeats=times,
-        loss=mean.loss,
-        phases=dict(mean.phases),
-        peak_mb=peak_memory(case, contender) if case.memory else None,
-        predict_seconds=mean.predict_seconds,
-        model_mb=mean.model_mb,
-        figures=dict(mean.figures),
-    )
+    loss = None if math.isnan(mean.loss) else mean.loss
+    return Result(name, ours, [turn.seconds for turn in turns], loss, dict(mean.figures))
 
 
 def average(samples: list[Sample]) -> Sample:
-    names = dict.fromkeys(name for sample in samples for name in sample.phases)
+    names = dict.fromkeys(name for sample in samples for name in sample.figures)
     return Sample(
         seconds=fmean(sample.seconds for sample in samples),
         loss=fmean(sample.loss for sample in samples),
-        phases={name: fmean(sample.phases.get(name, 0) for sample in samples) for name in names},
-        predict_seconds=_mean_if_measured([sample.predict_seconds for sample in samples]),
-        model_mb=_mean_if_measured([sample.model_mb for sample in samples]),
-        figures={name: fmean(s.figures[name] for s in samples) for name in samples[0].figures},
+        phases={},
+        figures={name: fmean(each.figures.get(name, 0) for each in samples) for name in names},
     )
-
-
-def _mean_if_measured(values: list[float | None]) -> float | None:
-    return None if None in values else fmean(values)
 
 
 _warm: set[str] = set()
@@ -129,6 +98,7 @@ def warm_up(contender: Contender, like: Split, settings: Settings) -> None:
         tiny = replace(tiny, X=pd.DataFrame(tiny.X).add_prefix("x"))
     # Overrides may name columns or a loss that only the real data has.
     contender.fit(tiny, replace(settings, trees=3, overrides={}))
+    gc.freeze()  # Or the collection before each fit would walk through every library.
 
 
 @contextmanager
@@ -142,29 +112,34 @@ def busy_process() -> Iterator[None]:
             process.kill()
 
 
-def peak_memory(case: Case, contender: Contender) -> float | None:
-    """Peak resident megabytes that one fit adds to a fresh process holding the data (Linux)."""
-    if sys.platform != "linux":
-        return None
+def in_fresh_process(case: Case, contender: Contender) -> tuple[Sample, tuple[int, ...]]:
+    """A turn with the peak resident memory that the fit adds, and the shape of its rows."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         job = (case.folder, case.name, contender.name, case.settings)
-        return pool.submit(_fit_and_watch_memory, *job).result()
+        return pool.submit(_watch_memory, *job).result()
 
 
-def _fit_and_watch_memory(
+def _watch_memory(
     folder: Path | None, case_name: str, contender_name: str, settings: Settings
-) -> float:
-    case = all_cases(folder)[case_name]
+) -> tuple[Sample, tuple[int, ...]]:
+    case = replace(all_cases(folder)[case_name], settings=settings)
     (contender,) = (each for each in case.ours + case.peers if each.name == contender_name)
-    split = case.load()[0]
-    warm_up(contender, split, settings)
+    splits, peaks = case.load()[:1], []
+
+    def fit(split: Split, settings: Settings) -> Fitted:
+        fitted = contender.fit(split, settings)
+        peaks.append(_peak_mb())  # Before the test rows are scored.
+        return fitted
+
+    warm_up(contender, splits[0], settings)
     # Freed pages that the allocator still holds would hide part of the fit's needs.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
     before = _peak_mb()
-    contender.fit(split, settings)
-    return _peak_mb() - before
+    sample = take_turn(case, replace(contender, fit=fit), splits)
+    figures = {**sample.figures, "peak MB": peaks[0] - before}
+    return replace(sample, figures=figures), splits[0].X.shape
 
 
 def _peak_mb() -> float:

@@ -1,7 +1,6 @@
 """The vocabulary of the benchmark: data, settings, contenders, and how one fit is timed."""
 
 import gc
-import importlib.util
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -78,10 +77,6 @@ class Contender:
     fit: Callable[[Split, Settings], Fitted]
     beside_busy_process: bool = False
 
-    @property
-    def installed(self) -> bool:
-        return importlib.util.find_spec(self.module) is not None
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -90,13 +85,7 @@ class Sample:
     seconds: float
     loss: float
     phases: Mapping[str, float]
-    predict_seconds: float | None = None
-    model_mb: float | None = None
     figures: Mapping[str, float] = field(default_factory=dict)  # Further columns of the report.
-
-
-class Refused(Exception):
-    """A contender would not fit a case. The report gives its reason, and the others run on."""
 
 
 def time_fit(contender: Contender, split: Split, settings: Settings) -> Sample:
@@ -136,10 +125,6 @@ class Case:
     peers: tuple[Contender, ...]
     settings: Settings = field(default_factory=Settings)
     measure: Callable[[Contender, Split, Settings], Sample] = time_fit
-    memory: bool = False  # Also measure peak memory.
-    phases: bool = False  # Also print where our time goes.
+    memory: bool = False  # Take each turn in a fresh process, and measure its peak memory.
+    phases: bool = False  # Also report where our time goes.
     folder: Path | None = None  # Of the user's tables, if the case is one of them.
-
-    @property
-    def suite(self) -> str:
-        return self.name.partition("/")[0]

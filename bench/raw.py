@@ -63,7 +63,8 @@ def time_fit_and_use(contender: Contender, split: Split, settings: Settings) -> 
     start = time.perf_counter()
     fitted.predict(split.X_test)
     seconds = time.perf_counter() - start
-    return replace(sample, predict_seconds=seconds, model_mb=len(pickle.dumps(fitted.model)) / 1e6)
+    figures = {"predict s": seconds, "model MB": len(pickle.dumps(fitted.model)) / 1e6}
+    return replace(sample, figures=figures)
 
 
 def cases(folder: Path) -> Iterator[Case]:

@@ -9,8 +9,6 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -22,8 +20,10 @@ from expert import fit_expert
 from protocol import Settings
 from real import text_columns
 from regret_tables import Rows, futures, tables
+from results import Record, Records, Result, matches
 
 N_SINGLE_ROWS, N_SHOWN = 10, 15
+UNHINTED = "no hint over the hint"
 PERFECT = 0.02  # Of the mean's loss. Ratios to a reference below this would say nothing.
 
 
@@ -173,46 +173,60 @@ def _dates_as_numbers(X: pd.DataFrame) -> pd.DataFrame:
 def run(patterns: list[str], settings: Settings, seed: int = 0) -> Iterator[Outcome]:
     """``patterns`` match `regret`, `regret/KIND` or `regret/KIND/NAME`."""
     for name, load in tables().items():
-        if any(fnmatchcase(f"regret/{name}/", f"{pattern}/*") for pattern in patterns):
+        if any(matches(f"regret/{name}", pattern) for pattern in patterns):
             rng = np.random.default_rng([seed, *name.encode()])
             for future, train, test in list(futures(load(rng), rng)):
                 yield measure(name, future, Trial(train, test, settings), rng)
 
 
-def print_outcome(outcome: Outcome) -> None:
-    regrets = outcome.regrets
-    worst = max(regrets, key=regrets.__getitem__)
-    print(
-        f"{outcome.table:28}{outcome.future:14}as shipped {regrets['as shipped']:6.3f}  "
-        f"worst {regrets[worst]:6.3f} {worst}{' (warned)' * bool(outcome.warnings)}",
-        flush=True,
-    )
+def record(name: str, settings: Settings, seed: int) -> Record:
+    """A result for each future, whose figures are the regrets. Prints the worst of them."""
+    results = []
+    for outcome in run([name], settings, seed):
+        regrets, loss = outcome.regrets, outcome.losses["as shipped"]
+        worst = max(regrets, key=regrets.__getitem__)
+        print(
+            f"{outcome.table:28}{outcome.future:14}as shipped {regrets['as shipped']:6.3f}  "
+            f"worst {regrets[worst]:6.3f} {worst}{' (warned)' * bool(outcome.warnings)}",
+            flush=True,
+        )
+        unhinted = {UNHINTED: loss / outcome.hinted} if outcome.hinted else {}
+        results.append(Result(outcome.future, True, [], loss, regrets | unhinted))
+    return Record(results)
 
 
-def print_summary(outcomes: list[Outcome]) -> None:
-    cases = pd.DataFrame(
-        [
-            (each.table, each.future, change, regret, each.losses[change] / each.mean)
-            for each in outcomes
-            for change, regret in each.regrets.items()
-        ],
-        columns=["table", "future", "change", "regret", "over the mean"],
-    )
+def as_frame(records: Records) -> pd.DataFrame:
+    rows = [
+        (name, result.contender, change, regret)
+        for name, record in records.items()
+        if matches(name, "regret")
+        for result in record.results
+        for change, regret in result.figures.items()
+    ]
+    return pd.DataFrame(rows, columns=["table", "future", "change", "regret"])
 
-    def describe(regrets: pd.Series) -> Mapping[str, float]:
-        high = regrets.quantile(0.95, interpolation="higher")
-        return {"median": regrets.median(), "95th percentile": high, "worst": regrets.max()}
 
-    parts = [*cases.groupby("change", sort=False), *cases.groupby("future"), ("all", cases)]
-    summary = pd.DataFrame({name: describe(part.regret) for name, part in parts}).T
-    worst = cases.sort_values("regret", ascending=False).drop_duplicates(["table", "future"])
-    print("\nregret", summary.round(3), "\nThe worst change of the worst cases", sep="\n")
-    print(worst.head(N_SHOWN).round(3).to_string(index=False), "\n")
-    for future in ("new entities", "later rows"):
-        found = (each for each in outcomes if each.future == future)
-        if ratios := {each.table: each.losses["as shipped"] / each.hinted for each in found}:
-            low, high = min(ratios, key=ratios.__getitem__), max(ratios, key=ratios.__getitem__)
-            print(
-                f"{future}, no hint over the hint: mean {geometric_mean(ratios.values()):.3f}, "
-                f"from {ratios[low]:.3f} ({low}) to {ratios[high]:.3f} ({high})"
-            )
+def describe(regrets: pd.Series) -> Mapping[str, float]:
+    high = regrets.quantile(0.95, interpolation="higher")
+    return {"Median": regrets.median(), "95th percentile": high, "Worst": regrets.max()}
+
+
+def by_future(records: Records) -> dict[str, Mapping[str, float]]:
+    """The regrets on each future and on all, and then what a hint would have gained."""
+    frame = as_frame(records)
+    hints, changes = frame[frame.change == UNHINTED], frame[frame.change != UNHINTED]
+    parts = [*changes.groupby("future", sort=False), ("all", changes)]
+    parts += [(f"{future}, {UNHINTED}", part) for future, part in hints.groupby("future")]
+    return {name: describe(part.regret) for name, part in parts}
+
+
+def print_summary(records: Records) -> None:
+    frame = as_frame(records)
+    if frame.empty:
+        return
+    changes = frame[frame.change != UNHINTED]
+    by_change = {name: describe(part.regret) for name, part in changes.groupby("change")}
+    print("\nregret", pd.DataFrame(by_change | by_future(records)).T.round(3), sep="\n")
+    worst = changes.sort_values("regret", ascending=False).drop_duplicates(["table", "future"])
+    print("\nThe worst change of the worst cases")
+    print(worst.head(N_SHOWN).round(3).to_string(index=False))

@@ -2,20 +2,24 @@
 
 import argparse
 import ast
-import json
 import os
+import subprocess
 import sys
-from dataclasses import asdict, replace
+import time
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parent))  # PYTHONSAFEPATH leaves this folder out.
 
+import plan
 import regret
 import report
-from measure import Result, run_case
+import results
+from measure import reason, run_case
 from protocol import Case, Contender, Settings
+from results import EVERYONE, Record, Records, matches
 from suites import all_cases
 
 
@@ -24,12 +28,15 @@ def make_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("patterns", nargs="*", metavar="CASE_OR_SUITE", help="names or glob patterns")
     add("--list", action="store_true", help="show the cases and their contenders; run nothing")
+    add("--published", action="store_true", help="run plan.py, or its steps that name these suites")
+    add("--every", type=positive, default=1, metavar="N", help="take only every Nth case")
     add("--raw", type=Path, metavar="FOLDER", help="the tables of the raw suite, with an index.csv")
     add("--repeats", type=positive, default=3, help="turns per contender (default 3)")
     add("--only", metavar="NAMES", help="contenders, by first word or glob: gbdt,'*col-wise'")
     add("--threads", type=positive, default=2, help="for every contender (default 2)")
     add("--memory", action="store_true", help="also measure peak memory, in fresh processes")
-    add("--json", type=Path, metavar="FILE", help="save the results after each case")
+    add("--json", type=Path, metavar="FILE", help="add each case to this file, or replace it")
+    add("--resume", action="store_true", help="skip the cases that the file holds in full")
     add(
         "--set",
         type=assignment,
@@ -59,22 +66,14 @@ def assignment(text: str) -> tuple[str, Any]:
         return name, value
 
 
-def find_cases(patterns: list[str], raw_folder: Path | None) -> list[Case]:
-    cases = all_cases(raw_folder)
-    found: dict[str, Case] = {}
+def select(names: list[str], patterns: list[str]) -> list[str]:
+    found: list[str] = []
     for pattern in patterns:
-        if pattern.partition("/")[0] == "raw" and raw_folder is None:
-            print(f"No --raw FOLDER, so skipped: {pattern}")
-            continue
-        matches = {
-            name: case
-            for name, case in cases.items()
-            if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*")
-        }
-        if not matches:
-            sys.exit(f"No case or suite matches {pattern!r}; --list shows them.")
-        found |= matches
-    return list(found.values())
+        found += (matching := [name for name in names if matches(name, pattern)])
+        if not matching:
+            hint = "give --raw FOLDER" if pattern.startswith("raw") else "--list shows them"
+            sys.exit(f"No case or suite matches {pattern!r}; {hint}.")
+    return list(dict.fromkeys(found))
 
 
 def is_wanted(contender: Contender, only: str | None) -> bool:
@@ -87,7 +86,7 @@ def configure(case: Case, args: argparse.Namespace) -> Case:
     """Apply the command line to a case."""
 
     def chosen(contenders: tuple[Contender, ...]) -> tuple[Contender, ...]:
-        return tuple(each for each in contenders if is_wanted(each, args.only) and each.installed)
+        return tuple(each for each in contenders if is_wanted(each, args.only))
 
     return replace(
         case,
@@ -95,72 +94,77 @@ def configure(case: Case, args: argparse.Namespace) -> Case:
         peers=() if args.profile else chosen(case.peers),
         settings=replace(case.settings, threads=args.threads, overrides=dict(args.set)),
         memory=args.memory or (case.memory and not args.profile),
-        phases=args.profile or case.phases,
+        phases=args.profile,
     )
 
 
-def run(cases: list[Case], args: argparse.Namespace) -> None:
-    modules = {each.module for case in cases for each in case.ours + case.peers}
+def run_one(name: str, case: Case | None, args: argparse.Namespace) -> Record:
+    """The `regret` suite has no contenders, and so no `Case`."""
+    try:
+        if case:
+            return run_case(case, args.repeats)
+        settings = Settings(threads=args.threads, overrides=dict(args.set))
+        return regret.record(name, settings, args.seed)
+    except Exception as error:
+        return Record(failures={EVERYONE: reason(error)})
+
+
+def run(names: list[str], cases: dict[str, Case], args: argparse.Namespace) -> None:
+    chosen = {name: configure(cases[name], args) for name in names if name in cases}
+    modules = {each.module for case in chosen.values() for each in case.ours + case.peers}
     machine = report.describe_machine(modules, args.threads)
     print(", ".join(f"{name} {value}" for name, value in machine.items()))
-    results: list[Result] = []
-    for case in cases:
-        latest, refusals = run_case(case, args.repeats)
-        results += latest
-        if latest:
-            report.print_case(latest)
-        for name, reason in refusals.items():
-            print(f"  {name} refused {case.name}: {reason}")
-        for result in latest:
-            if case.phases and result.ours:
-                report.print_phases(result)
+    kept = results.load(args.json) if args.json else {}
+    if args.resume:
+        names = [name for name in names if name not in kept or kept[name].failures]
+    # If the process dies, these marks keep a part of a suite from passing for the whole.
+    kept |= dict.fromkeys(names, Record(failures={EVERYONE: "not reached"}, machine=machine))
+    latest: Records = {}
+    for name in names:
         if args.json:
-            saved = {"command": sys.argv, "machine": machine, "results": list(map(asdict, results))}
-            args.json.write_text(json.dumps(saved, indent=1) + "\n")
-    report.print_summary(results)
-
-
-def run_regret(args: argparse.Namespace) -> None:
-    """This suite times nothing, and has a report of its own."""
-    outcomes, settings = [], Settings(threads=args.threads, overrides=dict(args.set))
-    for outcome in regret.run(args.patterns, settings, args.seed):
-        regret.print_outcome(outcome)
-        outcomes.append(outcome)
-    if not outcomes:
-        sys.exit(f"No table of the regret suite matches {args.patterns}; --list shows them.")
+            results.save(kept | latest, args.json)
+        latest[name] = replace(run_one(name, chosen.get(name), args), machine=machine)
+        if name in chosen or latest[name].failures:
+            report.print_case(name, latest[name])
     if args.json:
-        args.json.write_text(json.dumps(list(map(asdict, outcomes)), indent=1) + "\n")
-    regret.print_summary(outcomes)
+        results.save(kept | latest, args.json)
+    report.print_summary(latest)
+    regret.print_summary(latest)
+
+
+def run_published(args: argparse.Namespace) -> None:
+    """Each step has a process of its own, so that a crash ends no other."""
+    common = ["--json", str(args.json or results.PUBLISHED), *["--resume"] * args.resume]
+    variables = {"GBDT_CPU_LEVEL": plan.CPU_LEVEL} | os.environ
+    steps = [step for step in plan.STEPS if not args.patterns or step.suites & {*args.patterns}]
+    start, planned = time.monotonic(), 0
+    for step in steps:
+        folder = ["--raw", str(args.raw)] if args.raw and "raw" in step.suites else []
+        command = [sys.executable, __file__, *step.arguments, *common, *folder]
+        status = subprocess.run(command, env=variables).returncode
+        planned += step.seconds
+        progress = f"{time.monotonic() - start:.0f} s so far, of {planned} s planned"
+        print(f"\n== {'FAILED' if status else 'Done'}: {step.command} ({progress})\n", flush=True)
 
 
 def main() -> None:
     parser = make_parser()
     args = parser.parse_args()
-    is_regret = [pattern.partition("/")[0] == "regret" for pattern in args.patterns]
-    if any(is_regret) and not all(is_regret):
-        parser.error("run the regret suite by itself")
-    if args.list:
-        if all(is_regret):
-            print(*(f"regret/{name}" for name in regret.tables()), sep="\n")
-        for case in [] if any(is_regret) else find_cases(args.patterns or ["*"], args.raw):
-            print(f"{case.name:32}{', '.join(each.name for each in case.ours + case.peers)}")
-        return
-    if not args.patterns:
+    if args.published:
+        return run_published(args)
+    if not args.patterns and not args.list:
         parser.error("name a case or a suite; --list shows them")
     os.environ["OMP_NUM_THREADS"] = str(args.threads)  # Before any contender is imported.
-    if any(is_regret):
-        return run_regret(args)
-    cases = find_cases(args.patterns, args.raw)
-    if not cases:
-        return
-    wanted = [each for case in cases for each in case.ours + case.peers]
-    if absent := {c.module for c in wanted if is_wanted(c, args.only) and not c.installed}:
-        print(f"Not installed, so skipped: {', '.join(sorted(absent))}")
-    cases = [configure(case, args) for case in cases]
-    cases = [case for case in cases if case.ours or case.peers]
-    if not cases:
-        parser.error("no contender is left to run; --list shows each case's contenders")
-    run(cases, args)
+    cases = all_cases(args.raw)
+    names = [*cases, *(f"regret/{name}" for name in regret.tables())]
+    names = select(names, args.patterns or ["*"])[:: args.every]
+    if not args.list:
+        return run(names, cases, args)
+    for name in names:
+        contenders = (
+            (case := configure(cases[name], args)).ours + case.peers if name in cases else ()
+        )
+        print(f"{name:40}{', '.join(each.name for each in contenders)}")
 
 
 if __name__ == "__main__":

@@ -69,6 +69,10 @@ def fit_their_forest(split: Split, settings: Settings) -> Fitted:
     return Fitted(model.predict_proba if split.n_classes else model.predict)
 
 
+OUR_FOREST = (Contender("gbdt forest", "gbdt", fit_our_forest),)
+THEIR_FOREST = (Contender("scikit-learn forest", "sklearn", fit_their_forest),)
+
+
 def texts(folder: Path | None) -> dict[str, Load]:
     """The folder's tables of kind `text`, or else generated documents."""
     tables = [case for case in raw.cases(folder) if "/text/" in case.name] if folder else []
@@ -77,8 +81,7 @@ def texts(folder: Path | None) -> dict[str, Load]:
 
 
 def cases(folder: Path | None) -> Iterator[Case]:
-    ours = (Contender("gbdt forest", "gbdt", fit_our_forest),)
-    theirs = (Contender("scikit-learn forest", "sklearn", fit_their_forest),)
+    ours, theirs = OUR_FOREST, THEIR_FOREST
     for source, load in texts(folder).items():
         name, numbers = f"sparse/{source}", partial(tf_idf, load)
         case = partial(Case, folder=folder)

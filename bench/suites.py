@@ -23,7 +23,6 @@ from contenders import (
     EXACT,
     EXACT_LOW,
     HISTOGRAM,
-    HISTOGRAM_255,
     HISTOGRAM_LOW,
     HISTOGRAM_PEERS,
     LIGHTGBM,
@@ -32,7 +31,6 @@ from contenders import (
     beside_busy_process,
     on_one_thread,
 )
-from expert import EXPERT
 from generated import categories, continuous, sparse_text
 from protocol import Case, Settings
 from real import read_tables
@@ -45,7 +43,6 @@ CONTINUOUS = {
     "100k": partial(continuous, 100_000),
     "150k": partial(continuous, 150_000),
     "1m": partial(continuous, 1_000_000),
-    "10m": partial(continuous, 10_000_000),
 }
 
 
@@ -53,7 +50,7 @@ def real_tables() -> Iterator[Case]:
     for table in TABLES:
         yield Case(f"tables/{table.name}", table.as_arrays, (EXACT,), HISTOGRAM_PEERS)
     for table in TABLES:
-        yield Case(f"frames/{table.name}", table.as_frames, (EXACT,), LIGHTGBM, phases=True)
+        yield Case(f"frames/{table.name}", table.as_frames, (EXACT,), LIGHTGBM)
 
 
 def continuous_data() -> Iterator[Case]:
@@ -77,25 +74,22 @@ def shapes() -> Iterator[Case]:
     yield Case("shapes/categories", categories, (EXACT,), LIGHTGBM)
 
 
-def resources() -> Iterator[Case]:
+def busy() -> Iterator[Case]:
     for mode, ours in [("exact", EXACT), ("histogram", HISTOGRAM)]:
         busy, quiet = beside_busy_process(ours), on_one_thread(ours)
         yield Case(f"busy/{mode}", CONTINUOUS["20k"], (busy,), (quiet,))
-    data = CONTINUOUS["1m"]
-    yield Case("memory/histogram", data, (HISTOGRAM, HISTOGRAM_255), LIGHTGBM, memory=True)
-    yield Case("memory/exact", data, (EXACT,), (XGBOOST_EXACT,), DEPTH_5, memory=True)
-    for size in ("100k", "1m", "10m"):
-        yield Case(f"scaling/{size}", CONTINUOUS[size], (EXACT, HISTOGRAM), (), memory=True)
 
 
 def default_settings() -> Iterator[Case]:
     """`held-out` shows whether the defaults carry over to other tables: never tune on it."""
-    for suite, tables in [("defaults", TABLES), ("held-out", read_tables("held_out.csv"))]:
-        for table in tables:
-            yield Case(f"{suite}/{table.name}", table.as_frames, (defaults.OURS,), defaults.PEERS)
-    ours, peers = (defaults.OURS, *defaults.EFFORTS), (EXPERT, defaults.BAGGED_CATBOOST)
+    for table in TABLES:
+        yield Case(f"defaults/{table.name}", table.as_frames, (defaults.OURS,), defaults.PEERS)
     for table in read_tables("held_out.csv"):
-        yield Case(f"effort/{table.name}", table.as_frames, ours, peers)
+        load = partial(defaults.with_our_folds, table.as_frames)
+        peers = (*defaults.PEERS, defaults.BAGGED_LIGHTGBM)
+        yield Case(f"held-out/{table.name}", load, (defaults.OURS,), peers)
+        ours, peers = (defaults.OURS, *defaults.EFFORTS), (defaults.BAGGED_CATBOOST,)
+        yield Case(f"effort/{table.name}", lambda load=load: load()[:1], ours, peers)
 
 
 SUITES = (
@@ -103,9 +97,9 @@ SUITES = (
     continuous_data,
     hard_to_prune,
     shapes,
-    resources,
+    busy,
     default_settings,
-    large.cases,
+    partial(large.cases, TABLES),
     partial(scaling.cases, TABLES),
     dependent.cases,
     toolkit,

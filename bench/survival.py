@@ -1,6 +1,5 @@
 """The `survival` and `labels` suites: targets of several columns, and soft labels."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,8 +10,9 @@ import pandas as pd
 from scipy.special import expit
 
 from contenders import fit_gbdt, fit_lightgbm, leaf_wise, train_gbdt, xgboost_parameters
-from protocol import Case, Contender, Fitted, Sample, Settings, Split, settle
+from protocol import Case, Contender, Fitted, Sample, Settings, Split, time_fit
 from real import folds
+from toolkit import ScoredSplit
 
 TEST_ROWS, N_LABELS = 10_000, 5
 # Each table's time, event, and ids or columns that leak the target.
@@ -107,11 +107,7 @@ def cross_entropy(y: np.ndarray, chance: np.ndarray) -> float:
 def measure(
     score: Callable[..., float], each: Contender, split: Split, settings: Settings
 ) -> Sample:
-    settle()
-    start = time.perf_counter()
-    fitted = each.fit(split, settings)
-    seconds = time.perf_counter() - start
-    return Sample(seconds, score(split.y_test, fitted.predict(split.X_test)), {})
+    return time_fit(each, ScoredSplit(**vars(split), score=score), settings)
 
 
 def contender(name: str, fit: Callable[..., Fitted], kind: str, /, **extra: Any) -> Contender:
@@ -119,7 +115,7 @@ def contender(name: str, fit: Callable[..., Fitted], kind: str, /, **extra: Any)
         is_warm_up = split.n_classes > 0  # Its target suits none of these losses.
         return fit(generated(kind, 200)[0] if is_warm_up else split, settings, **extra)
 
-    module = {"scikit-survival": "sksurv"}.get(library := name.split()[0], library.lower())
+    module = {"scikit-survival": "sksurv"}.get(library := name.split()[0], library)
     return Contender(name, module, fit_any)
 
 
@@ -139,17 +135,17 @@ def cases() -> Iterator[Case]:
     for loss in ("cox", "aft"):
         peer = partial(fit_xgboost, loss=f"survival:{loss}")
         ours.append(contender(f"gbdt {loss}", fit_ours, "lifetimes", loss=loss, fit=train_gbdt))
-        peers.append(contender(f"XGBoost {loss} defaults", peer, "lifetimes", defaults=True))
-        peers.append(contender(f"XGBoost {loss}", peer, "lifetimes"))
+        peers.append(contender(f"xgboost {loss} defaults", peer, "lifetimes", defaults=True))
+        peers.append(contender(f"xgboost {loss}", peer, "lifetimes"))
         yield from timed_cases(f"survival/{loss}", "lifetimes", loss, (peers[-1],))
     for name in TABLES:
         data, scored = partial(real_table, name), partial(measure, discordance)
-        yield Case(f"survival/{name}", data, tuple(ours), tuple(peers), measure=scored)
+        yield Case(f"survival/real/{name}", data, tuple(ours), tuple(peers), measure=scored)
     for kind, loss, lightgbm in [
         ("soft", "cross_entropy", partial(fit_lightgbm, objective="cross_entropy")),
         ("multilabel", "log_loss", fit_lightgbm_by_label),
     ]:
-        xgboost = contender("XGBoost hist", fit_xgboost, kind, loss="binary:logistic")
+        xgboost = contender("xgboost hist", fit_xgboost, kind, loss="binary:logistic")
         yield from timed_cases(
-            f"labels/{kind}", kind, loss, (contender("LightGBM", lightgbm, kind), xgboost)
+            f"labels/{kind}", kind, loss, (contender("lightgbm", lightgbm, kind), xgboost)
         )

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from contenders import fit_gbdt, fit_lightgbm, leaf_wise, train_gbdt, xgboost_parameters
-from protocol import Case, Contender, Fitted, Sample, Settings, Split, time_fit
+from contenders import fit_gbdt, fit_lightgbm, leaf_wise, xgboost_parameters
+from protocol import Case, Contender, Fitted, Sample, Settings, Split, fit_and_score
 from real import read_tables
+from sparse_columns import OUR_FOREST, THEIR_FOREST
 
 N_ROWS, N_COLUMNS, QUERY_ROWS = 10_000, 20, 50
 LEVELS = [0.05, 0.5, 0.95]
@@ -59,6 +60,11 @@ def interval_score(y: np.ndarray, bounds: np.ndarray) -> float:
     low, high = bounds.T
     miss = np.maximum(low - y, 0) + np.maximum(y - high, 0)
     return float(np.mean(high - low + 2 / (1 - COVERAGE) * miss))
+
+
+def coverage(y: np.ndarray, bounds: np.ndarray) -> dict[str, float]:
+    low, high = bounds.T
+    return {"coverage": float(np.mean((low <= y) & (y <= high)))}
 
 
 def generate(target: str, score: Score | None) -> list[Split]:
@@ -159,24 +165,6 @@ def fit_their_xgboost(split: Split, settings: Settings, task: Task) -> Fitted:
     return Fitted(xgboost.train(parameters, data, settings.trees).inplace_predict)
 
 
-def forest_settings(split: Split, settings: Settings) -> dict[str, Any]:
-    share = 0.2 if split.n_classes else 0.5
-    return {"n_estimators": settings.trees, "max_features": share}
-
-
-def fit_our_forest(split: Split, settings: Settings) -> Fitted:
-    return train_gbdt(split, settings, ensemble="forest", **forest_settings(split, settings))
-
-
-def fit_their_forest(split: Split, settings: Settings) -> Fitted:
-    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-
-    kind = RandomForestClassifier if split.n_classes else RandomForestRegressor
-    model = kind(n_jobs=settings.threads, random_state=0, **forest_settings(split, settings))
-    model.fit(split.X, split.y)
-    return Fitted(model.predict_proba if split.n_classes else model.predict)
-
-
 def brier(y: np.ndarray, shares: np.ndarray) -> float:
     """Log loss would mostly measure how a forest's shares of exactly 0 are clipped."""
     return float(np.mean((shares[:, 1] - y) ** 2))
@@ -198,13 +186,9 @@ def fit_our_interval(split: Split, settings: Settings) -> Fitted:
 
 
 def measure_interval(contender: Contender, split: Split, settings: Settings) -> Sample:
-    def score(y: np.ndarray, bounds: np.ndarray) -> float:
-        low, high = bounds.T
-        coverage, width = np.mean((low <= y) & (y <= high)), np.mean(high - low)
-        print(f"{contender.name}: covers {coverage:.1%} of {len(y):,} rows, mean width {width:.5g}")
-        return interval_score(y, bounds)
-
-    return time_fit(contender, ScoredSplit(**vars(split), score=score), settings)
+    scored = ScoredSplit(**vars(split), score=interval_score)
+    fitted, sample = fit_and_score(contender, scored, settings)
+    return replace(sample, figures=coverage(split.y_test, fitted.predict(split.X_test)))
 
 
 def contender(name: str, fit: Callable[..., Fitted], task: Task, **extra: Any) -> Contender:
@@ -229,13 +213,8 @@ def toolkit() -> Iterator[Case]:
             f"toolkit/{name}", partial(generate, task.target, task.score), ours, tuple(peers)
         )
     for name, target, score in [("forest", "normal", None), ("forest-classes", "labels", brier)]:
-        yield Case(
-            f"toolkit/{name}",
-            partial(generate, target, score),
-            (Contender("gbdt forest", "gbdt", fit_our_forest),),
-            (Contender("scikit-learn forest", "sklearn", fit_their_forest),),
-            Settings(trees=30),
-        )
+        load = partial(generate, target, score)
+        yield Case(f"toolkit/{name}", load, OUR_FOREST, THEIR_FOREST, Settings(trees=30))
     bounds = Task("", None, {}, {"objective": "quantile", "alpha": LEVELS[::2]})
     for table in read_tables("tables.csv"):
         if table.name in INTERVAL_TABLES:
