@@ -6,7 +6,7 @@ import numpy as np
 
 
 def standard_errors(const Py_ssize_t[::1] cells, const double[:, :, ::1] powers, double shrinkage):
-    """``powers`` has, by output and row, the gradient, its square, its fourth power and the hessian.
+    """``powers`` has, by output and row, the gradient, its square and fourth power, and hessian.
 
     The products of different rows' gradients in a cell have mean 0, and a variance that these give.
     """

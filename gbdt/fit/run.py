@@ -21,7 +21,7 @@ from gbdt.trees import Trees
 
 GIL_SECONDS = 4e-5  # What a round costs the other folds. More threads than fit in would queue.
 FEWEST_SHARED_VALUES = 50_000  # Rounds with fewer predictions are scored quicker on one thread.
-WORK_PER_THREAD = 50_000  # With less, a thread adds little to a shared tree.
+THREAD_WORK = 20_000  # What each thread adds to a round that they share, in values.
 MOST_AHEAD, MOST_VALUES_AHEAD = 32, 2**19  # Rounds that await their scores, and their predictions.
 SEED_STEP = 7919  # Between fold models, which should draw different rows and columns.
 
@@ -154,9 +154,9 @@ class Run:
         """Each fold model gets a team of as many threads as its trees can use."""
         context, dataset, folds = self.context, self.prepared.problem.dataset, self.prepared.by_fold
         work = dataset.rows.total * (4 + dataset.table.n_columns)
-        # A forest's threads take whole trees.
-        is_forest, n_outputs = self.settings.ensemble == "forest", len(self.prepared.baseline)
-        most_each = context.threads.size if is_forest else n_outputs * work // WORK_PER_THREAD
+        most_each = math.isqrt(len(self.prepared.baseline) * work // THREAD_WORK)
+        if self.settings.ensemble == "forest":  # Its threads take whole trees.
+            most_each = context.threads.size
         self._threads, teams = context.share_out(len(folds), most_each)
         self._round_seconds = 1e-9 * work  # Until some are timed. It never changes the model.
 

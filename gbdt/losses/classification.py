@@ -12,6 +12,7 @@ from gbdt.learner.leaves import Leaves
 from gbdt.losses.base import CompiledLoss, Loss, refuse_targets
 from gbdt.losses.derivatives import logistic, logistic_loss, softmax, softmax_loss
 from gbdt.losses.objectives import Objective
+from gbdt.losses.probabilities import class_shares
 from gbdt.losses.regression import SquaredError
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.rows import Rows
@@ -105,7 +106,7 @@ class Softmax(Objective):
         baseline = log_shares.copy()
         for _ in range(0 if dataset.offset is None else 200):
             raw = offset + baseline[:, None]
-            expected = [rows.mean(share)[0] for share in np.exp(raw - np.logaddexp.reduce(raw))]
+            expected = [rows.mean(share)[0] for share in class_shares(raw.T).T]
             step = log_shares - np.log(np.maximum(expected, 1e-15))
             baseline += step
             if np.abs(step).max() < 1e-10:

@@ -170,8 +170,9 @@ cdef class ThreadPool:
         try:
             while self.lacks_threads():
                 task = (self._serve, atomic_fetch_add(&self.state.n_started, 1))
-                self.threads.append(Thread(None, self.variables.copy().run, "gbdt", task, daemon=True))
-                self.threads[len(self.threads) - 1].start()
+                thread = Thread(None, self.variables.copy().run, "gbdt", task, daemon=True)
+                self.threads.append(thread)
+                thread.start()
         except RuntimeError:  # The system allows no more threads; the others do the work.
             atomic_store(&self.state.n_started, self.size)
         finally:
@@ -277,7 +278,7 @@ cdef class ThreadPool:
         self, Task task, void* job, Py_ssize_t n_tasks, double nanoseconds
     ) noexcept nogil:
         # Calls `task` for each index below `n_tasks`. `nanoseconds` guesses their total time.
-        # A job takes that time over its threads, plus what each adds: the root is where it is least.
+        # A job takes that over its threads, plus what each adds. The sum is least at the root.
         cdef double most = min(n_tasks, <Py_ssize_t>self.size)
         cdef int n_threads = <int>min(most, sqrt(nanoseconds / THREAD_NANOSECONDS))
         cdef Py_ssize_t index
