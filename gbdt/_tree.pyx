@@ -20,6 +20,7 @@ from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport address_of, doubles, writable_doubles
 from gbdt.runtime.context cimport Context
 from gbdt.runtime.sorting cimport scramble
+from gbdt.runtime.thread_pool cimport cede_gil, claim_gil
 
 import numpy as np
 
@@ -108,6 +109,7 @@ cdef class Grower:
         self.seed = self.splitter.seed = scramble(seed)
         self.splitter.tree_arena.clear()
         with nogil:
+            cede_gil()
             self.leaves.partition.reset(weight_data)
             if self.leaves.gradients.may_be_low:
                 self.leaves.gradients.load_low(grad_data, hess_data, weight_data, self.seed >> 56)
@@ -116,6 +118,7 @@ cdef class Grower:
             self.scale = self.leaves.gradients.scale
             self.splitter.histograms.start_tree()
             self.grow_tree()
+            claim_gil()
         self.leaves.n_leaves = self.n_leaves
         self.values = np.empty(self.n_leaves)
         cdef double* out = writable_doubles(self.values, self.n_leaves)

@@ -10,7 +10,7 @@ from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport address_of, doubles, writable_doubles
 from gbdt.runtime.grid cimport rounded, rounded_to_integer
 from gbdt.runtime.sorting cimport Keyed, choose_pivot, move_to_front
-from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
+from gbdt.runtime.thread_pool cimport CHUNK_ROWS, cede_gil, claim_gil, chunk_size, count_chunks
 
 import numpy as np
 
@@ -187,6 +187,7 @@ cdef class Leaves:
             <int64_t*>address_of(parts), pitch,
         )
         with nogil:
+            cede_gil()
             for k in range(n_outputs):
                 job.grad, job.hess = grad + k * n_rows, hess + k * n_rows if hess else NULL
                 self.gradients.measure(job.grad, job.hess, weight)
@@ -194,13 +195,16 @@ cdef class Leaves:
                 scales[k, 0, 0], scales[k, 0, 1] = job.scale.grad, job.scale.hess
                 self.context.threads.run(sum_task, &job, count_chunks(n_rows), n_rows)
                 job.sums += stride
+            claim_gil()
         sums = self.context.communicator.sum(parts[:, :, :self.n_leaves].sum(axis=1))
         return np.ascontiguousarray((sums / np.asarray(scales)).transpose(2, 0, 1))
 
     cdef object sum_weights(self):
         parts = np.empty((self.partition.n_shards, self.n_leaves), np.int64)
         with nogil:
+            cede_gil()
             self.gradients.measure(NULL, NULL, self.weight_data)
+            claim_gil()
         cdef SumJob job = SumJob(
             <void*>self.partition, NULL, NULL, self.weight_data, self.gradients.scale,
             <int64_t*>address_of(parts), self.n_leaves,
@@ -280,6 +284,8 @@ cdef class Leaves:
         if job.values == NULL or job.out == NULL:
             raise TypeError("leaf_values and out must be arrays.")
         with nogil:
+            cede_gil()
             for _ in range(n_outputs):
                 self.context.threads.run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)
                 job.values, job.out = job.values + job.n_leaves, job.out + n_rows
+            claim_gil()
