@@ -6,13 +6,15 @@ from libc.string cimport memcpy, memset
 
 from gbdt.binning.presort cimport Code, has_narrow_codes
 from gbdt.binning.sparse_rows cimport bin_at, count_listed
-from gbdt.runtime.buffers cimport read
+from gbdt.runtime.buffers cimport prefetch, read
 from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
+from gbdt.runtime.grid cimport bits_of
 from gbdt.runtime.sorting cimport last_at_most
 
 cdef enum:
     BY_VALUE = 256  # In a table of sides: this bin is cut. Too large to hide in a mask.
     RANKS_PER_LOOK_UP = 16  # Reading these costs as much as finding one row's.
+    GROUPS_PER_BATCH = 512  # Of eight rows.
 
 
 cdef inline uint32_t stays(const Sides* sides, const Code* codes, uint32_t row) noexcept nogil:
@@ -22,30 +24,49 @@ cdef inline uint32_t stays(const Sides* sides, const Code* codes, uint32_t row) 
     return side
 
 
+cdef inline void mask_groups(
+    const Code* codes, const uint32_t* rows, Py_ssize_t n_groups, const Sides* sides, uint8_t* out
+) noexcept nogil:
+    # Marks the rows that stay, eight to a byte. Values are far away in memory, so those that are
+    # needed are sent for at once, and read at the end.
+    cdef uint16_t[GROUPS_PER_BATCH] undecided
+    cdef const uint16_t* table = sides.stays
+    cdef Py_ssize_t group, lane, n_undecided = 0
+    cdef uint32_t mask
+    for group in range(n_groups):
+        mask = 0
+        for lane in reversed(range(8)):
+            mask = 2 * mask + table[codes[rows[8 * group + lane]]]
+        out[group] = mask
+        if mask >= BY_VALUE:
+            lane = (bits_of(mask >> 8) >> 52) - 1023
+            prefetch(sides.values.data + rows[8 * group + lane] * sides.values.stride)
+            undecided[n_undecided], n_undecided = group, n_undecided + 1
+    while n_undecided:
+        n_undecided -= 1
+        group = undecided[n_undecided]
+        for lane in range(8):
+            out[group] |= stays(sides, codes, rows[8 * group + lane]) << lane
+
+
 cdef Py_ssize_t divide_by(
     const Code* codes, uint32_t* rows, Py_ssize_t n, uint32_t* moved, Sides sides,
     const Masks* masks,
 ) noexcept nogil:
-    cdef Py_ssize_t lane, i = 0, n_kept = 0
-    cdef uint32_t mask
-    while True:
-        # Eight rows at a time, until a row needs its value read or fewer are left.
-        while i + 8 <= n:
-            mask = 0
-            for lane in reversed(range(8)):
-                mask = 2 * mask + sides.stays[codes[rows[i + lane]]]
-            if mask >= BY_VALUE:
-                break
+    cdef uint8_t[GROUPS_PER_BATCH] staying
+    cdef Py_ssize_t group, n_groups, mask, i = 0, n_kept = 0
+    while i + 8 <= n:
+        n_groups = min((n - i) // 8, <Py_ssize_t>GROUPS_PER_BATCH)
+        mask_groups(codes, rows + i, n_groups, &sides, staying)
+        for group in range(n_groups):
+            mask = staying[group]
             store_shuffled(moved + i - n_kept, rows + i, masks.places[255 - mask])
             store_shuffled(rows + n_kept, rows + i, masks.places[mask])
             n_kept += masks.count[mask]
             i += 8
-        if i == n:
-            break
-        for lane in range(i, min(i + 8, n)):
-            moved[lane - n_kept] = rows[n_kept] = rows[lane]
-            n_kept += stays(&sides, codes, rows[lane])
-            i += 1
+    for i in range(i, n):
+        moved[i - n_kept] = rows[n_kept] = rows[i]
+        n_kept += stays(&sides, codes, rows[i])
     memcpy(rows + n_kept, moved, (n - n_kept) * sizeof(uint32_t))
     return n_kept
 
