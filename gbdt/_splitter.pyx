@@ -314,8 +314,7 @@ cdef class Splitter:
         cdef double ceiling, bar = max(search.screen.bar, 0.0)
         cdef Py_ssize_t edge, n_opened = 0, last_opened = -1
         cdef Py_ssize_t n_edges = count_edges_with_gaps(stretches, n_stretches)
-        if n_edges == 0 or score_gaps(search, scratch.edges, n_edges, scores) < bar:
-            return 0
+        score_gaps(search, scratch.edges, n_edges, scores)
         edge = next_at_least(scores, 1, n_edges, bar)
         while edge < n_edges:
             while stretch.end <= edge:
@@ -341,7 +340,7 @@ cdef class Splitter:
         if stretch.column.low[bin] < stretch.column.high[bin]:
             scratch.suspects[child][scratch.n_suspects[child]] = Suspect(
                 ceiling, stretch.column, left_of(stretch, cell_at(stretch, edge - 1)),
-                stretch.cells[0].count, bin, stretch.missing_left,
+                left_of(stretch, bin), stretch.cells[0].count, bin, stretch.missing_left,
             )
             scratch.n_suspects[child] += 1
 

@@ -55,6 +55,10 @@ cdef class SharedScanner(Scanner):
             lows, highs = zip(*self.context.communicator.gather((low, high)))
             return midpoint(max(lows), min(highs))
 
+    cdef Py_ssize_t pick_all(self, const Suspect* suspect) noexcept nogil:
+        cdef const uint32_t* starts = suspect.column.starts + suspect.bin
+        return self.pick(suspect.column, starts[0], starts[1], self.ranks)
+
     cdef Py_ssize_t rule_out(self, Search search, Suspect* suspects, Py_ssize_t n) except -1:
         # Rows are dear to send, so sums over segments of each suspect first rule out most of them.
         # Moves the others to the front, and counts them.
@@ -65,7 +69,7 @@ cdef class SharedScanner(Scanner):
         cdef Cell* all_edges = <Cell*>doubles(sums, sums.size)
         for index in range(n):
             suspect, edges = &suspects[index], all_edges + index * (N_SEGMENTS + 1)
-            sum_segments(suspect, self.pairs, self.ranks, self.pick(suspect, self.ranks), edges + 1)
+            sum_segments(suspect, self.pairs, self.ranks, self.pick_all(suspect), edges + 1)
         self.context.add_up(<double*>all_edges, sums.size)
         for index in range(n):
             suspect, edges = &suspects[index], all_edges + index * (N_SEGMENTS + 1)
@@ -86,7 +90,7 @@ cdef class SharedScanner(Scanner):
 
     cdef object list_entries(self, const Suspect* suspect):
         # The value, gradient and hessian of each of the leaf's rows in the suspect bin.
-        cdef Py_ssize_t i, n = self.pick(suspect, self.ranks)
+        cdef Py_ssize_t i, n = self.pick_all(suspect)
         listed = np.empty((n, 3))
         cdef double[:, ::1] entries = listed
         for i in range(n):
@@ -116,5 +120,7 @@ cdef class SharedScanner(Scanner):
             pooled.values = Strided(<char*>&entries[0, 0], entries.strides[0], True)
             aim(search, suspect.column, suspect.n_missing, suspect.missing_left)
             pooled_pairs = Pairs(<Pair*>&pairs[0, 0], NULL)
-            scan_rows(search, suspect, &pooled, &pooled_pairs, pooled.order, len(merged))
+            scan_rows(
+                search, suspect.bin, suspect.before, &pooled, &pooled_pairs, &ranks[0], len(merged)
+            )
         return 0

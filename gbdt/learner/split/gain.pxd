@@ -108,13 +108,17 @@ cdef inline double reach_of(Cell rows, double ratio) noexcept nogil:
     return rows.positive_grad + max(-ratio, 0.0) * rows.hess
 
 
+cdef inline double larger(double a, double b) noexcept nogil:
+    return a if a > b else b
+
+
 cdef inline double worst_deviation(
     double first, double last, double reach, int sign
 ) noexcept nogil:
     # Along a stretch of rows, D stays below `first + reach` and above `last - reach`. A * B is
     # concave, so it is least at one end; together they put a ceiling on the score.
     # `sign` is the one that D must have, or 0 for either.
-    return max(reach + first if sign >= 0 else 0.0, reach - last if sign <= 0 else 0.0, 0.0)
+    return larger((reach + first) * (sign >= 0), (reach - last) * (sign <= 0))
 
 
 cdef inline double squared_with_margin(double deviation) noexcept nogil:

@@ -1,5 +1,6 @@
 from libc.stdint cimport uint32_t
 
+from gbdt.binning.presort cimport Column
 from gbdt.learner.cells cimport Pairs
 from gbdt.learner.partition cimport Partition
 from gbdt.learner.split.cuts cimport Cut, Search
@@ -22,5 +23,7 @@ cdef class Scanner:
     cdef int settle(self, Search* search, int leaf, Suspect* suspects, Py_ssize_t n) except -1 nogil
     cdef double place_threshold(self, const Cut* cut, int leaf) except? -1 nogil
     cdef double between(self, double low, double high) except? -1 nogil
-    cdef Py_ssize_t pick(self, const Suspect* suspect, uint32_t* ranks) noexcept nogil
+    cdef Py_ssize_t pick(
+        self, const Column* column, Py_ssize_t start, Py_ssize_t end, uint32_t* ranks
+    ) noexcept nogil
     cdef void scan(self, const Suspect* suspect, int thread) noexcept nogil

@@ -2,13 +2,16 @@
 
 from libc.math cimport INFINITY, sqrt
 
-from gbdt.binning.presort cimport Column
+from gbdt.learner.cells cimport Cell, prefetch_pair
 from gbdt.learner.histogram cimport Histograms
-from gbdt.learner.split.cuts cimport aim, between_bins, is_better, midpoint
+from gbdt.learner.split.cuts cimport aim, between_bins, is_better, may_hide_best, midpoint
 from gbdt.learner.split.scanning cimport outermost, pick_ranks, scan_rows
+from gbdt.runtime.buffers cimport prefetch, round_up
 
 cdef enum:
     SPARE_RANKS = 32  # Ranks are written eight at a time, and threads share no cache line.
+    STEPS_PER_BIN = 8
+    FEWEST_STEP_RANKS = 48
 
 
 cdef void scan_task(void* scanner, Py_ssize_t index, int thread) noexcept nogil:
@@ -42,18 +45,35 @@ cdef class Scanner:
                 search.best = self.searches[thread].best
         return 0
 
-    cdef Py_ssize_t pick(self, const Suspect* suspect, uint32_t* ranks) noexcept nogil:
+    cdef Py_ssize_t pick(
+        self, const Column* column, Py_ssize_t start, Py_ssize_t end, uint32_t* ranks
+    ) noexcept nogil:
         return pick_ranks(
-            suspect.column, suspect.bin, self.partition.leaf_ids, self.leaf, self.partition.masks,
-            ranks,
+            column, start, end, self.partition.leaf_ids, self.leaf, self.partition.masks, ranks
         )
 
     cdef void scan(self, const Suspect* suspect, int thread) noexcept nogil:
+        # Each step lowers the ceiling on the rest of the bin, so most scans end early.
         cdef Search* search = &self.searches[thread]
+        if suspect.ceiling < search.best.gain:
+            return
+        cdef const Column* column = suspect.column
         cdef uint32_t* ranks = self.ranks + thread * self.most_rows
-        if suspect.ceiling >= search.best.gain:
-            aim(search, suspect.column, suspect.n_missing, suspect.missing_left)
-            scan_rows(search, suspect, suspect.column, self.pairs, ranks, self.pick(suspect, ranks))
+        cdef Py_ssize_t start = column.starts[suspect.bin], end = column.starts[suspect.bin + 1]
+        cdef Py_ssize_t step = round_up(max((end - start) // STEPS_PER_BIN, FEWEST_STEP_RANKS), 8)
+        cdef Py_ssize_t i, n = 0
+        cdef Cell left = suspect.before
+        aim(search, column, suspect.n_missing, suspect.missing_left)
+        while start < end and left.count + 1 < suspect.through.count:
+            n += self.pick(column, start, min(start + step, end), ranks + n)
+            start += step
+            if n > 1:
+                for i in range(n):
+                    prefetch_pair(self.pairs, column.order[ranks[i]])
+                left = scan_rows(search, suspect.bin, left, column, self.pairs, ranks, n)
+                if start < end and not may_hide_best(search, left, suspect.through):
+                    return
+                ranks[0], n = ranks[n - 1], 1
 
     cdef double place_threshold(self, const Cut* cut, int leaf) except? -1 nogil:
         # Halfway between the leaf's two neighbouring values, or the bins' without inner cuts.

@@ -18,18 +18,19 @@ cdef struct Suspect:
     double ceiling
     const Column* column
     Cell before  # All that a cut in this bin has on its left, short of the bin itself.
+    Cell through  # The same with the bin.
     double n_missing
     int bin
     bint missing_left
 
 
 cdef inline Py_ssize_t pick_ranks(
-    const Column* column, int bin, LeafIds leaf_ids, uint32_t leaf, const Masks* masks,
-    uint32_t* ranks,
+    const Column* column, Py_ssize_t rank, Py_ssize_t end, LeafIds leaf_ids, uint32_t leaf,
+    const Masks* masks, uint32_t* ranks,
 ) noexcept nogil:
-    # Lists where in the column's order the leaf's rows of this bin are.
+    # Lists those from `rank` to `end` that the leaf's rows have in the column's order.
     cdef const uint32_t* order = column.order
-    cdef Py_ssize_t lane, n = 0, rank = column.starts[bin], end = column.starts[bin + 1]
+    cdef Py_ssize_t lane, n = 0
     cdef uint32_t mask
     while rank < end:  # The order is padded, so that eight can always be read.
         mask = 0
@@ -56,13 +57,14 @@ cdef inline Cell sum_rows(
     return total
 
 
-cdef inline void scan_rows(
-    Search* search, const Suspect* suspect, const Column* rows, const Pairs* pairs,
+cdef inline Cell scan_rows(
+    Search* search, int bin, Cell before, const Column* rows, const Pairs* pairs,
     const uint32_t* ranks, Py_ssize_t n,
 ) noexcept nogil:
-    # Tries the cuts among a suspect's rows, which have these ranks in the order of `rows`.
+    # Tries the cuts among rows of one bin, which have these ranks in the order of `rows`.
+    # Returns the left side of the last cut.
     cdef Py_ssize_t i, start, stop = 0
-    cdef Cell left, end = suspect.before
+    cdef Cell left, end = before
     cdef double low, high
     while stop < n - 1:
         left, start, stop = end, stop, min(stop + ROWS_PER_CEILING, n - 1)
@@ -73,8 +75,9 @@ cdef inline void scan_rows(
             left = plus(left, cell_of(pair_at(pairs, rows.order[ranks[i]])))
             if may_hide_best(search, left, left):
                 low, high = value_at(rows, ranks[i]), value_at(rows, ranks[i + 1])
-                if low < high and offer(search, left, suspect.bin):
+                if low < high and offer(search, left, bin):
                     search.best.threshold = midpoint(low, high)
+    return end
 
 
 cdef inline double outermost(

@@ -8,12 +8,13 @@ from gbdt.learner.cells cimport Cell, minus
 from gbdt.learner.split.cuts cimport Search, needed_sign
 from gbdt.learner.split.gain cimport (
     corner_ceiling,
+    larger,
     reach_of,
     squared_with_margin,
     worst_deviation,
 )
 from gbdt.runtime.buffers cimport OwnDoubles, round_up
-from gbdt.runtime.grid cimport bits_of, from_bits
+from gbdt.runtime.grid cimport bits_of
 
 
 cdef enum:
@@ -83,22 +84,57 @@ cdef inline void put_edge(Edges edges, Py_ssize_t edge, Cell left) noexcept nogi
     edges.reach[edge], edges.count[edge] = left.positive_grad, left.count
 
 
+cdef inline void put_four(
+    Edges edges, Py_ssize_t edge, const Stretch* stretch, Py_ssize_t cell, Cell shift
+) noexcept nogil:
+    # All are read before any is written, so that each array takes one vector.
+    cdef Cell[4] lefts
+    cdef Py_ssize_t lane
+    for lane in range(4):
+        lefts[lane] = stretch.cells[min(cell + lane * stretch.stride, <Py_ssize_t>stretch.last)]
+    for lane in range(4):
+        edges.deviation[edge + lane] = lefts[lane].grad - shift.grad
+    for lane in range(4):
+        edges.steepness[edge + lane] = lefts[lane].hess - shift.hess
+    for lane in range(4):
+        edges.reach[edge + lane] = lefts[lane].positive_grad - shift.positive_grad
+    for lane in range(4):
+        edges.count[edge + lane] = lefts[lane].count - shift.count
+
+
 cdef inline Py_ssize_t gather(Stretch* stretches, Py_ssize_t n, Edges edges) noexcept nogil:
     # Returns the number of edges.
-    cdef Py_ssize_t index, cell, edge = 0
+    cdef Py_ssize_t index, lane, cell, edge = 0
     cdef Stretch stretch
     cdef Cell shift
     for index in range(n):
         stretches[index].start, stretch = edge, stretches[index]
         cell, shift = stretch.first, minus(stretch.cells[0], left_of(&stretch, 0))
-        while cell < stretch.last:
-            put_edge(edges, edge, minus(stretch.cells[cell], shift))
-            cell, edge = cell + stretch.stride, edge + 1
-        put_edge(edges, edge, minus(stretch.cells[stretch.last], shift))
+        while cell + 3 * stretch.stride < stretch.last:
+            put_four(edges, edge, &stretch, cell, shift)
+            cell, edge = cell + 4 * stretch.stride, edge + 4
+        put_four(edges, edge, &stretch, cell, shift)
+        for lane in range(3):
+            edge += cell + lane * stretch.stride < stretch.last
         stretches[index].end = edge = edge + 1
     for index in range(PADDING):
         put_edge(edges, edge + index, Cell(0, 0, 0, 0))
     return edge
+
+
+cdef inline double top_of(const double* scores, Py_ssize_t n) noexcept nogil:
+    # At least 0. Each lane has a top of its own, so that none waits for another.
+    cdef double[LANES] tops
+    cdef double top = 0
+    cdef Py_ssize_t group, lane
+    for lane in range(LANES):
+        tops[lane] = 0
+    for group in range(round_up(n, LANES) // LANES):
+        for lane in range(LANES):
+            tops[lane] = larger(tops[lane], scores[LANES * group + lane])
+    for lane in range(LANES):
+        top = larger(top, tops[lane])
+    return top
 
 
 cdef inline double score_edges(
@@ -110,7 +146,6 @@ cdef inline double score_edges(
     cdef double all_hess = search.fit.total.hess, all_rows = search.fit.total.count
     cdef double d, value
     cdef Cell left
-    cdef int64_t top = 0  # Positive doubles order as their bits do, and those vectorise.
     cdef Py_ssize_t i
     cdef int sign = needed_sign(search)
     for i in range(round_up(n, LANES)):
@@ -118,19 +153,17 @@ cdef inline double score_edges(
         deviation[i] = d = left.grad - (left.hess + l2) * ratio
         steepness[i] = 1 / ((left.hess + l2) * (all_hess - left.hess + l2) + 1e-200)
         reach[i] = reach_of(left, ratio)
-        value = squared_with_margin(worst_deviation(d, d, 0, sign)) * steepness[i]
+        value = squared_with_margin(worst_deviation(d, d, -0.0, sign)) * steepness[i]
         score[i] = value if min(left.count, all_rows - left.count) >= min_rows else -1e300
-        top = max(top, bits_of(score[i]))
-    return from_bits(top)
+    return top_of(score, n)
 
 
-cdef inline double score_gaps(
+cdef inline void score_gaps(
     const Search* search, Edges edges, Py_ssize_t n, OwnDoubles score
 ) noexcept nogil:
-    # Puts a ceiling on the cuts between each edge and the one before, and returns the top one.
+    # Puts a ceiling on the cuts between each edge and the one before.
     cdef double min_rows = search.rules.min_rows, most_rows = search.fit.total.count - min_rows
     cdef double worst, value
-    cdef int64_t top = 0
     cdef Py_ssize_t i
     cdef int sign = needed_sign(search)
     for i in range(1, 1 + round_up(n - 1, LANES)):
@@ -141,22 +174,20 @@ cdef inline double score_gaps(
         if min(edges.count[i] - 1, most_rows) < max(edges.count[i - 1] + 1, min_rows):
             value = -1e300  # No cut inside leaves enough rows on both sides.
         score[i] = value
-        top = max(top, bits_of(value))
-    return from_bits(top)
 
 
 cdef inline Py_ssize_t next_at_least(
     const double* scores, Py_ssize_t start, Py_ssize_t n, double bar
 ) noexcept nogil:
     # Returns `n` if there is none.
-    cdef Py_ssize_t i, n_found
-    while start + 32 <= n and scores[start] < bar:
-        n_found = 0
+    cdef int64_t i, found
+    if scores[start] >= bar:
+        return min(start, n)
+    while start < n:
+        found = 0
         for i in range(32):
-            n_found += scores[start + i] >= bar
-        if n_found:
-            break
+            found |= <int64_t>(scores[start + i] >= bar) << i
+        if found:  # The exponent of its lowest bit is that bit's place.
+            return min(start + (bits_of(<double>(found & -found)) >> 52) - 1023, n)
         start += 32
-    while start < n and scores[start] < bar:
-        start += 1
-    return start
+    return n
