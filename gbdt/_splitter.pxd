@@ -30,9 +30,11 @@ cdef struct Leaf:
 
 
 cdef struct Scratch:  # One thread's state. It searches two siblings at a time.
+    Py_ssize_t turn  # The rest is of this turn. A thread that takes no task is left behind.
     Search searches[2]
     Suspect* suspects[2]
     Py_ssize_t n_suspects[2]
+    double ceilings[2]  # The highest among the suspects.
     Stretch* stretches
     Edges edges
     Keyed* items
@@ -59,6 +61,7 @@ cdef class Splitter:
     cdef SmallLeaves small_leaves
     cdef Leaf* leaves[2]
     cdef bint is_wanted[2]
+    cdef Py_ssize_t turn  # Counts the searches.
 
     cdef int search(self, Leaf* filled, bint want_filled, Leaf* sibling) except -1 nogil
     cdef int search_few_rows(self, Leaf* leaf, double share) except -1 nogil
@@ -66,11 +69,11 @@ cdef class Splitter:
 
     cdef int plan_runs(self) except -1
     cdef int allocate_scratch(self) except -1
-    cdef void forget_cut(self, Leaf* leaf) noexcept nogil
+    cdef void start_turn(self, Leaf* filled, bint want_filled, Leaf* sibling) noexcept nogil
     cdef int conclude(self, int child) except -1 nogil
-    cdef void begin(self, int child, const Leaf* leaf) noexcept nogil
-    cdef void take_best(self, int child, Leaf* leaf) noexcept nogil
+    cdef void begin(self, Scratch* scratch) noexcept nogil
     cdef int describe_cut(self, int child) except -1 nogil
+    cdef Py_ssize_t count_suspects(self, int thread, int child) noexcept nogil
     cdef int keep_suspects(self, int child) except -1 nogil
     cdef void search_slice(self, Py_ssize_t index, Scratch* scratch) noexcept nogil
     cdef void search_run(

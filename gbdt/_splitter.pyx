@@ -79,7 +79,7 @@ cdef class Splitter:
         # Missing values are tried on both sides. The five arrays each take an odd number of cache
         # lines, so that their items do not compete for the same places in the cache.
         cdef Py_ssize_t n_edges = round_up(2 * (n_cells + PADDING), 2 * LANES) + LANES
-        self.scratches = <Scratch*>self.arena.take(self.threads.size, sizeof(Scratch))
+        self.scratches = <Scratch*>self.arena.zeros(self.threads.size, sizeof(Scratch))
         for thread in range(self.threads.size):
             scratch = &self.scratches[thread]
             scratch.items = <Keyed*>self.arena.take(n_cells, sizeof(Keyed))
@@ -99,12 +99,7 @@ cdef class Splitter:
         cdef double work = self.histograms.start(
             filled.number, filled.fit.total.count, filled.histogram
         )
-        self.leaves[0], self.leaves[1] = filled, sibling
-        self.is_wanted[0], self.is_wanted[1] = want_filled, sibling != NULL
-        for child in range(2):
-            if self.is_wanted[child]:
-                self.forget_cut(self.leaves[child])
-                self.begin(child, self.leaves[child])
+        self.start_turn(filled, want_filled, sibling)
         work += 2 * self.layout.n_cells
         self.threads.run(search_task, <void*>self, self.histograms.n_slices, work)
         for child in range(2):
@@ -117,9 +112,8 @@ cdef class Splitter:
         cdef Scratch* scratch = &self.scratches[0]
         cdef const Block* block
         cdef Py_ssize_t index
-        self.leaves[0] = leaf
-        self.forget_cut(leaf)
-        self.begin(0, leaf)
+        self.start_turn(leaf, True, NULL)
+        self.begin(scratch)
         self.small_leaves.start(&scratch.searches[0], leaf.number, leaf.histogram)
         for block in self.layout.blocks[:self.layout.n_blocks]:
             for index in range(block.first_column, block.end_column if block.bundles else 0):
@@ -135,27 +129,39 @@ cdef class Splitter:
         self.small_leaves.search_sparse(leaf.allowed, share)
         return self.conclude(0)
 
-    cdef inline void forget_cut(self, Leaf* leaf) noexcept nogil:
-        leaf.cut.gain, leaf.cut.column = max(least_gain(&self.rules, &leaf.fit), self.floor), NULL
+    cdef void start_turn(self, Leaf* filled, bint want_filled, Leaf* sibling) noexcept nogil:
+        cdef Leaf* leaf
+        cdef int child
+        self.turn += 1
+        self.leaves[0], self.leaves[1] = filled, sibling
+        self.is_wanted[0], self.is_wanted[1] = want_filled, sibling != NULL
+        for child in range(2):
+            if self.is_wanted[child]:
+                leaf = self.leaves[child]
+                leaf.cut.gain = max(least_gain(&self.rules, &leaf.fit), self.floor)
+                leaf.cut.column = NULL
+
+    cdef void begin(self, Scratch* scratch) noexcept nogil:
+        cdef const Leaf* leaf
+        cdef int child
+        scratch.turn = self.turn
+        for child in range(2):
+            if self.is_wanted[child]:
+                leaf = self.leaves[child]
+                scratch.searches[child] = start_search(
+                    &self.rules, &leaf.fit, &leaf.cut, &self.directions[0]
+                )
+                scratch.n_suspects[child], scratch.ceilings[child] = 0, 0
 
     cdef int conclude(self, int child) except -1 nogil:
-        self.take_best(child, self.leaves[child])
+        cdef Leaf* leaf = self.leaves[child]
+        cdef const Scratch* scratch
+        for scratch in self.scratches[:self.threads.size]:
+            if scratch.turn == self.turn and is_better(&scratch.searches[child].best, &leaf.cut):
+                leaf.cut = scratch.searches[child].best
+        leaf.ceiling = leaf.cut.gain
         self.describe_cut(child)
         return self.keep_suspects(child)
-
-    cdef void begin(self, int child, const Leaf* leaf) noexcept nogil:
-        cdef Search search = start_search(&self.rules, &leaf.fit, &leaf.cut, &self.directions[0])
-        cdef int thread
-        for thread in range(self.threads.size):
-            self.scratches[thread].searches[child] = search
-            self.scratches[thread].n_suspects[child] = 0
-
-    cdef void take_best(self, int child, Leaf* leaf) noexcept nogil:
-        cdef int thread
-        for thread in range(self.threads.size):
-            if is_better(&self.scratches[thread].searches[child].best, &leaf.cut):
-                leaf.cut = self.scratches[thread].searches[child].best
-        leaf.ceiling = leaf.cut.gain
 
     cdef int describe_cut(self, int child) except -1 nogil:
         # Notes all that the cut needs from the histogram, which the leaf may lose as it waits.
@@ -164,16 +170,24 @@ cdef class Splitter:
             return 0
         cdef int n_bins = cut.column.n_bins
         cdef const Cell* cells = self.leaves[child].histogram + cut.column.first_cell
+        cdef Search search
         if cut.column.is_categorical:
+            search = start_search(&self.rules, &self.leaves[child].fit, cut, &self.directions[0])
             return describe_levels(
-                &self.scratches[0].searches[child], cut, cells, n_bins, self.scratches[0].items,
-                self.tree_arena,
+                &search, cut, cells, n_bins, self.scratches[0].items, self.tree_arena
             )
         cut.next_bin = cut.bin + 1
         while cut.next_bin <= n_bins and not bin_sum(cells, cut.next_bin).count:
             cut.next_bin += 1
         while not bin_sum(cells, cut.bin).count:
             cut.bin -= 1
+        return 0
+
+    cdef inline Py_ssize_t count_suspects(self, int thread, int child) noexcept nogil:
+        # Those of a thread, unless none of them stands.
+        cdef const Scratch* scratch = &self.scratches[thread]
+        if scratch.turn == self.turn and scratch.ceilings[child] >= self.leaves[child].cut.gain:
+            return scratch.n_suspects[child]
         return 0
 
     cdef int keep_suspects(self, int child) except -1 nogil:
@@ -183,13 +197,13 @@ cdef class Splitter:
         cdef Py_ssize_t thread, index, n_noted = 0
         leaf.n_suspects = 0
         for thread in range(self.threads.size):
-            n_noted += self.scratches[thread].n_suspects[child]
+            n_noted += self.count_suspects(thread, child)
         if n_noted == 0:
             return 0
         leaf.suspects = <Suspect*>self.tree_arena.take(n_noted, sizeof(Suspect))
         for thread in range(self.threads.size):
             suspects = self.scratches[thread].suspects[child]
-            for index in range(self.scratches[thread].n_suspects[child]):
+            for index in range(self.count_suspects(thread, child)):
                 if suspects[index].ceiling >= leaf.cut.gain:
                     leaf.ceiling = max(leaf.ceiling, suspects[index].ceiling)
                     leaf.suspects[leaf.n_suspects] = suspects[index]
@@ -201,6 +215,8 @@ cdef class Splitter:
         cdef const Block* slice = &self.histograms.slices[index]
         cdef Py_ssize_t start, end = slice.first_column
         cdef int child
+        if scratch.turn != self.turn:
+            self.begin(scratch)
         self.histograms.fill_slice(slice)
         while end < slice.end_column:
             start, end = end, self.run_ends[end]
@@ -343,6 +359,7 @@ cdef class Splitter:
                 left_of(stretch, bin), stretch.cells[0].count, bin, stretch.missing_left,
             )
             scratch.n_suspects[child] += 1
+            scratch.ceilings[child] = max(scratch.ceilings[child], ceiling)
 
     cdef int settle(self, Leaf* leaf) except -1 nogil:
         # Scans the leaf's suspects, after which its cut is the best there is.

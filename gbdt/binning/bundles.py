@@ -41,7 +41,9 @@ def group_columns(n_codes: list[int], n_rows: int, n_threads: int) -> list[list[
     equally_wide = _deal(bundles, n_blocks, lambda bundle: size(bundle) + 2**40)
     blocks = [piece for block in equally_wide for piece in fitting(block)]
     n_slices = math.ceil(n_threads / max(len(blocks), 1))
-    return [_deal(b, n_slices, lambda bundle: searched(bundle) + CELLS_PER_BUNDLE) for b in blocks]
+    cut = [_deal(b, n_slices, lambda bundle: searched(bundle) + CELLS_PER_BUNDLE) for b in blocks]
+    # Neighbouring slices are joined for tall leaves, so the wider ones should not all come first.
+    return [slices[::2] + slices[1::2] for slices in cut]
 
 
 def _combine(n_codes: list[int], most_combinations: int) -> list[Bundle]:

@@ -51,11 +51,12 @@ cdef class Layout:
     cdef Py_ssize_t n_dense_bytes
     cdef Block* blocks
     cdef Py_ssize_t n_blocks, n_inherited_blocks
-    cdef Block* slices  # The blocks, cut lengthwise if there are fewer than threads.
+    cdef Block* slices  # The blocks, cut lengthwise as finely as the threads may need.
     cdef Py_ssize_t n_slices
     cdef Arena arena
     cdef tuple owners
 
+    cdef Py_ssize_t cut_blocks(self, Py_ssize_t n_wanted, Block* slices) noexcept nogil
     cdef int inherit(self, Layout base) except -1
     cdef Py_ssize_t add_column(self, const Column* column) except -1
     cdef Py_ssize_t take_cells(self, Py_ssize_t n_cells) except -1

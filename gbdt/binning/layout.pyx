@@ -80,6 +80,27 @@ cdef class Layout:
                 context.threads.run(pack_dense_task, <void*>self, n_tasks, work)
             context.threads.run(pack_sparse_task, <void*>self, self.n_blocks, work)
 
+    cdef Py_ssize_t cut_blocks(self, Py_ssize_t n_wanted, Block* slices) noexcept nogil:
+        # Joins neighbouring slices until about `n_wanted` are left, and counts them.
+        cdef const Block* finest = self.slices
+        cdef const Block* block
+        cdef Py_ssize_t index, n_finest, n_kept, n = 0, total_width = 0
+        for block in self.blocks[:self.n_blocks]:
+            total_width += block.width
+        for block in self.blocks[:self.n_blocks]:
+            n_finest = 1
+            while finest[n_finest - 1].end_column < block.end_column:
+                n_finest += 1
+            n_kept = (n_wanted * block.width + total_width // 2) // max(total_width, 1)
+            for index in range(n_finest):
+                if index == 0 or index * n_kept % n_finest < n_kept:
+                    slices[n], n = finest[index], n + 1
+                else:
+                    slices[n - 1].width += finest[index].width
+                    slices[n - 1].end_column = finest[index].end_column
+            finest += n_finest
+        return n
+
     cdef int inherit(self, Layout base) except -1:
         self.n_columns, self.n_slices = base.n_columns, base.n_slices
         self.n_blocks = self.n_inherited_blocks = base.n_blocks

@@ -20,8 +20,9 @@ cdef class Histograms:
     cdef Sample sample  # None if the layout has its rows.
     cdef const Pairs* pairs
     cdef Packed* packed  # A histogram's worth for each part.
-    cdef const Block* slices
-    cdef Py_ssize_t n_slices
+    cdef Block* slices  # Each is searched by one thread.
+    cdef Block* part_slices  # Fewer, since each is filled for every part.
+    cdef Py_ssize_t n_slices, n_part_slices
     cdef Cell** parts  # parts[0] is the histogram being filled; the others add to it.
     cdef int n_parts, max_parts
     cdef int leaf
@@ -36,9 +37,6 @@ cdef class Histograms:
         self, const uint32_t* rows, Cell total, Py_ssize_t index, Cell* histogram
     ) noexcept nogil
     cdef void fill_part(self, const Block* block, int part) noexcept nogil
-    cdef void fill_from_sample(
-        self, Block block, int part, const uint32_t* rows, Py_ssize_t n
-    ) noexcept nogil
     cdef void fill_rows(
         self, const Block* block, int part, const uint32_t* rows, Py_ssize_t n, Pairs pairs
     ) noexcept nogil

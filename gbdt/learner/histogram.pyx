@@ -20,13 +20,11 @@ from gbdt.learner.cells cimport (
     unpack,
 )
 from gbdt.learner.fill cimport ROWS_AHEAD, fill_bytes, fill_dense
-from gbdt.learner.partition cimport Span
 from gbdt.runtime.buffers cimport prefetch
 
 import numpy as np
 
 cdef enum:
-    ADDS_PER_MERGED_CELL = 12  # A further part must be merged, so it needs work to match.
     ADDS_PER_UNPACKED_CELL = 6  # With fewer, wide cells are quicker. The sums are the same.
 
 
@@ -34,25 +32,23 @@ cdef void fill_packed(
     Cell* cells, Packed* packed, const Block* block, const uint32_t* rows, Py_ssize_t n,
     Pairs pairs,
 ) noexcept nogil:
-    # `packed` is numbered as `cells` are, and is all zeros before and after.
-    cdef Py_ssize_t cell, place, first, batch
-    cdef Py_ssize_t n_batches = (n + MOST_PACKED_ROWS - 1) // MOST_PACKED_ROWS
+    # For up to MOST_PACKED_ROWS. `packed` is numbered as `cells` are, and is all zeros before and
+    # after.
+    cdef Py_ssize_t cell, place, first
     cdef Packed[ROW_ROOM * 256] by_byte
     cdef Packed* lanes
     cdef Cell* sums
     if block.offsets:
         memset(by_byte, 0, 256 * block.width * sizeof(Packed))
-    for batch in range(n_batches):
-        first = n * batch // n_batches
-        if block.offsets:
-            fill_bytes(by_byte, block[0], rows + first, n * (batch + 1) // n_batches - first, pairs)
-        else:
-            fill_dense(packed, block, rows + first, n * (batch + 1) // n_batches - first, pairs)
-        for place in range(block.width):
-            first = block.bundles[place].first_cell - block.first_cell
-            sums, lanes = cells + first, &by_byte[256 * place] if block.offsets else packed + first
-            for cell in range(block.bundles[place].n_cells):
-                sums[cell] = plus(sums[cell], unpack(lanes[cell]))
+        fill_bytes(by_byte, block[0], rows, n, pairs)
+    else:
+        fill_dense(packed, block, rows, n, pairs)
+    for place in range(block.width):
+        first = block.bundles[place].first_cell - block.first_cell
+        sums, lanes = cells + first, &by_byte[256 * place] if block.offsets else packed + first
+        for cell in range(block.bundles[place].n_cells):
+            sums[cell] = plus(sums[cell], unpack(lanes[cell]))
+        if not block.offsets:
             memset(lanes, 0, block.bundles[place].n_cells * sizeof(Packed))
 
 
@@ -90,15 +86,13 @@ cdef void take_apart(Cell* histogram, const Bundle* bundle) noexcept nogil:
 
 
 cdef void fill_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
-    cdef Py_ssize_t n_blocks = (<Histograms>job).layout.n_blocks
-    (<Histograms>job).fill_part(
-        &(<Histograms>job).layout.blocks[index % n_blocks], index // n_blocks
-    )
+    cdef Py_ssize_t n_slices = (<Histograms>job).n_part_slices
+    (<Histograms>job).fill_part(&(<Histograms>job).part_slices[index % n_slices], index // n_slices)
 
 
 @cython.final
 cdef class Histograms:
-    """Fills a histogram by slices of columns or, for a tall leaf, by blocks and parts of rows."""
+    """Fills a histogram by slices of columns and, for a tall leaf, by parts of its rows."""
 
     def __init__(self, Layout layout, Partition partition, Gradients gradients):
         self.layout, self.partition, self.pairs = layout, partition, &gradients.pairs
@@ -106,9 +100,9 @@ cdef class Histograms:
         self.sample = None if layout.has_rows else Sample(layout, partition, gradients)
         self.context, self.arena = gradients.context, Arena()
         cdef int n_threads = self.context.threads.size
-        self.slices, self.n_slices = layout.slices, layout.n_slices
-        if n_threads == 1:
-            self.slices, self.n_slices = layout.blocks, layout.n_blocks
+        self.slices = <Block*>self.arena.take(2 * layout.n_slices, sizeof(Block))
+        self.part_slices = self.slices + layout.n_slices
+        self.n_slices = layout.cut_blocks(n_threads, self.slices)
         self.max_parts = partition.n_shards if layout.n_blocks < 4 * n_threads else 1
         self.parts = <Cell**>self.arena.take(self.max_parts, sizeof(Cell*))
         for part in range(1, self.max_parts):
@@ -127,13 +121,19 @@ cdef class Histograms:
         cdef double work = 0.5 * (n_adds + self.layout.histogram_size)
         self.leaf = leaf
         self.parts[0] = histogram
-        self.n_parts = <int>min(
-            self.max_parts, 1 + n_adds / (ADDS_PER_MERGED_CELL * self.layout.histogram_size)
-        )
+        cdef int n_threads = self.context.threads.size
+        # Each part has a histogram to clear and merge, and each slice fetches the rows again.
+        # A cell costs about as much as a row, so their sum is least where the two are alike.
+        self.n_parts = self.max_parts
+        while self.n_parts > 1 and (
+            self.n_parts * self.n_parts * self.layout.histogram_size > 2 * n_threads * n_rows
+        ):
+            self.n_parts //= 2
         self.is_filled = self.n_parts > 1 or not self.context.is_alone
         if not self.is_filled:
             return work
-        self.context.threads.run(fill_task, <void*>self, self.layout.n_blocks * self.n_parts, work)
+        self.n_part_slices = self.layout.cut_blocks(n_threads // self.n_parts, self.part_slices)
+        self.context.threads.run(fill_task, <void*>self, self.n_part_slices * self.n_parts, work)
         if not self.context.is_alone:
             with gil:
                 self.add_up()
@@ -182,37 +182,28 @@ cdef class Histograms:
         self.finish(index, index + 1, total, NULL)
 
     cdef void fill_part(self, const Block* block, int part) noexcept nogil:
-        cdef Cell* cells = self.parts[part] + block.first_cell
-        cdef int shard, n_shards = self.partition.n_shards
+        cdef Py_ssize_t n_rows = self.partition.count(self.leaf)
+        cdef Py_ssize_t n_each = n_rows // (self.n_parts * MOST_PACKED_ROWS) + 1
+        cdef Py_ssize_t batch, start, n, place, n_batches = n_each * self.n_parts
+        cdef uint32_t[MOST_PACKED_ROWS] room
         cdef const uint32_t* rows
-        cdef Py_ssize_t place, n
-        cdef Span span
+        cdef Block sampled = block[0]
         clear_block(self.parts[part], block, self.layout.columns)
-        for shard in range(n_shards * part // self.n_parts, n_shards * (part + 1) // self.n_parts):
-            span = self.partition.span(self.leaf, shard)
-            rows = self.partition.rows + span.start
-            n = span.end - span.start
+        for batch in range(n_each * part, n_each * (part + 1)):
+            start = n_rows * batch // n_batches
+            n = n_rows * (batch + 1) // n_batches - start
+            rows = self.partition.list_rows(self.leaf, start, n, room)
             if not block.bundles:
-                fill_sparse(cells, block, rows, n, self.pairs)
+                fill_sparse(self.parts[part] + block.first_cell, block, rows, n, self.pairs)
             elif self.sample is None:
                 self.fill_rows(block, part, rows, n, self.pairs[0])
             else:
-                self.fill_from_sample(block[0], part, rows, n)
+                sampled.dense_cells = self.sample.dense_cells + block.first_byte
+                self.sample.find_places(rows, n, room)
+                self.fill_rows(&sampled, part, room, n, self.sample.pairs)
         for place in range(block.width):
             if block.bundles[place].n_columns > 1:
                 take_apart(self.parts[part], &block.bundles[place])
-
-    cdef void fill_from_sample(
-        self, Block block, int part, const uint32_t* rows, Py_ssize_t n
-    ) noexcept nogil:
-        cdef uint32_t[MOST_PACKED_ROWS] places
-        cdef Py_ssize_t n_taken
-        block.dense_cells = self.sample.dense_cells + block.first_byte
-        while n:
-            n_taken = min(n, <Py_ssize_t>MOST_PACKED_ROWS)
-            self.sample.find_places(rows, n_taken, places)
-            self.fill_rows(&block, part, places, n_taken, self.sample.pairs)
-            rows, n = rows + n_taken, n - n_taken
 
     cdef void fill_rows(
         self, const Block* block, int part, const uint32_t* rows, Py_ssize_t n, Pairs pairs

@@ -259,11 +259,16 @@ cdef class Leaves:
 
     cdef object select_from_all(self, keys, double level):
         cdef Py_ssize_t n_rows = self.partition.n_rows
-        cdef uint32_t[::1] rows = np.empty(n_rows, np.uint32)
+        cdef uint32_t[::1] room = np.empty(n_rows, np.uint32)
+        cdef const uint32_t* rows
+        cdef Py_ssize_t[::1] places
         self.gradients.load(&self.by_row(keys)[0], NULL, self.weight_data)
         groups = []
         for leaf in range(self.n_leaves):
-            own = np.asarray(rows)[:self.partition.gather(leaf, &rows[0])].astype(np.intp)
+            places = own = np.empty(self.partition.count(leaf), np.intp)
+            rows = self.partition.list_rows(leaf, 0, len(own), &room[0])
+            for i in range(places.shape[0]):
+                places[i] = rows[i]
             whole = self.gradients.take(own)[:, 1] if self.weight_data else np.ones(len(own))
             groups.append((keys[own], whole.astype(np.int64)))
         totals = self.context.communicator.sum(np.array([group[1].sum() for group in groups]))

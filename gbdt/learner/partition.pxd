@@ -98,7 +98,9 @@ cdef class Partition:
 
     cdef void reset(self, const double* weight) noexcept nogil
     cdef Py_ssize_t count(self, Py_ssize_t leaf) noexcept nogil
-    cdef Py_ssize_t gather(self, Py_ssize_t leaf, uint32_t* rows) noexcept nogil
+    cdef const uint32_t* list_rows(
+        self, Py_ssize_t leaf, Py_ssize_t start, Py_ssize_t n, uint32_t* room
+    ) noexcept nogil
     cdef void split(
         self, int leaf, double n_rows, Route route, int new_leaf, bint new_is_left
     ) noexcept nogil

@@ -171,15 +171,22 @@ cdef class Partition:
             n_rows += self.span(leaf, shard).end - self.span(leaf, shard).start
         return n_rows
 
-    cdef Py_ssize_t gather(self, Py_ssize_t leaf, uint32_t* rows) noexcept nogil:
-        # Lists the leaf's rows from all shards, and counts them.
-        cdef Py_ssize_t shard, n = 0
+    cdef const uint32_t* list_rows(
+        self, Py_ssize_t leaf, Py_ssize_t start, Py_ssize_t n, uint32_t* room
+    ) noexcept nogil:
+        # `n` of the leaf's rows from `start` on. They are copied to `room` unless a shard has all.
+        cdef Py_ssize_t shard, n_here, n_listed = 0
         cdef Span span
         for shard in range(self.n_shards):
             span = self.span(leaf, shard)
-            memcpy(rows + n, self.rows + span.start, (span.end - span.start) * sizeof(uint32_t))
-            n += span.end - span.start
-        return n
+            n_here = min(<Py_ssize_t>(span.end - span.start) - start, n - n_listed)
+            if n_here == n:
+                return self.rows + span.start + start
+            if n_here > 0:
+                memcpy(room + n_listed, self.rows + span.start + start, n_here * sizeof(uint32_t))
+                n_listed += n_here
+            start = max(start - <Py_ssize_t>(span.end - span.start), 0)
+        return room
 
     cdef void reset_shard(self, Py_ssize_t shard) noexcept nogil:
         cdef Py_ssize_t row, lane, start = self.n_rows * shard // self.n_shards

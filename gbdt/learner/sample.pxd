@@ -19,7 +19,6 @@ cdef class Sample:
     cdef Gradients gradients
     cdef Arena arena
     cdef Py_ssize_t n_rows
-    cdef uint32_t* rows  # By place.
     cdef uint8_t* steps  # Room for those of `pairs`.
     cdef uint32_t* first_places  # For each 256 rows of the table.
     cdef uint8_t* low_bits  # Of each row's place.

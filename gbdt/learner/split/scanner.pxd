@@ -15,7 +15,8 @@ cdef class Scanner:
     cdef Partition partition
     cdef const Pairs* pairs
     cdef Py_ssize_t most_rows  # In a bin that can be a suspect, with room to write past the end.
-    cdef Search* searches  # By thread.
+    cdef const Search* given
+    cdef Search* searches  # By thread: a copy of `given`, or else without `directions`.
     cdef uint32_t* ranks  # `most_rows` for each thread.
     cdef const Suspect* suspects
     cdef uint32_t leaf

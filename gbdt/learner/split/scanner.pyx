@@ -29,20 +29,20 @@ cdef class Scanner:
                 self.most_rows = max(self.most_rows, column.starts[bin + 1] - column.starts[bin])
         self.most_rows += SPARE_RANKS
         self.ranks = <uint32_t*>self.arena.take(n_threads * self.most_rows, sizeof(uint32_t))
-        self.searches = <Search*>self.arena.take(n_threads, sizeof(Search))
+        self.searches = <Search*>self.arena.zeros(n_threads, sizeof(Search))
 
     cdef int settle(
         self, Search* search, int leaf, Suspect* suspects, Py_ssize_t n
     ) except -1 nogil:
         # Afterwards `search.best` is the leaf's best cut of all.
-        cdef int thread
-        self.leaf, self.suspects = leaf, suspects
-        for thread in range(self.context.threads.size):
-            self.searches[thread] = search[0]
+        cdef Search* own
+        self.given, self.leaf, self.suspects = search, leaf, suspects
         self.context.threads.run(scan_task, <void*>self, n, n * sqrt(self.partition.n_rows))
-        for thread in range(self.context.threads.size):
-            if is_better(&self.searches[thread].best, &search.best):
-                search.best = self.searches[thread].best
+        for own in self.searches[:self.context.threads.size]:
+            if own.directions:
+                own.directions = NULL
+                if is_better(&own.best, &search.best):
+                    search.best = own.best
         return 0
 
     cdef Py_ssize_t pick(
@@ -55,6 +55,8 @@ cdef class Scanner:
     cdef void scan(self, const Suspect* suspect, int thread) noexcept nogil:
         # Each step lowers the ceiling on the rest of the bin, so most scans end early.
         cdef Search* search = &self.searches[thread]
+        if not search.directions:
+            search[0] = self.given[0]
         if suspect.ceiling < search.best.gain:
             return
         cdef const Column* column = suspect.column

@@ -29,7 +29,8 @@ cdef class SmallLeaves:
     cdef Search* search
     cdef Cell* histogram
     cdef uint32_t leaf
-    cdef uint32_t* rows
+    cdef const uint32_t* rows
+    cdef uint32_t* room  # For those, if several shards have them.
     cdef Py_ssize_t n_rows
 
     cdef double cost(self, double n_rows, double share) noexcept nogil

@@ -43,7 +43,7 @@ cdef class SmallLeaves:
         cdef Py_ssize_t n_rows = self.layout.n_rows, n_columns = self.layout.n_columns
         if not self.n_sparse:
             n_rows = min(n_rows, self.layout.n_cells)
-        self.rows = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
+        self.room = <uint32_t*>self.arena.take(n_rows, sizeof(uint32_t))
         self.items = <Keyed*>self.arena.take(n_rows + 1, sizeof(Keyed))
         self.bins = <uint32_t*>self.arena.take(n_levels + 1, sizeof(uint32_t))
         self.ends = <uint32_t*>self.arena.zeros(n_columns, sizeof(uint32_t))
@@ -67,7 +67,8 @@ cdef class SmallLeaves:
 
     cdef void start(self, Search* search, uint32_t leaf, Cell* histogram) noexcept nogil:
         self.search, self.leaf, self.histogram = search, leaf, histogram
-        self.n_rows = self.partition.gather(leaf, self.rows)
+        self.n_rows = self.partition.count(leaf)
+        self.rows = self.partition.list_rows(leaf, 0, self.n_rows, self.room)
 
     cdef bint sorts(self, const Column* column) noexcept nogil:
         # Whether that beats filling this dense column's cells.
