@@ -13,8 +13,7 @@ cdef struct Bundle:
     Py_ssize_t first_cell
     Py_ssize_t n_cells
     Py_ssize_t n_columns
-    Py_ssize_t* columns
-    uint32_t* column_cells  # With several columns: each combination's cell in each of them.
+    Py_ssize_t* columns  # From one cell to the next, the first one's bin changes fastest.
 
 
 # A few bundles, or many sparse columns, stored row by row as cells counted from `first_cell`.

@@ -13,7 +13,7 @@ cimport cython
 from libc.stdint cimport UINT16_MAX, UINT32_MAX
 from libc.string cimport memcpy, memset
 
-from gbdt.binning.presort cimport BinnedColumns, code_at, is_plain
+from gbdt.binning.presort cimport BinnedColumns, code_at, count_codes, is_plain
 from gbdt.runtime.buffers cimport prefetch
 from gbdt.runtime.context cimport Context
 
@@ -24,10 +24,6 @@ from gbdt.binning.bundles import TALL_ROWS, WIDEST_BLOCK, group_columns
 cdef enum:
     FEWEST_SPARSE_COLUMNS = 64  # For each further block.
     CELLS_PER_BLOCK_VISIT = 4  # Fetching a row costs about as much as adding to this many cells.
-
-
-cdef inline Py_ssize_t count_codes(const Column* column) noexcept nogil:
-    return column.n_bins + column.has_missing
 
 
 cdef inline void copy_codes(
@@ -130,7 +126,7 @@ cdef class Layout:
         return self.histogram_size - n_cells
 
     cdef int make_bundle(self, Bundle* bundle, list columns) except -1:
-        cdef Py_ssize_t cell, member, rest, n = len(columns)
+        cdef Py_ssize_t member, n = len(columns)
         cdef const Column* column = NULL
         bundle.n_columns, bundle.n_cells = n, 1
         bundle.columns = <Py_ssize_t*>self.arena.take(n, sizeof(Py_ssize_t))
@@ -140,17 +136,8 @@ cdef class Layout:
             bundle.n_cells *= count_codes(column)
         if n == 1:
             bundle.first_cell, bundle.n_cells = column.first_cell, column.n_bins + 1
-            return 0
-        bundle.first_cell = self.take_cells(bundle.n_cells)
-        bundle.column_cells = <uint32_t*>self.arena.take(bundle.n_cells * n, sizeof(uint32_t))
-        for cell in range(bundle.n_cells):
-            rest = cell
-            for member in range(n):
-                column = &self.columns[bundle.columns[member]]
-                bundle.column_cells[cell * n + member] = (
-                    column.first_cell + (not column.has_missing) + rest % count_codes(column)
-                )
-                rest //= count_codes(column)
+        else:
+            bundle.first_cell = self.take_cells(bundle.n_cells)
         return 0
 
     cdef int add_dense_block(self, list slices, const Column* given, Py_ssize_t* places) except -1:

@@ -64,6 +64,10 @@ cdef inline bint is_plain(const Column* column) noexcept nogil:
     )
 
 
+cdef inline Py_ssize_t count_codes(const Column* column) noexcept nogil:
+    return column.n_bins + column.has_missing
+
+
 cdef inline Py_ssize_t end_cell(const Column* column) noexcept nogil:
     return column.first_cell + column.n_bins + 1
 

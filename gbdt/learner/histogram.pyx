@@ -5,10 +5,10 @@ A finished histogram is cumulative: a column's cell b sums its bins 0 to b.
 
 cimport cython
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from gbdt.binning.layout cimport ROW_ROOM, Bundle
-from gbdt.binning.presort cimport Column, code_at, end_cell
+from gbdt.binning.presort cimport Column, code_at, count_codes, end_cell
 from gbdt.learner.cells cimport (
     MOST_PACKED_ROWS,
     Pairs,
@@ -75,14 +75,32 @@ cdef void clear_block(Cell* histogram, const Block* block, const Column* columns
             memset(histogram + bundle.first_cell, 0, bundle.n_cells * sizeof(Cell))
 
 
-cdef void take_apart(Cell* histogram, const Bundle* bundle) noexcept nogil:
-    cdef Py_ssize_t combination, member, n_columns = bundle.n_columns
-    cdef const uint32_t* column_cells = bundle.column_cells
-    cdef Cell cell
-    for combination in range(bundle.n_cells):
-        cell = histogram[bundle.first_cell + combination]
-        for member in range(n_columns):
-            add_to(histogram + column_cells[combination * n_columns + member], cell)
+cdef inline Cell sum_cells(const Cell* cells, Py_ssize_t n) noexcept nogil:
+    cdef Cell total = cells[0]
+    cdef Py_ssize_t i
+    for i in range(1, n):
+        add_to(&total, cells[i])
+    return total
+
+
+cdef void take_apart(Cell* histogram, const Bundle* bundle, const Column* columns) noexcept nogil:
+    # Each bin of the last column has a run of combinations, whose sum is its cell. Added onto the
+    # first, the runs become the combinations of the other columns, and so on.
+    cdef Cell* combinations = histogram + bundle.first_cell
+    cdef Py_ssize_t member, code, i, n = bundle.n_cells
+    cdef const Column* column
+    cdef Cell* cells
+    for member in reversed(range(bundle.n_columns)):
+        column = &columns[bundle.columns[member]]
+        cells = histogram + column.first_cell + (not column.has_missing)
+        if member == 0:
+            memcpy(cells, combinations, n * sizeof(Cell))
+            return
+        n //= count_codes(column)
+        for code in range(count_codes(column)):
+            cells[code] = sum_cells(combinations + code * n, n)
+            for i in range(n if code else 0):
+                add_to(combinations + i, combinations[code * n + i])
 
 
 cdef void fill_task(void* job, Py_ssize_t index, int thread) noexcept nogil:
@@ -203,7 +221,7 @@ cdef class Histograms:
                 self.fill_rows(&sampled, part, room, n, self.sample.pairs)
         for place in range(block.width):
             if block.bundles[place].n_columns > 1:
-                take_apart(self.parts[part], &block.bundles[place])
+                take_apart(self.parts[part], &block.bundles[place], self.layout.columns)
 
     cdef void fill_rows(
         self, const Block* block, int part, const uint32_t* rows, Py_ssize_t n, Pairs pairs
