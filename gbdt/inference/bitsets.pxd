@@ -1,8 +1,23 @@
 cimport cython
-from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from gbdt.runtime.arena cimport Arena
+
+
+cdef extern from * nogil:
+    """
+    #if defined(__GNUC__) || defined(__clang__)
+    #define lowest_bit __builtin_ctzll
+    /* Without the barrier, GCC drops a loop that only prefetches. */
+    #define fetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
+    #else
+    #define fetch(address)
+    static int lowest_bit(uint64_t bits) { int i = 0; while (!(bits >> i & 1)) i++; return i; }
+    #endif
+    """
+    int lowest_bit(uint64_t bits)
+    void fetch(const void* address)
 
 
 # A split lists a level if the level's byte in the table, once masked, exceeds the bound.

@@ -12,7 +12,8 @@ from gbdt.dataset.roles import split_roles
 from gbdt.dataset.targets import read_numbers
 from gbdt.inference.checks import check_trees, freeze, round_ends
 from gbdt.inference.intervals import check_margins, interval
-from gbdt.inference.predict import add_trees, prepare, run_in_chunks
+from gbdt.inference.predict import add_trees, run_in_chunks
+from gbdt.inference.predictor import Predictor
 from gbdt.losses.curves import SurvivalCurve, read_times
 from gbdt.losses.links import LINKS, class_count, probabilities, raw_threshold
 from gbdt.runtime.arrays import Doubles
@@ -65,7 +66,7 @@ class Ensemble:
         self._check()
         self.threshold = threshold
         freeze(self.baseline, self.round_ends)
-        self._predictor = prepare(trees, schema)
+        self._predictor = Predictor(trees)
 
     @property
     def trees(self) -> Trees:
@@ -254,11 +255,9 @@ class Ensemble:
 
     def _raw(self, X: Any, offset: Any) -> Doubles:
         if offset is None and not self.needs_offset:
-            if (raw := self._predictor.predict_row(X, self._baseline)) is not None:
-                return raw
-            if (row := self.schema.encode_row(X)) is not None:
-                self._predictor.add(row, raw := self._baseline[None].copy(), 0, 1)
-                return raw
+            row = self.schema.row_encoder.encode(X)
+            if row is not None:
+                return self._predictor.predict_row(row, self._baseline)
         table, raw = self._start(X, offset, streams=True)
         run_in_chunks(self._predictor.add, table, raw, len(self._trees.outputs), self.n_jobs)
         return raw

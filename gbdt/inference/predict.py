@@ -9,25 +9,12 @@ from gbdt.inference.predictor import BLOCK_ROWS, Predictor
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
-from gbdt.schema.schema import Schema
 from gbdt.table.table import StreamedTable, Table
 from gbdt.trees import Trees
 
 # Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and
 # little enough to share out evenly and to notice Ctrl-C.
 _CHUNK_WORK = 1 << 20
-
-
-def prepare(trees: Trees, schema: Schema) -> Predictor:
-    """A predictor that also reads single rows of floats, if the schema's columns hold numbers."""
-    levels = {column: values.tolist() for column, values in schema.levels.items()}
-    level_types = {type(level) for values in levels.values() for level in values}
-    are_numbers = all(schema.column(j).holds == {"number"} for j in levels)
-    # The kernel matches levels exactly, which is not enough for fractions: see `LevelCodes`.
-    if schema.other_kinds or schema.derived or not (are_numbers and level_types <= {int, bool}):
-        return Predictor(trees)
-    codes = {j: {level: code for code, level in enumerate(levels[j])} for j in levels}
-    return Predictor(trees, schema.n_columns, codes)
 
 
 def add_trees(trees: Trees, table: Table, raw: Doubles, n_jobs: int | None) -> None:

@@ -2,44 +2,31 @@
 
 Rows are copied a block at a time into a buffer with one *slot* for each column that the trees
 use, followed by the codes of those with category splits. Dense and sparse tables differ only in
-that copy. Then a tree is evaluated in one of two ways:
+that copy. Then a tree is evaluated in one of three ways:
 
-* A *walk* follows rows from the root to a leaf. It suits large trees, and few rows.
+* A *walk* follows rows from the root to a leaf. It suits large trees, and many columns.
 * A *sweep* (see `sweep`) applies every split to the whole block, in vector instructions.
+* A *sieve* (see `sieve`) applies every tree to one row, in vector instructions.
 
-Both reach the same leaves and add a row's values in tree order, so they give the same bits.
+All reach the same leaves and add a row's values in tree order, so they give the same bits.
 """
 
 cimport cython
-from libc.math cimport NAN
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from gbdt.inference.bitsets cimport CategoryBitsets, to_code
+from gbdt.inference.bitsets cimport CategoryBitsets, fetch, lowest_bit, to_code
 from gbdt.nodes cimport Node
 from gbdt.inference.permutes cimport MAX_PERMUTED_LEAVES, add_small_tree
+from gbdt.inference.sieve cimport Sieve
 from gbdt.inference.sweep cimport BLOCK, Sweeper
 from gbdt.runtime.arena cimport Arena
-from gbdt.runtime.buffers cimport Strided, View, address_of, read, view_of
+from gbdt.runtime.buffers cimport Strided, View, address_of, read, round_up, view_of
 
 import numpy as np
 
 from gbdt.table.table import SparseTable
-
-cdef extern from * nogil:
-    """
-    #if defined(__GNUC__) || defined(__clang__)
-    #define lowest_bit __builtin_ctzll
-    /* Without the barrier, GCC drops a loop that only prefetches. */
-    #define prefetch(address) do { __builtin_prefetch(address); __asm__ volatile(""); } while (0)
-    #else
-    #define prefetch(address)
-    static int lowest_bit(uint64_t bits) { int i = 0; while (!(bits >> i & 1)) i++; return i; }
-    #endif
-    """
-    int lowest_bit(uint64_t bits)
-    void prefetch(const void* address)
 
 cdef enum:
     MIN_SWEPT_ROWS = 20  # A sweep costs the same however full the block is.
@@ -50,8 +37,7 @@ cdef enum:
 
 BLOCK_ROWS = BLOCK
 
-cdef object empty = np.empty, ndarray = np.ndarray, MISSING = NAN
-cdef object float32 = np.dtype(np.float32), float64 = np.dtype(np.float64)
+cdef object empty = np.empty
 
 
 cdef union Test:
@@ -80,6 +66,7 @@ cdef struct Call:
     double* block
     Py_ssize_t pitch  # The block holds slot s of row r at [s * pitch + r].
     int8_t* pages  # For sweeps, or NULL to walk every tree.
+    uint32_t* alive  # For the sieve, or NULL.
     double* raw
     Py_ssize_t n_outputs
     int32_t* leaves
@@ -87,11 +74,7 @@ cdef struct Call:
 
 @cython.final
 cdef class Predictor:
-    """Valid trees, prepared for prediction. Any number of threads may share one.
-
-    `predict_row` needs ``row_width``, and ``row_codes``: the position of each category column,
-    with a dict from its levels to their positions.
-    """
+    """Valid trees, prepared for prediction. Any number of threads may share one."""
 
     cdef object trees, slots
     cdef const int64_t[::1] starts
@@ -99,24 +82,23 @@ cdef class Predictor:
     cdef const Py_ssize_t[::1] by_output  # The trees, each output's still in order.
     cdef const double[:, ::1] vectors
     cdef const int32_t[::1] columns  # By slot, ascending.
-    cdef Py_ssize_t n_trees, n_slots, row_width
+    cdef Py_ssize_t n_trees, n_slots
     cdef Arena arena
     cdef Step* steps  # By node.
     cdef CategoryBitsets bitsets
-    cdef list row_codes  # By slot: a dict, or None for numbers.
     # Made on demand, and then never replaced, since another thread may be reading them.
     cdef Sweeper sweeper
+    cdef Sieve sieve
     cdef object slot_after
 
-    def __cinit__(self, trees, Py_ssize_t row_width=-1, dict row_codes=None):
+    def __cinit__(self, trees):
         self.trees, self.starts, self.outputs = trees, trees.starts, trees.outputs
         self.by_output = np.lexsort((trees.outputs, (trees.outputs < 0).cumsum()))
         self.vectors = trees.vectors
         node_columns = trees.nodes["column"]
         columns = np.unique(node_columns[node_columns >= 0])
         self.columns, self.slots = columns, columns.searchsorted(node_columns)
-        self.n_trees, self.n_slots, self.row_width = len(trees), len(columns), row_width
-        self.row_codes = list(map(row_codes.get, columns.tolist())) if row_codes else None
+        self.n_trees, self.n_slots = len(trees), len(columns)
         self.bitsets = CategoryBitsets(trees, self.slots)
         self.arena = Arena()
         self.steps = <Step*>self.arena.zeros(len(node_columns), sizeof(Step))
@@ -135,35 +117,22 @@ cdef class Predictor:
         call.raw, call.leaves = NULL, <int32_t*>address_of(leaves)
         self.run(&call, table, start, stop)
 
-    def predict_row(self, X, baseline):
-        """``baseline`` plus the trees if ``X`` is a matrix of one row of floats, or else None."""
-        if type(X) is not ndarray or X.ndim != 2 or len(X) != 1 or self.bitsets.searches:
-            return None
-        if X.dtype != float32 and X.dtype != float64:
-            return None
-        cdef View given = view_of(X), start = view_of(baseline)
-        cdef Strided row = given.last_axis
-        cdef uintptr_t item_size = 8 if row.is_double else 4
-        if given.length != self.row_width or (<uintptr_t>row.data | row.stride) % item_size:
-            return None
+    def predict_row(self, encoded, baseline):
+        """``baseline`` plus the trees, for a matrix of one row of aligned floats."""
+        cdef View start = view_of(baseline)
+        cdef Strided row = view_of(encoded).last_axis
         raw = empty((1, start.length))
         cdef Call call
         cdef Py_ssize_t i
-        call.raw, call.leaves = <double*>address_of(raw), NULL
-        call.n_outputs, call.pitch = start.length, 1
+        call.raw, call.leaves, call.n_outputs = <double*>address_of(raw), NULL, start.length
         for i in range(start.length):
             call.raw[i] = read(start.last_axis, i)
-        call.block = <double*>checked(malloc((2 * self.n_slots + 1) * sizeof(double)))
-        try:
+        cdef void* scratch = self.allocate(&call, 0, 1)
+        with nogil:
             for i in range(self.n_slots):
                 call.block[i] = read(row, self.columns[i])
-                if self.row_codes is not None and self.row_codes[i] is not None:
-                    call.block[i] = (<dict>self.row_codes[i]).get(call.block[i], MISSING)
-            with nogil:
-                encode_levels(self, &call, 1)
-                walk_row(self, &call, call.block, 0)
-        finally:
-            free(call.block)
+            run_block(self, &call, 0, 1)
+            free(scratch)
         return raw
 
     cdef void prepare_steps(self, const Node[::1] nodes, const Py_ssize_t[::1] slots) noexcept:
@@ -188,27 +157,42 @@ cdef class Predictor:
                 step.to_left = self.starts[tree] + node.left - i
 
     cdef int run(self, Call* call, table, Py_ssize_t start, Py_ssize_t stop) except -1:
-        cdef bint sweeps = self.should_sweep(stop - start)
-        cdef char* scratch = NULL
+        cdef void* scratch = self.allocate(call, start, stop)
         call.columns = NULL
-        call.pitch = BLOCK if sweeps else min(stop - start, <Py_ssize_t>BLOCK)
-        cdef Py_ssize_t n_values = (self.n_slots + self.bitsets.n_categories) * call.pitch
-        cdef Py_ssize_t n_bytes = self.sweeper.n_pages * BLOCK if sweeps else 0
         try:
             if isinstance(table, SparseTable):
                 self.read_sparse(call, table)
             else:
                 self.read_dense(call, table.columns)
-            scratch = <char*>checked(malloc(n_values * sizeof(double) + n_bytes + CACHE_LINE))
-            call.block = <double*>(scratch + -<uintptr_t>scratch % CACHE_LINE)
-            call.pages = <int8_t*>(call.block + n_values) if sweeps else NULL
             with nogil:
-                memset(call.block, 0, n_values * sizeof(double))
                 run_blocks(self, call, start, stop)
         finally:
             free(scratch)
             free(call.columns)
         return 0
+
+    cdef void* allocate(self, Call* call, Py_ssize_t start, Py_ssize_t stop) except NULL:
+        # Chooses the ways for these rows, and returns their scratch space, with a block of zeros.
+        cdef bint sweeps = self.should_sweep(stop - start)
+        cdef bint sifts = stop < MIN_SWEPT_ROWS and call.raw != NULL and self.should_sift()
+        call.pitch = BLOCK if sweeps else min(stop - start, <Py_ssize_t>BLOCK)
+        cdef Py_ssize_t n_values = (self.n_slots + self.bitsets.n_categories) * call.pitch
+        cdef Py_ssize_t n_bytes = self.sweeper.n_pages * BLOCK if sweeps else 0
+        if sifts:
+            n_values, n_bytes = round_up(n_values, 8), self.sieve.n_words * sizeof(uint32_t)
+        cdef char* scratch = <char*>checked(malloc(8 * n_values + n_bytes + CACHE_LINE))
+        call.block = <double*>memset(scratch + -<uintptr_t>scratch % CACHE_LINE, 0, 8 * n_values)
+        call.pages = <int8_t*>(call.block + n_values) if sweeps else NULL
+        call.alive = <uint32_t*>(call.block + n_values) if sifts else NULL
+        return scratch
+
+    cdef bint should_sift(self) except -1:
+        if self.sieve is None:
+            sieve = Sieve(self.trees, self.slots, self.n_slots, self.bitsets)
+            with cython.critical_section(self):
+                if self.sieve is None:
+                    self.sieve = sieve
+        return self.sieve.n_words > 0
 
     cdef bint should_sweep(self, Py_ssize_t n_rows) except -1:
         if n_rows < MIN_SWEPT_ROWS or n_rows * self.n_trees < MIN_SWEPT_WORK:
@@ -260,19 +244,14 @@ cdef void* checked(void* memory) except NULL:
 
 cdef void run_blocks(Predictor self, const Call* call, Py_ssize_t start,
                      Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t n_rows, row
+    cdef Py_ssize_t n_rows
     while start < stop:
         n_rows = min(<Py_ssize_t>BLOCK, stop - start)
         if call.columns != NULL:
             copy_dense(call, self.n_slots, start, n_rows)
         else:
             copy_sparse(call, start, n_rows, False)
-        encode_levels(self, call, n_rows)
-        if n_rows < MIN_SWEPT_ROWS and not self.bitsets.searches:
-            for row in range(n_rows):
-                walk_row(self, call, call.block + row, start + row)
-        else:
-            run_trees(self, call, start, n_rows)
+        run_block(self, call, start, n_rows)
         if call.columns == NULL:
             copy_sparse(call, start, n_rows, True)
         start += n_rows
@@ -300,16 +279,26 @@ cdef void copy_sparse(const Call* call, Py_ssize_t start, Py_ssize_t n_rows,
                 call.block[slot * call.pitch + row] = 0 if erase else read(call.entry_values, entry)
 
 
-cdef inline void encode_levels(Predictor self, const Call* call, Py_ssize_t n_rows) noexcept nogil:
-    cdef Py_ssize_t i
+cdef inline void run_block(Predictor self, const Call* call, Py_ssize_t start,
+                           Py_ssize_t n_rows) noexcept nogil:
+    cdef Py_ssize_t i, row
     for i in range(self.bitsets.n_categories):
         x = call.block + self.bitsets.categories[i].slot * call.pitch
         self.bitsets.encode(i, x, n_rows, call.block + (self.n_slots + i) * call.pitch)
+    if n_rows >= MIN_SWEPT_ROWS or self.bitsets.searches:
+        run_trees(self, call, start, n_rows)
+        return
+    for row in range(n_rows):
+        if call.alive == NULL:
+            walk_row(self, call, call.block + row, start + row)
+        else:
+            raw = call.raw + (start + row) * call.n_outputs
+            self.sieve.add(call.block + row, call.pitch, call.alive, raw, call.n_outputs)
 
 
 cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
                     Py_ssize_t n_rows) noexcept nogil:
-    # Rows past n_rows hold leftovers. Sweeps give them valid tags too, which nothing reads.
+    # Rows past n_rows hold leftovers. Sweeps may tag them too, but nothing reads those tags.
     cdef uint8_t[GROUP][BLOCK] tags
     cdef const double* values[GROUP]
     cdef Py_ssize_t[GROUP] roots
@@ -317,7 +306,7 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
     cdef const int32_t* leaves
     cdef double* raw
     if call.pages != NULL:
-        self.sweeper.fill_pages(call.block, call.pages)
+        self.sweeper.fill_pages(call.block, call.pages, n_rows)
     for i in range(self.n_trees):
         tree = self.by_output[i]
         if not is_swept(self, call, tree):
@@ -325,7 +314,7 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
             continue
         if call.raw != NULL and self.outputs[tree] < 0:
             prefetch_vectors(self, tree)
-        self.sweeper.sweep(tree, call.pages, tags[n_waiting])
+        self.sweeper.sweep(tree, call.pages, tags[n_waiting], n_rows)
         if call.raw == NULL:
             leaves = &self.sweeper.leaves[self.starts[tree]]
             for row in range(n_rows):
@@ -382,7 +371,7 @@ cdef inline void prefetch_vectors(Predictor self, Py_ssize_t tree) noexcept nogi
     for i in range(self.starts[tree], self.starts[tree + 1]):
         if self.steps[i].to_left == 0:
             for line in range(n_lines):
-                prefetch(<const char*>self.steps[i].test.vector + line * CACHE_LINE)
+                fetch(<const char*>self.steps[i].test.vector + line * CACHE_LINE)
 
 
 cdef inline void add_vectors(Predictor self, double* raw, Py_ssize_t n_rows,

@@ -44,5 +44,6 @@ cdef class Sweeper:
     cdef int32_t[::1] leaves  # By tag.
     cdef double[::1] values  # By tag.
 
-    cdef void fill_pages(self, const double* block, int8_t* pages) noexcept nogil
-    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags) noexcept nogil
+    cdef void fill_pages(self, const double* block, int8_t* pages, Py_ssize_t n_rows) noexcept nogil
+    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags,
+                    Py_ssize_t n_rows) noexcept nogil

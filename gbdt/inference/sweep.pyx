@@ -52,39 +52,49 @@ cdef class Sweeper:
             if self.takes[tree]:
                 assign_tags(self, &node_view[0], self.starts[tree], self.starts[tree + 1])
 
-    cdef void fill_pages(self, const double* block, int8_t* pages) noexcept nogil:
+    cdef void fill_pages(self, const double* block, int8_t* pages, Py_ssize_t n_rows) noexcept nogil:
         # `block` holds the slots, then each category's codes.
         cdef int32_t[BLOCK] ranks
         cdef Py_ssize_t i, table, row
+        cdef Py_ssize_t n = BLOCK if n_rows > BLOCK // 2 else BLOCK // 2
         for i in range(self.n_scales):
-            find_ranks(&self.scales[i], block + self.scales[i].slot * BLOCK, ranks)
-            write_ranks(&self.scales[i], block + self.scales[i].slot * BLOCK, ranks, pages)
+            find_ranks(&self.scales[i], block + self.scales[i].slot * BLOCK, n, ranks)
+            write_ranks(&self.scales[i], block + self.scales[i].slot * BLOCK, n, ranks, pages)
         for i in range(self.bitsets.n_categories):
             category = &self.bitsets.categories[i]
-            for row in range(BLOCK):
+            for row in range(n_rows):
                 ranks[row] = <int32_t>block[(self.n_slots + i) * BLOCK + row]
             for table in range(category.n_tables):
                 listed = &self.bitsets.tables[category.first_table + table * category.n_codes]
                 page = pages + (self.first_pages[i] + table) * BLOCK
-                for row in range(BLOCK):
+                for row in range(n_rows):
                     page[row] = listed[ranks[row]]
 
-    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags) noexcept nogil:
-        cdef uint8_t[BLOCK] held  # Local, so that it can stay in registers.
-        cdef const Split* splits = self.splits + self.starts[tree]
-        cdef Py_ssize_t i, row
-        cdef uint8_t old, new, tested
-        cdef int8_t mask, bound
-        for row in range(BLOCK):
-            held[row] = 0
-        for i in range((self.starts[tree + 1] - self.starts[tree]) >> 1):
-            page, new = pages + <Py_ssize_t>splits[i].page * BLOCK, i + 1
-            old, mask, bound = splits[i].tag, splits[i].mask, splits[i].bound
-            for row in range(BLOCK):
-                # The test does not read `held`, so it need not wait for the previous split.
-                tested = new if <int8_t>(page[row] & mask) > bound else old
-                held[row] = tested if held[row] == old else held[row]
-        memcpy(tags, held, BLOCK)
+    cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags,
+                    Py_ssize_t n_rows) noexcept nogil:
+        cdef Py_ssize_t n_splits = (self.starts[tree + 1] - self.starts[tree]) >> 1
+        if n_rows > BLOCK // 2:
+            retag(self.splits + self.starts[tree], n_splits, pages, tags, BLOCK)
+        else:
+            retag(self.splits + self.starts[tree], n_splits, pages, tags, BLOCK // 2)
+
+
+cdef inline void retag(const Split* splits, Py_ssize_t n_splits, const int8_t* pages,
+                       uint8_t* tags, Py_ssize_t n_rows) noexcept nogil:
+    cdef uint8_t[BLOCK] held  # Local, so that given a constant count it can stay in registers.
+    cdef Py_ssize_t i, row
+    cdef uint8_t old, new, tested
+    cdef int8_t mask, bound
+    for row in range(n_rows):
+        held[row] = 0
+    for i in range(n_splits):
+        page, new = pages + <Py_ssize_t>splits[i].page * BLOCK, i + 1
+        old, mask, bound = splits[i].tag, splits[i].mask, splits[i].bound
+        for row in range(n_rows):
+            # The test does not read `held`, so it need not wait for the previous split.
+            tested = new if <int8_t>(page[row] & mask) > bound else old
+            held[row] = tested if held[row] == old else held[row]
+    memcpy(tags, held, n_rows)
 
 
 cdef int rank_thresholds(Sweeper self, const Node* nodes, const Py_ssize_t[::1] slots,
@@ -177,43 +187,44 @@ cdef void assign_tags(Sweeper self, const Node* nodes, Py_ssize_t root,
         tags[node.left + node.missing_left] = n_splits
 
 
-cdef inline void find_ranks(const Scale* given, const double* x, int32_t* ranks) noexcept nogil:
+cdef inline void find_ranks(const Scale* given, const double* x, Py_ssize_t n_rows,
+                            int32_t* ranks) noexcept nogil:
     # Counts the thresholds below each x.
     cdef Scale scale = given[0]
     cdef Py_ssize_t i, row
     cdef int32_t step = scale.first_step
     if scale.size <= MAX_COUNTED:
-        for row in range(BLOCK):
+        for row in range(n_rows):
             ranks[row] = x[row] > scale.thresholds[0]
         for i in range(1, scale.size):
-            for row in range(BLOCK):
+            for row in range(n_rows):
                 ranks[row] += x[row] > scale.thresholds[i]
         return
-    for row in range(BLOCK):
+    for row in range(n_rows):
         ranks[row] = bucket_of(&scale, x[row])
-    for row in range(BLOCK):
+    for row in range(n_rows):
         ranks[row] = scale.first_in_bucket[ranks[row]]
     while step:
         probes = scale.thresholds + step - 1
-        for row in range(BLOCK):
+        for row in range(n_rows):
             ranks[row] += step & -<int32_t>(x[row] > probes[ranks[row]])
         step >>= 1
 
 
-cdef inline void write_ranks(const Scale* scale, const double* x, const int32_t* ranks,
-                             int8_t* pages) noexcept nogil:
+cdef inline void write_ranks(const Scale* scale, const double* x, Py_ssize_t n_rows,
+                             const int32_t* ranks, int8_t* pages) noexcept nogil:
     cdef int32_t[BLOCK] counted
     cdef int32_t first, size = scale.size, above
     cdef Py_ssize_t row, side
     for side in range(2):
         if scale.first_page[side] < 0:
             continue
-        for row in range(BLOCK):
+        for row in range(n_rows):
             counted[row] = ranks[row] if side else (size - ranks[row]) * (x[row] == x[row])
         page = pages + scale.first_page[side] * BLOCK
         first = 0
         while first < size:
-            for row in range(BLOCK):
+            for row in range(n_rows):
                 above = max(counted[row] - first, 0)
                 page[row] = LOWEST + min(above, <int32_t>PAGE_SPAN)
             page, first = page + BLOCK, first + PAGE_SPAN

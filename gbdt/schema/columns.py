@@ -71,7 +71,7 @@ class Column:
             return blank(len(vector))
         if self.kind == "category":
             coded = vector.coded()
-            look_up = self._code_of.__getitem__ if kinds <= self.holds else self._look_up
+            look_up = self.code_of.__getitem__ if kinds <= self.holds else self._look_up
             return coded.spread(list(map(look_up, coded.levels)))
         if kinds == {self.kind} or self.kind == "empty":
             return vector.floats()
@@ -112,13 +112,15 @@ class Column:
 
     def resembles(self, level: Level) -> bool:
         """Whether a level that the column lacks could be taken for one that it has."""
-        return self._code_of.resembles(level)
+        return self.code_of.resembles(level)
 
     def doubt(self, vector: Vector, values: Floats) -> str | None:
         """Say so if nearly all of a batch was given, and yet became missing."""
         if self.kind == "datetime" and (doubt := zone_doubt(vector, *self.zoning)):
             return doubt
         if not (self.reading.is_lenient or (self.levels is not None and not self.reading.is_open)):
+            return None
+        if np.count_nonzero(np.isnan(values)) < FEWEST_UNSEEN_ROWS:
             return None
         is_given = ~vector.missing()
         is_lost = np.isnan(values) & is_given
@@ -155,7 +157,7 @@ class Column:
         return accepted | {"number"} if "%" in (self.reading.format or "") else accepted
 
     @cached_property
-    def _code_of(self) -> LevelCodes:
+    def code_of(self) -> LevelCodes:
         assert self.levels is not None
         if self.reading.is_retyped:
             return RetypedCodes.number(self.levels)
@@ -194,7 +196,7 @@ class Column:
                 level = Time(self._spelled_kind, round(number * 1e6) * 1000)
             else:  # Long ids keep all their digits.
                 level = int(level) if level.strip().isdecimal() else number
-        return self._code_of[level]
+        return self.code_of[level]
 
     def _changed(self, kinds: set[str]) -> ValueError:
         return ValueError(
@@ -202,6 +204,9 @@ class Column:
             f"{' and '.join(sorted(kinds))} values. Pass the same kind of values "
             "as at fit, and a category's levels rather than their codes."
         )
+
+
+NUMBER = Column("number")
 
 
 def blank(n_rows: int) -> Floats:

@@ -1,6 +1,5 @@
 """What a model remembers about its input columns, and the columns that it derives from them."""
 
-import math
 import operator
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -14,8 +13,8 @@ from numpy.typing import NDArray
 from gbdt._warnings import warn
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.communicator import Communicator
-from gbdt.schema.columns import AS_IT_IS, Column, Reading, blank
-from gbdt.schema.dates import ISO, VERSION_2, plain_format, zone_doubt
+from gbdt.schema.columns import AS_IT_IS, NUMBER, Column, Reading, blank
+from gbdt.schema.dates import ISO, VERSION_2, plain_format
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import with_new_levels
 from gbdt.schema.derived.grammar import to_json
@@ -28,6 +27,7 @@ from gbdt.schema.learning import (
     read_header,
     warn_of_header,
 )
+from gbdt.schema.row_encoder import RowEncoder
 from gbdt.schema.schema_json import column_to_json, read_members, stand_ins_to_json
 from gbdt.schema.spelling import kind_of_format
 from gbdt.table.blocks import assemble, columns_to_learn, is_block, widen
@@ -36,9 +36,6 @@ from gbdt.table.names import Header
 from gbdt.table.sources import Source, open_table
 from gbdt.table.table import DenseTable, HeldTable, Table
 from gbdt.table.vectors import Coded, Plain, Vector
-
-_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-_NUMBER = Column("number")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +65,7 @@ class Schema(Header):
         return tuple(map(kinds.get, range(self.n_columns), repeat("number")))
 
     def column(self, position: int) -> Column:
-        return self._columns.get(position, _NUMBER)
+        return self._columns.get(position, NUMBER)
 
     @cached_property
     def n_encoded(self) -> int:
@@ -205,50 +202,9 @@ class Schema(Header):
 
     def encode(self, X: Any, *, warns: bool = True) -> HeldTable:
         """Convert a later table. Columns match by name when both sides have names."""
-        if _are_floats(X) and X.shape[1:] == self.plain_row_shape and X.flags.aligned:
-            if not self.derived:
-                return DenseTable(X.T, len(X))
-            if len(X) != 1:
-                pairs = [pair.compute([X[:, j] for j in pair.sources]) for pair in self.derived]
-                return DenseTable([*X.T, *pairs], len(X))
-        if (row := self.encode_row(X)) is not None:
-            return row
+        if (row := self.row_encoder.encode(X)) is not None:
+            return DenseTable(row.T, 1)
         return self.encode_source(X, set() if warns else set(self._columns))
-
-    def encode_row(self, X: Any) -> DenseTable | None:
-        """Encode a dict of single values, or a matrix of one row of floats that needs converting.
-
-        Anything else gives None. So does a faulty row, since `encode_source` words the errors.
-        """
-        if type(X) is dict and len(X) >= self.n_columns - len(self.ignored):
-            # An absent name raises below, since a dict is not a value.
-            given = [None if name is None else X.get(name, X) for name in self._row_names]
-            positions: Iterable[int] = range(self.n_columns)
-        elif (
-            _are_floats(X)
-            and X.shape == (1, self.n_columns)
-            and (self.derived or self._not_numbers)
-        ):
-            given, positions = X.tolist()[0], self._not_numbers
-        else:
-            return None
-        row: list[Any] = given.copy()
-        columns = self._columns
-        try:
-            for j in positions:
-                if type(value := given[j]) is float and j not in columns:
-                    continue
-                if isinstance(value, tuple):
-                    return None
-                if j in self._zoned and zone_doubt(value, *columns[j].zoning):
-                    return None
-                given[j] = level = canonical(value)
-                row[j] = math.nan if level is None else columns.get(j, _NUMBER).encode_value(level)
-            for each in self.derived:
-                each.extend(row, given)
-        except COLUMN_ERRORS:
-            return None
-        return DenseTable(np.array(row, np.float64)[:, None], 1)
 
     def encode_source(self, X: Any, quiet: set[int]) -> HeldTable:
         """Warn of no column in ``quiet``, and add to it those that get a warning."""
@@ -256,10 +212,11 @@ class Schema(Header):
         encoded, derived = {}, [list[Floats]() for _ in self.derived]
         for position in self._recoded(source):
             vector, encoded[position] = self._read(source, position)
-            column = self.column(position)
-            if position not in quiet and (doubt := column.doubt(vector, encoded[position])):
-                quiet.add(position)
-                warn(f"In the column {self.key(position)!r}, {doubt}")
+            column = self._columns.get(position)
+            if column and position not in quiet:
+                if doubt := column.doubt(vector, encoded[position]):
+                    quiet.add(position)
+                    warn(f"In the column {self.key(position)!r}, {doubt}")
             for k, each in self.derived_from(position).items():
                 derived[k] = each.evaluate([encoded[position]], vector)
         table = assemble(source, encoded)
@@ -312,9 +269,8 @@ class Schema(Header):
         return type(self), tuple(getattr(self, member.name) for member in fields(self))
 
     @cached_property
-    def plain_row_shape(self) -> tuple[int] | None:
-        """The shape of a row of floats, if such a row needs no conversion."""
-        return None if self._not_numbers else (self.n_columns,)
+    def row_encoder(self) -> RowEncoder:
+        return RowEncoder(self, self._columns, self._not_numbers)
 
     @cached_property
     def _columns(self) -> dict[int, Column]:
@@ -343,10 +299,6 @@ class Schema(Header):
         """The columns for which it is not enough to copy numbers."""
         others = {j for j, c in self._columns.items() if c.kind not in ("number", "empty")}
         return sorted(others.union(self._derived_by_source))
-
-    @cached_property
-    def _zoned(self) -> set[int]:
-        return {j for j, column in self._columns.items() if any(column.zoning)}
 
     @cached_property
     def ignored(self) -> set[int]:
@@ -381,6 +333,8 @@ class Schema(Header):
                 "to XGBoost, but 0 to gbdt. Pass dense rows with NaN in those places."
             )
         found_at = self.match(source, self.ignored)
+        if found_at == range(source.n_columns):
+            return source
         return replace(source, n_columns=self.n_columns, read=lambda j: source.read(found_at[j]))
 
     def _read(self, source: Source, position: int) -> tuple[Vector, Floats]:
@@ -391,11 +345,3 @@ class Schema(Header):
             return vector, self.column(position).encode(vector)
         except COLUMN_ERRORS as error:
             raise self.blame(position, error) from None
-
-    @cached_property
-    def _row_names(self) -> list[str | None]:
-        return [None if j in self.ignored else self.label(j) for j in range(self.n_columns)]
-
-
-def _are_floats(X: Any) -> bool:
-    return type(X) is np.ndarray and X.dtype in _FLOATS

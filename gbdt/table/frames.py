@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.table.cells import factorize
 from gbdt.table.levels import object_array, unsupported
 from gbdt.table.vectors import (
     FLOAT64_EXACT,
@@ -27,6 +28,7 @@ from gbdt.table.vectors import (
 from gbdt.table.zones import zone_of
 
 _SAMPLE_ROWS = 2048
+_FEW_ROWS = 1024  # A library takes longer to start on these than Python takes to hash their texts.
 _UNNAMED_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")
 
 
@@ -136,6 +138,8 @@ def _read_pandas_objects(values: NDArray[Any]) -> Vector:
 
 def _read_polars(series: Any) -> Vector:
     pl, dtype = sys.modules["polars"], series.dtype
+    if dtype == pl.String and len(series) < _FEW_ROWS:
+        return Coded(*factorize(series.to_list()))
     if dtype.is_float():
         return Plain(series.to_numpy())
     if dtype.is_decimal() or str(dtype).endswith("Int128"):
@@ -178,6 +182,9 @@ def _read_polars_text(series: Any) -> Coded:
 def _read_arrow(array: Any) -> Vector:
     pa, dtype = sys.modules["pyarrow"], array.type
     types = pa.types
+    is_text = types.is_large_string(dtype) or types.is_string(dtype)
+    if is_text and len(array) < _FEW_ROWS:
+        return Coded(*factorize(array.to_numpy(zero_copy_only=False).tolist()))
     if getattr(dtype, "extension_name", None) in ("pandas.period", "pandas.interval"):
         return _read_pandas(dtype.to_pandas_dtype().__from_arrow__(array))
     if types.is_floating(dtype) or types.is_timestamp(dtype) or types.is_duration(dtype):
@@ -195,7 +202,7 @@ def _read_arrow(array: Any) -> Vector:
         return _read_wide(np.asarray(array.cast(pa.string()).cast(pa.float64())), array.to_pylist)
     if types.is_dictionary(dtype):
         return _read_arrow_dictionary(array, is_category=True)
-    if types.is_string(dtype) or types.is_large_string(dtype):
+    if is_text:
         if _hardly_repeats(array):  # Then finding the distinct texts costs more than it saves.
             texts = array.drop_null().to_numpy(zero_copy_only=False).tolist()
             is_given = np.asarray(array.is_valid())

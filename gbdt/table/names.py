@@ -66,6 +66,8 @@ class Header:
 
     def match(self, source: Source, optional: Container[int] = ()) -> Sequence[int]:
         """Where ``source`` keeps each of these columns. An absent ``optional`` one is at -1."""
+        if source.names is not None and source.names == self.names:
+            return range(self.n_columns)
         # Making up names for more columns than X has could take far more memory than X does.
         is_narrow = source.n_columns < self.n_columns
         if source.names is None or (self.names is None and (is_narrow or not source.is_dict)):

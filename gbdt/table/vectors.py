@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Floats, Indices
+from gbdt.table.cells import factorize, narrow
 from gbdt.table.levels import (
     Level,
     canonical,
@@ -124,7 +125,7 @@ class Coded:
 
     def spread(self, numbers: list[float] | Floats) -> Floats:
         """Give each row the number of its object, or NaN."""
-        return _narrow(np.append(numbers, np.nan)).take(self.codes)
+        return narrow(np.append(numbers, np.nan)).take(self.codes)
 
     def coded(self) -> "Coded":
         return self
@@ -164,7 +165,7 @@ def read_objects(values: list[Any]) -> Vector:
         with suppress(OverflowError):
             doubles = np.array(values, np.float64)
             if int not in types or not (np.abs(doubles) >= FLOAT64_EXACT).any():
-                return Plain(_narrow(doubles))
+                return Plain(narrow(doubles))
     if type(np.ma.masked) in types:  # The one missing marker that cannot be hashed.
         values = [None if value is np.ma.masked else value for value in values]
     for value_type in types - {type(np.ma.masked)}:
@@ -173,9 +174,10 @@ def read_objects(values: list[Any]) -> Vector:
     if any(issubclass(value_type, datetime) for value_type in types):
         # Python calls the two readings of a repeated hour equal, though they are an hour apart.
         values = [value.astimezone(UTC) if _is_repeated(value) else value for value in values]
-    code_of = {value: code for code, value in enumerate(dict.fromkeys(values))}
-    codes = np.fromiter(map(code_of.__getitem__, values), np.intp, len(values))
-    return read_codes(object_array(code_of), codes, all_used=True)
+    objects, codes = factorize(values)
+    if _are_text(objects):
+        return Coded(objects, codes)
+    return read_codes(object_array(objects), codes, all_used=True)
 
 
 def read_codes(
@@ -204,6 +206,8 @@ def to_floats(values: NDArray[Any]) -> Floats:
     if dtype.kind == "f":
         floats: Floats = values.astype("f4" if dtype.itemsize <= 4 else "f8", copy=False)
         return floats if floats.flags.aligned else floats.copy()
+    if dtype.kind in "biu" and values.ndim == 1:
+        return narrow(values.astype(np.float64), FLOAT32_EXACT - 1)
     if dtype.kind in "biu":
         # Rounding keeps order, so a result strictly inside the exact range was not rounded.
         singles = values.astype(np.float32)
@@ -213,19 +217,13 @@ def to_floats(values: NDArray[Any]) -> Floats:
     whole = ticks // per_second
     seconds = whole + (ticks - whole * per_second) / per_second
     seconds[np.isnat(values)] = np.nan
-    return _narrow(seconds)
+    return narrow(seconds)
 
 
 def are_within(integers: NDArray[Any], limit: int) -> bool:
     if 256**integers.itemsize <= limit or not integers.size:
         return True
     return -limit <= int(integers.min()) and int(integers.max()) <= limit
-
-
-def _narrow(doubles: Floats) -> Floats:
-    with np.errstate(over="ignore", under="ignore"):
-        singles = doubles.astype(np.float32)
-    return singles if ((singles == doubles) | np.isnan(doubles)).all() else doubles
 
 
 def _scalars(values: NDArray[Any]) -> list[Any]:

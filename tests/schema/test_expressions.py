@@ -23,9 +23,9 @@ NAN = math.nan
 def assert_gives(expression, columns, expected):
     """``expected`` has a row for each row."""
     assert_array_equal(np.transpose(expression.evaluate(columns)), expected)
-    for row, results in zip(np.transpose(columns).tolist(), expected, strict=True):
-        expression.extend(row, row)
-        assert_array_equal(row[len(columns) :], results)
+    schema = Schema(len(columns), None, {}).with_derived([expression])
+    for row, results in zip(np.column_stack(columns), expected, strict=True):
+        assert_array_equal(schema.row_encoder.encode(row[None])[0, len(columns) :], results)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_row_of_floats_is_encoded_as_in_its_table(dtype):
     schema = Schema.learn(X[X[:, 2] != 7], categorical_features=[2])[0]
     cells = np.array([[1.0, 0], [2, 1]])
     schema = schema.with_derived([ratio((0, 1)), cross((0, 2), ((), ()), cells)])
-    rows = [as_matrix(schema.encode_row(row[None]))[0] for row in X.astype(dtype)]
+    rows = [schema.row_encoder.encode(row[None])[0] for row in X.astype(dtype)]
     assert_array_equal(rows, as_matrix(schema.encode(X.astype(dtype))))
 
 

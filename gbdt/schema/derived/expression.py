@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Floats
 from gbdt.schema.derived.interpreter import Program
-from gbdt.schema.derived.readers import READERS, Given, Reader, distinct
-from gbdt.table.vectors import Vector, to_floats
+from gbdt.schema.derived.readers import READERS, Reader, distinct
+from gbdt.table.vectors import Vector
 
 PARTS = ("hour", "weekday", "day of month", "month", "day of year")
 
@@ -80,23 +80,13 @@ class Derived:
         if self.kind in READERS:
             assert vector is not None
             given, numbers, which = distinct(vector, columns[0], self.kind != "codes")
-            return list(self._reader(given, numbers).take(which, axis=1))
-        if len(columns) != len(self.sources) or len(set(map(len, columns))) > 1:
-            raise ValueError("An expression needs a column for each source, all of one length.")
+            return list(self.reader(given, numbers).take(which, axis=1))
         dtype = np.float32 if self.kind in ("calendar", "cross") else np.float64
-        return list(self._program.run(list(map(to_floats, columns)), dtype))
+        return self.program.run(columns, dtype)
 
     def compute(self, columns: Sequence[Floats]) -> Floats:
         """The only column of a pair."""
         return self.evaluate(columns)[0]
-
-    def extend(self, row: list[float], given: Given) -> None:
-        """Append the columns to one encoded row, whose inputs were ``given``."""
-        if self.kind in READERS:
-            j = self.sources[0]
-            row += self._reader([given[j]], [row[j]]).ravel().tolist()
-        else:
-            self._program.extend(row)
 
     def label(self, names: Sequence[str]) -> str:
         """A pair column's name, from those of its sources."""
@@ -131,11 +121,11 @@ class Derived:
         return Derived, (self.kind, self.operands, self.constants)
 
     @cached_property
-    def _reader(self) -> Reader:
+    def reader(self) -> Reader:
         return READERS[self.kind](**self.constants)
 
     @cached_property
-    def _program(self) -> Program:
+    def program(self) -> Program:
         return Program(list(self._steps()), self.sources, self.constants.get("zone", 0))
 
     def _steps(self) -> Iterator[tuple[str, int, int, Any]]:

@@ -9,10 +9,11 @@ from libc.math cimport NAN, fabs, floor
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
 
-from gbdt.runtime.buffers cimport Strided, read, view_of
+from gbdt.runtime.buffers cimport Strided, address_of, read, view_of
 
 import numpy as np
 
+from gbdt.table.vectors import to_floats
 from gbdt.table.zones import offset_at
 
 cdef enum Op:
@@ -62,8 +63,11 @@ cdef class Program:
         self.sources, self.n_sources = sources, len(sources)
         self.zone, self.has_zone = zone, zone != 0
 
-    def run(self, list columns, dtype):
-        """The results, ``(n_results, n_rows)``, from aligned floats of one length."""
+    def run(self, given, dtype):
+        """A column for each result, from one of numbers for each source."""
+        cdef list columns = [to_floats(column) for column in given]
+        if len(columns) != self.n_sources or len({len(column) for column in columns}) > 1:
+            raise ValueError("An expression needs a column for each source, all of one length.")
         cdef Py_ssize_t n_rows = len(columns[0]), start = 0, n, i, k
         results = np.empty((self.n_results, n_rows), dtype)
         cdef Strided out = view_of(results).last_axis
@@ -86,20 +90,22 @@ cdef class Program:
                     start += n
         finally:
             free(stack)
-        return results
+        return [results[k] for k in range(self.n_results)]
 
-    def extend(self, list row):
-        """Append the results to a row of encoded values."""
+    def extend(self, encoded, Py_ssize_t end):
+        """Write the results from ``end`` on in a contiguous float64 row, and return the new end."""
+        cdef double* row = <double*>address_of(encoded)
         cdef double* stack = self.allocate(1)
         cdef Py_ssize_t k
         try:
             for k in range(self.n_sources):
-                stack[self.n_slots + k] = row[self.sources[k]]
+                stack[self.n_slots + k] = row[<Py_ssize_t>self.sources[k]]
             self.evaluate(stack + self.n_slots, stack, 1, None)
             for k in range(self.n_results):
-                row.append(stack[k])
+                row[end + k] = stack[k]
         finally:
             free(stack)
+        return end + self.n_results
 
     cdef double* allocate(self, Py_ssize_t n) except NULL:
         # The stack, then n rows of each source, then a view of each source.

@@ -1,0 +1,6 @@
+from typing import Any
+
+from gbdt.runtime.arrays import Floats, Indices
+
+def factorize(values: list[Any]) -> tuple[list[Any], Indices]: ...
+def narrow(doubles: Floats, limit: float = ...) -> Floats: ...
