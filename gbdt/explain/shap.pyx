@@ -11,11 +11,17 @@ column's Shapley value the integral of ``value * reach * slope`` from 0 to 1, an
 interaction the same with both slopes. The integrands are polynomials of a degree below the number
 of distinct columns on the path, so Gauss-Legendre quadrature with half as many points is exact.
 
-A column's slope at a leaf is the sum of its changes along the path. So one depth-first tour is
-enough: each edge credits its own change of slope, times the total of ``value * reach`` below it.
+A column's slope at a leaf is the sum of its changes along the path, so one depth-first tour is
+enough. Take a split that sends a share ``p`` of the weight left, with its column's ``cover`` and
+``factor`` so far. Let ``lean`` be 0 for a row that no longer follows, and else 1 or 0, as it goes
+left or not, less ``p``. The row goes left with probability ``p + lean * t / factor``, and the
+changes of slope at the split credit its column with the integral of
+
+    reach * lean * cover / factor^2 * (the mean value on the left - that on the right).
+
 Every reach is a probability, which keeps rounding errors small at any depth.
 
-With vector leaves those totals would be vectors. So there each leaf takes its own integrals, which
+With vector leaves those means would be vectors. So there each leaf takes its own integrals, which
 all outputs share, and credits them times its vector.
 
 An input column and those derived from it are known or unknown together, so they count as one.
@@ -27,6 +33,7 @@ from libc.stdint cimport int32_t, int64_t
 from gbdt.inference.bitsets cimport CategoryBitsets
 from gbdt.nodes cimport Node
 from gbdt.explain.routing cimport route
+from gbdt.runtime.buffers cimport OwnDoubles
 
 from functools import cache
 
@@ -41,23 +48,29 @@ BLOCK_ROWS = LANES
 # A node's quantities at one quadrature point.
 cdef struct Point:
     double reach[LANES]
-    double slope[LANES]
-    double total[LANES]  # Of value * reach, over the leaves below that the tour has visited.
+    double means[2][LANES]  # Of each side of its split. A leaf's is at the first point only.
+    double slope[LANES]  # Of its edge's column. Kept only for interactions and vector leaves.
+    double term[LANES]  # Of the integral that was last credited here.
+    double pull, weight  # Of its split: t / factor, and the point's weight * cover / factor^2.
+    double padding[6]  # To a whole cache line.
 
 
 # A node on the current path, and the edge that leads to it. The root's stands for a column that
-# no split has tested: its cover and follows are 1, and its slope is 0.
+# no split has tested: its cover and follows are 1.
 cdef struct Edge:
     const Node* node
     Point* points
-    Edge* earlier  # The last edge above on the same column, or else the root's.
     Py_ssize_t column
-    int n_entered  # Of the node's children.
     bint is_latest  # No edge below it on the path has the same column.
     double cover
     double follows[LANES]
-    double credit[LANES]  # What the first sibling's column is due.
-    double left[LANES]  # 1 for the rows that the node's own split sends left.
+    # Of the node's own split:
+    Edge* earlier  # The last edge so far on its column, or else the root's.
+    const Node* children
+    int n_entered
+    double shares[2]
+    double left[LANES]  # 1 for the rows that it sends left.
+    double lean[LANES]
 
 
 cdef struct Tour:
@@ -183,23 +196,24 @@ cdef class Explainer:
         here.node, here.n_entered = root, 0
         while True:
             node = here.node
+            if node.column >= 0 and here.n_entered == 0:
+                split = node - &self.nodes[0]
+                x = tour.x + self.slots[split] * tour.pitch
+                route(self.bitsets, &self.nodes[0], split, x, LANES, here.left)
+                open_split(tour, here, root + node.left)
             if node.column >= 0 and here.n_entered < 2:
-                if here.n_entered == 0:
-                    split = node - &self.nodes[0]
-                    x = tour.x + self.slots[split] * tour.pitch
-                    route(self.bitsets, &self.nodes[0], split, x, LANES, here.left)
-                enter(tour, here + 1, root + node.left, here.n_entered)
                 here.n_entered += 1
-                here += 1
-            elif here == tour.path:
-                return
-            else:
+                here += enter(tour, here, here.n_entered - 1)
+                continue
+            if node.column >= 0:
                 if tour.vectors == NULL:
-                    leave(tour, here)
-                elif node.column < 0:
-                    credit_vector(tour, here)
+                    credit_split(tour, here)
                 here.earlier.is_latest = True
-                here -= 1
+            elif tour.vectors != NULL:
+                credit_vector(tour, here)
+            if here == tour.path:
+                return
+            here -= 1
 
 
 cdef inline double share_of(const Node* siblings, Py_ssize_t side) noexcept nogil:
@@ -215,69 +229,91 @@ cdef void start_path(Edge* root, Py_ssize_t n_points) noexcept nogil:
         root.follows[lane] = 1
         for q in range(n_points):
             root.points[q].reach[lane] = 1
-            root.points[q].slope[lane] = root.points[q].total[lane] = 0
 
 
-cdef void enter(const Tour* tour, Edge* edge, const Node* siblings, int side) noexcept nogil:
-    # Extends the path to `edge`. Its column's factor replaces the earlier edge's in `reach`.
-    cdef Edge* parent = edge - 1
-    cdef Edge* earlier = parent
-    cdef double[LANES] follows, followed  # Local, so the compiler knows that no store hits them.
-    cdef double t, share = share_of(siblings, side)
-    cdef double value = siblings[side].value if siblings[side].column < 0 else 0
+cdef void open_split(const Tour* tour, Edge* edge, const Node* children) noexcept nogil:
+    cdef Edge* earlier = edge
+    cdef double[LANES] lean  # Local, so the compiler knows that no store hits its inputs.
+    cdef double p_left = share_of(children, 0), p_right = share_of(children, 1)
     cdef Py_ssize_t q, lane
-    edge.node, edge.column, edge.n_entered = &siblings[side], parent.node.column, 0
-    while earlier != tour.path and earlier.column != edge.column:
+    while earlier != tour.path and earlier.column != edge.node.column:
         earlier -= 1
-    edge.earlier, edge.cover = earlier, earlier.cover * share
-    edge.is_latest, earlier.is_latest = True, False
+    earlier.is_latest = False
     for lane in range(LANES):
-        followed[lane] = earlier.follows[lane]
-        follows[lane] = followed[lane] if parent.left[lane] != side else 0
-    edge.follows = follows
-
+        lean[lane] = earlier.follows[lane] * (p_right if edge.left[lane] != 0 else -p_left)
+    edge.earlier, edge.children, edge.lean = earlier, children, lean
+    edge.shares[0], edge.shares[1] = p_left, p_right
     for q in range(tour.n_points):
-        # Each divisor is at least t or 1 - t, even where the cover is 0.
-        t, point, above = tour.t[q], &edge.points[q], parent.points[q].reach
-        unknown = (1 - t) * edge.cover
-        undo = 1 / (t + (1 - t) * earlier.cover)
-        staying, straying = (t + unknown) * undo, unknown * undo
-        slope_on, slope_off = (1 - edge.cover) / (t + unknown), -1 / (1 - t)
-        for lane in range(LANES):
-            change = staying if follows[lane] != 0 else straying
-            reach = above[lane] * (change if followed[lane] != 0 else share)
-            point.reach[lane], point.total[lane] = reach, value * reach
-            point.slope[lane] = slope_on if follows[lane] != 0 else slope_off
+        inverse = 1 / (tour.t[q] + (1 - tour.t[q]) * earlier.cover)
+        edge.points[q].pull = tour.t[q] * inverse
+        edge.points[q].weight = tour.weights[q] * earlier.cover * inverse * inverse
 
 
-cdef void leave(const Tour* tour, Edge* edge) noexcept nogil:
-    # Requires the edge's total to be complete. Hands it to the parent, then overwrites it with
-    # the terms of the integral that the edge's column is due.
-    # Siblings share their column and their `Edge`, so the second deposits for both.
-    cdef double[LANES] credit
+cdef bint enter(const Tour* tour, Edge* parent, int side) noexcept nogil:
+    # Extends the path to that side, unless it is a scalar leaf. Returns whether it did.
+    cdef Edge* edge = parent + 1
+    cdef const Node* node = parent.children + side
+    cdef double[LANES] follows, lean = parent.lean
+    cdef double value = node.value, share = parent.shares[side]
     cdef Py_ssize_t q, lane
-    cdef bint is_second = (edge - 1).n_entered == 2
-    for lane in range(LANES):
-        credit[lane] = edge.credit[lane] if is_second else 0
-    for q in range(tour.n_points):
-        point, weight = &edge.points[q], tour.weights[q]
-        above, slope_before = (edge - 1).points[q].total, edge.earlier.points[q].slope
+    if node.column < 0 and tour.vectors == NULL:
         for lane in range(LANES):
-            total = point.total[lane]
-            term = weight * total * (point.slope[lane] - slope_before[lane])
-            above[lane] += total
-            point.total[lane] = term
-            credit[lane] += term
-    if is_second:
-        deposit(tour, edge, edge.column, edge.column, credit, 1)
-    else:
-        edge.credit = credit
+            parent.points[0].means[side][lane] = value
+        return False
+    edge.node, edge.column, edge.n_entered, edge.is_latest = node, parent.node.column, 0, True
+    for lane in range(LANES):
+        follows[lane] = parent.earlier.follows[lane] * (parent.left[lane] != side)
+    edge.follows, edge.cover = follows, parent.earlier.cover * share
+    for q in range(tour.n_points):
+        above, reach = parent.points[q].reach, edge.points[q].reach
+        pull = (1 - 2 * side) * parent.points[q].pull
+        for lane in range(LANES):
+            reach[lane] = above[lane] * (share + lean[lane] * pull)
+    for q in range(tour.n_points if tour.wants_pairs or tour.vectors != NULL else 0):
+        # Each divisor is at least t or 1 - t, even where the cover is 0.
+        t, slope = tour.t[q], edge.points[q].slope
+        slope_on, slope_off = (1 - edge.cover) / (t + (1 - t) * edge.cover), -1 / (1 - t)
+        for lane in range(LANES):
+            slope[lane] = slope_on if follows[lane] != 0 else slope_off
+    return True
+
+
+cdef void credit_split(const Tour* tour, Edge* edge) noexcept nogil:
+    # Requires the means of both sides, and hands their own mean to the parent.
+    cdef double[LANES] credit, lean = edge.lean
+    cdef double p_left = edge.shares[0], p_right = edge.shares[1]
+    cdef Py_ssize_t q, lane
+    cdef double* left
+    cdef double* right
+    cdef double* mean
+    cdef Edge* parent = edge + 1 if edge == tour.path else edge - 1  # The root's goes unread.
+    cdef int side = edge != tour.path and parent.n_entered == 2
+    for lane in range(LANES):
+        credit[lane] = 0
+    for q in range(tour.n_points):
+        point, mean = &edge.points[q], &parent.points[q].means[side][0]
+        left = &edge.points[q * (edge.children[0].column >= 0)].means[0][0]
+        right = &edge.points[q * (edge.children[1].column >= 0)].means[1][0]
+        weigh(point.reach, left, right, lean, point.weight, point.pull, p_left, p_right,
+              point.term, credit, mean)
+    deposit(tour, edge, edge.node.column, edge.node.column, credit, 1)
     if tour.wants_pairs:
-        credit_pairs(tour, edge, edge)
+        credit_pairs(tour, edge, edge, edge.node.column)
+
+
+cdef inline void weigh(OwnDoubles reach, OwnDoubles left, OwnDoubles right, OwnDoubles lean,
+                       double weight, double pull, double p_left, double p_right, OwnDoubles term,
+                       OwnDoubles credit, OwnDoubles mean) noexcept nogil:
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        gap = lean[lane] * (left[lane] - right[lane])
+        term[lane] = weight * reach[lane] * gap
+        credit[lane] += term[lane]
+        mean[lane] = p_left * left[lane] + p_right * right[lane] + pull * gap
 
 
 cdef void credit_vector(const Tour* tour, Edge* leaf) noexcept nogil:
-    # Credits each column on the path to `leaf`. Its edge's total gets the terms of its integral.
+    # Credits each column on the path to `leaf`.
     cdef double[LANES] credit
     cdef Py_ssize_t depth, q, lane
     for depth in range(1, leaf - tour.path + 1):
@@ -289,29 +325,31 @@ cdef void credit_vector(const Tour* tour, Edge* leaf) noexcept nogil:
         for q in range(tour.n_points):
             point, weight, reach = &edge.points[q], tour.weights[q], leaf.points[q].reach
             for lane in range(LANES):
-                point.total[lane] = weight * reach[lane] * point.slope[lane]
-                credit[lane] += point.total[lane]
+                point.term[lane] = weight * reach[lane] * point.slope[lane]
+                credit[lane] += point.term[lane]
         deposit(tour, leaf, edge.column, edge.column, credit, 1)
         if tour.wants_pairs:
-            credit_pairs(tour, leaf, edge)
+            credit_pairs(tour, leaf, edge, edge.column)
 
 
-cdef void credit_pairs(const Tour* tour, const Edge* last, const Edge* edge) noexcept nogil:
+cdef void credit_pairs(const Tour* tour, const Edge* last, const Edge* edge,
+                       Py_ssize_t column) noexcept nogil:
+    # Pairs the terms at `edge`, which are due to `column`, with the other columns down to there.
     # Moves half of each interaction from the two diagonal cells to the two cells of the pair.
     cdef double[LANES] credit
     cdef Py_ssize_t depth, q, lane
-    for depth in range(1, edge - tour.path):
+    for depth in range(1, edge - tour.path + 1):
         other = &tour.path[depth]
-        if not other.is_latest:
+        if not other.is_latest or other.column == column:
             continue
         for lane in range(LANES):
             credit[lane] = 0
         for q in range(tour.n_points):
             for lane in range(LANES):
-                credit[lane] += edge.points[q].total[lane] * other.points[q].slope[lane]
-        deposit(tour, last, edge.column, other.column, credit, 0.5)
-        deposit(tour, last, other.column, edge.column, credit, 0.5)
-        deposit(tour, last, edge.column, edge.column, credit, -0.5)
+                credit[lane] += edge.points[q].term[lane] * other.points[q].slope[lane]
+        deposit(tour, last, column, other.column, credit, 0.5)
+        deposit(tour, last, other.column, column, credit, 0.5)
+        deposit(tour, last, column, column, credit, -0.5)
         deposit(tour, last, other.column, other.column, credit, -0.5)
 
 
