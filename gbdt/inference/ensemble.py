@@ -280,7 +280,8 @@ class Ensemble:
         if self.is_multilabel:
             return (raw > 0).astype(np.int64)
         if self.threshold is None:
-            return self.classes.take(raw.argmax(axis=1))
+            labels: NDArray[Any] = self.classes.take(raw.argmax(axis=1))
+            return labels
         lead = raw[:, 0] if raw.shape[1] == 1 else raw[:, 1] - raw[:, 0]
         return self.classes.take(lead > self.raw_threshold)
 

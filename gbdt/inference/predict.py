@@ -1,6 +1,7 @@
 """Run trees over an encoded table, on as many threads as the work deserves."""
 
 from collections.abc import Callable
+from math import isqrt
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from gbdt.trees import Trees
 # Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and
 # little enough to share out evenly and to notice Ctrl-C.
 _CHUNK_WORK = 1 << 20
+_STARTS_PER_CHUNK = 8  # Threads that can be started, one after another, in that time.
 
 
 def add_trees(trees: Trees, table: Table, raw: Doubles, n_jobs: int | None) -> None:
@@ -40,7 +42,11 @@ def run_in_chunks(
         kernel(table, out, 0, n_rows)
         return
     size = BLOCK_ROWS * max(1, _CHUNK_WORK // (n_trees * BLOCK_ROWS))
-    share_rows(lambda start, stop: kernel(table, out, start, stop), n_rows, size, n_jobs)
+    # With more threads than this, starting them would take longer than each then works.
+    n_threads = min(
+        thread_count(n_jobs), isqrt(_STARTS_PER_CHUNK * n_rows * n_trees // _CHUNK_WORK)
+    )
+    share_rows(lambda start, stop: kernel(table, out, start, stop), n_rows, size, n_threads)
 
 
 def share_rows(

@@ -21,11 +21,10 @@ import numpy as np
 
 cdef enum:
     N_STRETCHES = 256  # Of all columns together.
-    # Times, in words of a mask: to search a column's thresholds, and to walk a tree.
-    SEARCH_COST = 400
-    WALK_COST = 128
     BATCH = 64  # Trees whose leaves are fetched from memory together.
 
+# The time to search a column's thresholds and to walk a tree, over that for a word of a mask.
+SEARCH_COST, WALK_COST = 400, 150
 MOST_MASK_BYTES = 2**26
 
 
@@ -41,21 +40,22 @@ cdef class Sieve:
         fits = 4 * n_words * (N_STRETCHES + 2 * n_slots + n_codes) <= MOST_MASK_BYTES
         if not (is_quicker and fits and np.little_endian) or bitsets.searches:
             return
-        self.outputs, self.vectors = trees.outputs, trees.vectors
-        self.arena, self.n_words, self.n_screens = Arena(), n_words, n_slots + bitsets.n_categories
-        self.screens = <Screen*>self.arena.zeros(self.n_screens, sizeof(Screen))
         nodes = trees.nodes
         firsts, cleared = spans = number_leaves(nodes, trees.starts, first_bytes)
         leaves, splits = np.flatnonzero(cleared == 0), np.flatnonzero(cleared)
+        n_cuts = ((firsts + cleared - 1) // 32 - firsts // 32 + 1)[splits]
+        if n_cuts.sum() > len(nodes):  # Very deep trees would take quadratic room.
+            return
         node_of = np.zeros(8 * first_bytes[len(trees)], np.intp)
         node_of[firsts[leaves]] = leaves
         self.values, self.vector_rows = nodes["value"][node_of], nodes["left"][node_of]
-        numeric = splits[nodes["n_levels"][splits] == 0]
-        n_cuts = ((firsts + cleared - 1) // 32 - firsts // 32 + 1)[numeric]
+        self.outputs, self.vectors = trees.outputs, trees.vectors
+        self.arena, self.n_words, self.n_screens = Arena(), n_words, n_slots + bitsets.n_categories
+        self.screens = <Screen*>self.arena.zeros(self.n_screens, sizeof(Screen))
+        n_cuts *= nodes["n_levels"][splits] == 0
         self.stretch = n_cuts.sum() // N_STRETCHES + 1
-        make_room(self, bitsets, np.bincount(slots[numeric], n_cuts, n_slots))
-        order = splits[nodes["threshold"][splits].argsort()]
-        add_splits(self, bitsets, nodes, slots, spans, order)
+        make_room(self, bitsets, np.bincount(slots[splits], n_cuts, n_slots))
+        add_splits(self, bitsets, nodes, slots, spans, splits[nodes["threshold"][splits].argsort()])
         fill_stretches(self)
 
     cdef void add(self, const double* x, Py_ssize_t pitch, uint32_t* alive, double* raw,

@@ -52,7 +52,8 @@ cdef class Sweeper:
             if self.takes[tree]:
                 assign_tags(self, &node_view[0], self.starts[tree], self.starts[tree + 1])
 
-    cdef void fill_pages(self, const double* block, int8_t* pages, Py_ssize_t n_rows) noexcept nogil:
+    cdef void fill_pages(self, const double* block, int8_t* pages,
+                         Py_ssize_t n_rows) noexcept nogil:
         # `block` holds the slots, then each category's codes.
         cdef int32_t[BLOCK] ranks
         cdef Py_ssize_t i, table, row

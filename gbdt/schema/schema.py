@@ -31,11 +31,11 @@ from gbdt.schema.row_encoder import RowEncoder
 from gbdt.schema.schema_json import column_to_json, read_members, stand_ins_to_json
 from gbdt.schema.spelling import kind_of_format
 from gbdt.table.blocks import assemble, columns_to_learn, is_block, widen
-from gbdt.table.levels import canonical, object_array, sort_levels
+from gbdt.table.levels import object_array, sort_levels
 from gbdt.table.names import Header
 from gbdt.table.sources import Source, open_table
 from gbdt.table.table import DenseTable, HeldTable, Table
-from gbdt.table.vectors import Coded, Plain, Vector
+from gbdt.table.vectors import Coded, Plain, Vector, to_floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,6 +204,9 @@ class Schema(Header):
         """Convert a later table. Columns match by name when both sides have names."""
         if (row := self.row_encoder.encode(X)) is not None:
             return DenseTable(row.T, 1)
+        is_matrix = type(X) is np.ndarray and X.shape[1:] == (self.n_columns,)
+        if is_matrix and X.dtype.kind == "f" and not (self.derived or self._not_numbers):
+            return DenseTable(to_floats(X).T, len(X))
         return self.encode_source(X, set() if warns else set(self._columns))
 
     def encode_source(self, X: Any, quiet: set[int]) -> HeldTable:
@@ -212,11 +215,10 @@ class Schema(Header):
         encoded, derived = {}, [list[Floats]() for _ in self.derived]
         for position in self._recoded(source):
             vector, encoded[position] = self._read(source, position)
-            column = self._columns.get(position)
-            if column and position not in quiet:
-                if doubt := column.doubt(vector, encoded[position]):
-                    quiet.add(position)
-                    warn(f"In the column {self.key(position)!r}, {doubt}")
+            column = None if position in quiet else self._columns.get(position)
+            if column and (doubt := column.doubt(vector, encoded[position])):
+                quiet.add(position)
+                warn(f"In the column {self.key(position)!r}, {doubt}")
             for k, each in self.derived_from(position).items():
                 derived[k] = each.evaluate([encoded[position]], vector)
         table = assemble(source, encoded)

@@ -14,7 +14,7 @@ def factorize(list values):
     codes = empty(len(values), intp)
     cdef Py_ssize_t* out = <Py_ssize_t*>address_of(codes)
     cdef dict code_of = {}
-    for value in values[:len(codes)]:
+    for value in values:
         if value is None or (type(value) is float and value != value):
             out[0] = -1
         else:

@@ -3,12 +3,13 @@ import pytest
 from numpy.testing import assert_array_equal
 from random_trees import N_COLUMNS, find_leaves, random_model, random_rows, random_tree, sum_trees
 
+from gbdt.inference import sieve
 from gbdt.inference.predictor import Predictor
 from gbdt.learner.router import Router
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.schema import Schema
 from gbdt.table.table import DenseTable, SparseTable
-from gbdt.trees import NODE, Tree, Trees
+from gbdt.trees import ALL_OUTPUTS, NODE, Tree, Trees
 
 
 def sparse(X):
@@ -34,7 +35,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("n_rows", [0, 1, 19, 20, 70, 259, 300])
+@pytest.mark.parametrize("n_rows", [0, 1, 19, 20, 70, 259, 300, 384, 385])
 def test_every_path_matches_a_plain_walk(layout, dtype, n_rows):
     rng = np.random.default_rng(n_rows)
     sizes = [1, 2, 31, 256, 257, 5, 31, 31, 400, 3] + [9] * 10  # A sweep handles up to 256 leaves.
@@ -62,6 +63,42 @@ def test_one_row_at_a_time_matches_a_plain_walk(dtype, categories):
     for row in range(len(X)):
         predictor.add(DenseTable(X.T, len(X)), raw, row, row + 1)
     assert_array_equal(raw, sum_trees(trees, X, [0]))
+
+
+@pytest.mark.parametrize("walk_cost", [0, 10**9], ids=["walk", "sieve"])
+@pytest.mark.parametrize("outputs", [[0], [0, 2], [1, ALL_OUTPUTS]])
+@pytest.mark.parametrize("sizes", [[1], [2, 3], [1, 7, 8, 9, 31, 32, 33, 64, 65, 200] * 7])
+def test_single_rows_match_a_plain_walk(walk_cost, outputs, sizes, monkeypatch):
+    monkeypatch.setattr(sieve, "WALK_COST", walk_cost)
+    rng, n_outputs = np.random.default_rng(len(sizes)), 1 if outputs == [0] else 3
+    trees = [random_tree(rng, size, rng.choice(outputs)) for size in sizes]
+    X, baseline = random_rows(rng, 60), rng.normal(size=n_outputs)
+    expected = np.tile(baseline, (len(X), 1))
+    for k, tree in enumerate(trees):
+        if tree.output == ALL_OUTPUTS:
+            is_leaf = tree.nodes["column"] < 0
+            tree.nodes["left"][is_leaf] = range(is_leaf.sum())
+            trees[k] = tree._replace(vectors=rng.normal(size=(is_leaf.sum(), 3)))
+            expected += trees[k].vectors[tree.nodes["left"][find_leaves(tree, X)]]
+        else:
+            expected[:, tree.output] += tree.nodes["value"][find_leaves(tree, X)]
+    predictor, few = Predictor(Trees.join(trees)), np.tile(baseline, (19, 1))
+
+    predictor.add(sparse(X), few, 0, len(few))
+
+    assert_array_equal(few, expected[:19])
+    assert_array_equal([predictor.predict_row(row, baseline)[0] for row in X[:, None]], expected)
+
+
+def test_a_tree_that_is_deep_on_its_left_takes_no_quadratic_room(monkeypatch):
+    monkeypatch.setattr(sieve, "WALK_COST", 10**9)
+    depth = 400_000  # A sieve would need 40 GB.
+    nodes = np.zeros(2 * depth + 1, NODE)
+    nodes["column"], nodes["value"] = -1, np.arange(len(nodes))
+    chain = [0, *range(1, 2 * depth - 1, 2)]
+    nodes["column"][chain], nodes["left"][chain] = 0, range(1, 2 * depth, 2)
+    predictor = Predictor(Trees.join([Tree(nodes, np.empty(0, np.int32), 0)]))
+    assert predictor.predict_row(np.zeros((1, 1)), np.zeros(1)) == 2 * depth - 1
 
 
 @pytest.mark.parametrize("layout", ["by row", "sparse"])
@@ -140,6 +177,11 @@ def test_ranks_decide_as_thresholds_do(n_thresholds, spread):
 
     assert_array_equal(leaves[:, 0::2], 2 - (x[:, None] <= thresholds))
     assert_array_equal(leaves[:, 1::2], 1 + (x[:, None] > thresholds))
+    predictor, raw = Predictor(Trees.join(stumps)), np.zeros((len(x), 1))
+    predictor.add(DenseTable([x], len(x)), raw, 0, len(x))
+    assert_array_equal(
+        [predictor.predict_row(row, np.zeros(1))[0] for row in x[:, None, None]], raw
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -224,6 +224,16 @@ def test_long_object_columns_that_repeat_their_objects(pool):
     assert_array_equal(table.columns, expected.columns)
 
 
+@pytest.mark.parametrize("n_rows", [1, 1023, 1024])
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_short_and_long_columns_of_text_are_read_alike(container, n_rows):
+    schema = Schema.learn({"x": ["a", "b", "é"] * 9})[0]
+    codes = {"é": 2, None: np.nan, "a": 0, "unseen": np.nan, "b": 1}
+    texts = [*codes] * n_rows
+    found = schema.encode(container({"x": texts[:n_rows]})).column(0)
+    assert_array_equal(found, [codes[text] for text in texts[:n_rows]])
+
+
 def test_the_repeated_hour_is_two_instants():
     times = [
         datetime(2023, 11, 5, 1, 30, tzinfo=ZoneInfo("America/New_York"), fold=k) for k in (0, 1)
