@@ -4,10 +4,13 @@ Rows here are encoded and transposed: ``(n_encoded, n_rows)``.
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gbdt.inference.predict import add_trees
+from gbdt.inference.predictor import Predictor
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.stand_ins import MIDDLES, N_STAND_INS, NORMAL, shuffled_ranks
@@ -21,7 +24,26 @@ if TYPE_CHECKING:
 FEWEST_ORDERS = 600  # A smaller background is used several times over.
 MOST_ORDERED = 32  # Inputs with a step of their own, unless pairs have more sources.
 _MOST_VALUES = 1 << 19  # In one table of mixtures.
+# The most hands, and how far their sums may differ, as a share of how much the model's does.
+MOST_HANDS, MOST_DISAGREEMENT = 8, 0.25
 WIDE, FEWEST_SPLITS = 0.25, 8  # Splits that see this share of the rows, and enough for quantiles.
+
+
+def deal(trees: Trees, rows: Doubles, n_outputs: int) -> list[Trees]:
+    """Deal the trees into as many *hands* as still predict ``rows`` alike.
+
+    Boosted trees repeat each other, so each hand needs only its own part of a background: what
+    the hands have in common still meets every row.
+    """
+    place = np.arange(len(trees))
+    hand_of = (place + place // MOST_HANDS) % MOST_HANDS  # Not in step with folds or outputs.
+    sums = np.zeros((MOST_HANDS, rows.shape[1], n_outputs))
+    for k, raw in enumerate(sums):
+        add_trees(trees.take(place[hand_of == k]), DenseTable(rows, len(raw)), raw, 1)
+    sums -= sums.mean(axis=1, keepdims=True)
+    while sums.std(axis=0).mean() > MOST_DISAGREEMENT * np.abs(sums.mean(axis=0)).mean():
+        sums = np.add(*np.split(sums, 2))
+    return [trees.take(place[hand_of % len(sums) == k]) for k in range(len(sums))]
 
 
 def mixed_pairs(pairs: Iterable[Derived], x: Doubles, background: Doubles) -> Doubles:
@@ -50,10 +72,15 @@ class Orders:
     """
 
     def __init__(
-        self, model: "Explained", background: Doubles, fewest: int, gains: Doubles
+        self,
+        model: "Explained",
+        hands: list[Trees],
+        background: Doubles,
+        fewest: int,
+        gains: Doubles,
     ) -> None:
         schema, used = model.schema, model._explainer.columns.tolist()
-        self.predictor, self.n_outputs = model._predictor, model.n_outputs
+        self.predictors, self.n_outputs = list(map(Predictor, hands)), model.n_outputs
         self.pairs = {j: pair for j, pair in schema.pairs.items() if j in used}
         sources = {j for pair in self.pairs.values() for j in pair.sources}
         self.plain = sorted(sources.union(used) - self.pairs.keys())
@@ -69,25 +96,30 @@ class Orders:
 
     def values(self, x: Doubles) -> Doubles:
         """Of one row: for each of ``inputs``, and then for any ``minor`` ones together."""
-        n = self.steps.shape[1]
-        total = np.zeros((n, self.n_outputs))
+        n_orders, n = self.steps.shape
+        total, each = np.zeros((n, self.n_outputs)), n_orders // len(self.predictors)
         size = max(1, _MOST_VALUES // (2 * n * max(len(self.plain), self.n_outputs)))
-        for first in range(0, len(self.steps), size):
+        for first in range(0, n_orders, size):
             steps, rows = self.steps[first:][:size], self.background[:, first:][:, :size]
             # A cycle: all inputs become known in order, and then unknown again in that order.
-            since = np.arange(2 * n, dtype=np.int32)[:, None] - steps.T[:, None].astype(np.int32)
+            since = np.arange(2 * n, dtype=np.int32) - steps.T[..., None].astype(np.int32)
             is_known = (since > 0) & (since <= n)
             columns: list[Floats] = [np.zeros(is_known[0].size)] * len(x)
             for j, k in zip(self.plain, self.input_of, strict=True):
-                columns[j] = np.where(is_known[k], x[j], rows[j]).ravel()
+                columns[j] = np.where(is_known[k], x[j], rows[j, :, None]).ravel()
             for j, pair in self.pairs.items():
                 columns[j] = pair.compute([columns[k] for k in pair.sources])
             raw = np.zeros((is_known[0].size, self.n_outputs))
-            self.predictor.add(DenseTable(columns, len(raw)), raw, 0, len(raw))
-            raw = raw.reshape(2 * n, len(steps), -1)
-            changes = np.roll(raw, -1, axis=0) - raw
-            total += (changes[:n] - changes[n:])[steps.T, np.arange(len(steps))].sum(axis=1)
-        return total / (2 * len(self.steps))
+            ends = (np.arange(0, n_orders + 1, each) - first).clip(0, len(steps)) * 2 * n
+            for predictor, (start, stop) in zip(self.predictors, pairwise(ends), strict=True):
+                if start < stop:
+                    predictor.add(DenseTable(columns, len(raw)), raw, start, stop)
+            raw = raw.reshape(len(steps), 2 * n, -1)
+            changes = np.roll(raw, -1, axis=1) - raw
+            both_ways = changes[:, :n] - changes[:, n:]
+            total += both_ways[np.arange(len(steps))[:, None], steps].sum(axis=0)
+        total /= 2 * each
+        return total
 
 
 def source_shares(pair: Derived, rows: Doubles) -> Doubles:

@@ -1,12 +1,13 @@
 """Run TreeSHAP over an encoded table, a chunk of rows to a thread."""
 
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.explain.interventional import BackgroundExplainer
-from gbdt.explain.mixing import FEWEST_ORDERS, Orders, mixed_pairs, source_shares
+from gbdt.explain.mixing import FEWEST_ORDERS, Orders, deal, mixed_pairs, source_shares
 from gbdt.explain.mixtures import BACKGROUND_ROWS, MixtureExplainer
 from gbdt.explain.shap import BLOCK_ROWS, Explainer
 from gbdt.explain.tree_table import parents_and_depths
@@ -58,58 +59,102 @@ def _joint_pairs(model: "Explained") -> dict[int, Derived]:
 
 
 def against_background(
-    model: "Explained", table: Table, background: Table, n_orders: int = FEWEST_ORDERS
+    model: "Explained", table: Table, background: Table
 ) -> tuple[Doubles, Doubles]:
     """Interventional values, ``(rows, columns, outputs)``, and the trees' background mean."""
     if not background.n_rows:
         raise ValueError("background has no rows. Pass a sample, such as 100 training rows.")
-    trees, columns, pairs = model.trees, model._explainer.columns, _joint_pairs(model)
-    sums = np.zeros((background.n_rows, model.n_outputs))
-    add_trees(trees, background, sums, model.n_jobs)
+    if _joint_pairs(model):
+        rows = _gather(background, np.arange(model.schema.n_encoded), 0, background.n_rows, 1)
+        mixer = Mixer(model, [model.trees], rows, FEWEST_ORDERS)
+        return mixer.values(table, model.n_jobs), mixer.mean
+    explainer = _group_explainer(model, background)
     out = np.zeros((table.n_rows, model.schema.n_columns, model.n_outputs))
-    per_thread = -(-table.n_rows // thread_count(model.n_jobs))
-    players, depth = _players(model), _greatest_depth(trees)
-    used = _gather(background, columns, 0, background.n_rows, 1)
-    explainer = BackgroundExplainer(trees, players, depth, columns, used)
+
+    def explain_chunk(start: int, stop: int) -> None:
+        explainer.add(
+            _gather(table, explainer.columns, start, stop), out[start:stop, :, None], False
+        )
+
     # Rows of a chunk share work, so it is as long as leaves some for every thread.
-    size = min(explainer.chunk_rows, _MIXED_ROWS if pairs else 16 * _chunk_rows(trees))
+    per_thread = -(-table.n_rows // thread_count(model.n_jobs))
+    size = min(explainer.chunk_rows, 16 * _chunk_rows(model.trees), per_thread)
+    share_rows(explain_chunk, table.n_rows, max(1, size), model.n_jobs)
+    return out, _mean(model, model.trees, background)
 
-    def by_groups(start: int, stop: int) -> None:
-        explainer.add(_gather(table, columns, start, stop), out[start:stop, :, None], False)
 
-    def by_walks(start: int, stop: int) -> None:
-        x = _gather(table, every, start, stop, 1)
-        for first in range(0, background.n_rows, BACKGROUND_ROWS):
-            block = rows[:, first : first + BACKGROUND_ROWS]
-            mixed = mixed_pairs(pairs.values(), x, block)
-            walker.add(x[columns], block[columns], mixed, out[start:stop])
-        out[start:stop] /= background.n_rows
+class Mixer:
+    """Explains a model with `_joint_pairs`. Each of its ``hands`` meets one part of ``rows``."""
 
-    def by_orders(start: int, stop: int) -> None:
-        x, minor = _gather(table, every, start, stop, 1), orders.minor
+    def __init__(self, model: "Explained", hands: list[Trees], rows: Doubles, n_orders: int):
+        self.columns, self.pairs = model._explainer.columns, _joint_pairs(model)
+        self.shape, self.gains = (model.schema.n_columns, model.n_outputs), by_input(model, "gain")
+        self.parts, self.orders = np.split(rows, len(hands), axis=1), None
+        tables = [DenseTable(part, part.shape[1]) for part in self.parts]
+        self.mean = np.sum([*map(_mean, repeat(model), hands, tables)], axis=0)
+        if any(len(pair.sources) > 2 for pair in self.pairs.values()):
+            self.orders = Orders(model, hands, rows, n_orders, self.gains)
+            if self.orders.minor:
+                self.groups = _group_explainer(model, DenseTable(rows, rows.shape[1]))
+            return
+        players, depth = _players(model), _greatest_depth(model.trees)
+        inputs = [
+            self.pairs[j].sources if j in self.pairs else [players[j]] * 2 for j in self.columns
+        ]
+        arguments = depth, self.columns, np.array(inputs, np.int32)
+        self.walkers = [MixtureExplainer(hand.unrolled(), *arguments) for hand in hands]
+
+    def values(self, table: Table, n_jobs: int | None) -> Doubles:
+        out, every = np.zeros((table.n_rows, *self.shape)), np.arange(table.n_columns)
+
+        def explain_chunk(start: int, stop: int) -> None:
+            x = _gather(table, every, start, stop, 1)
+            if self.orders:
+                self._by_orders(self.orders, x, out[start:stop])
+            else:
+                self._by_walks(x, out[start:stop])
+
+        most = self.groups.chunk_rows if self.orders and self.orders.minor else _MIXED_ROWS
+        size = min(most, _MIXED_ROWS, max(1, table.n_rows // thread_count(n_jobs)))
+        share_rows(explain_chunk, table.n_rows, size, n_jobs)
+        return out
+
+    def _by_walks(self, x: Doubles, out: Doubles) -> None:
+        for walker, part in zip(self.walkers, self.parts, strict=True):
+            for first in range(0, part.shape[1], BACKGROUND_ROWS):
+                block = part[:, first : first + BACKGROUND_ROWS]
+                mixed = mixed_pairs(self.pairs.values(), x, block)
+                walker.add(x[self.columns], block[self.columns], mixed, out)
+        out /= self.parts[0].shape[1]
+
+    def _by_orders(self, orders: Orders, x: Doubles, out: Doubles) -> None:
         # Minor inputs divide their joint value as they would if each pair were an input.
-        rough = np.zeros((stop - start, len(every), 1, model.n_outputs))
+        rough, minor = np.zeros((len(out), len(x), 1, self.shape[1])), orders.minor
         if minor:
-            explainer.add(x[columns], rough, False)
-        for row, values, parts in zip(x.T, out[start:stop], rough[:, :, 0], strict=True):
+            self.groups.add(x[self.columns], rough, False)
+        for row, values, parts in zip(x.T, out, rough[:, :, 0], strict=True):
             found = orders.values(row)
             values[orders.inputs] = found[: len(orders.inputs)]
             if minor:
                 values[minor] = parts[minor] + (found[-1] - parts[minor].sum(axis=0)) / len(minor)
 
-    explain_chunk = by_groups
-    if pairs:
-        every = np.arange(model.schema.n_encoded)
-        rows = _gather(background, every, 0, background.n_rows, 1)
-        if all(len(pair.sources) == 2 for pair in pairs.values()):
-            inputs = [pairs[j].sources if j in pairs else [players[j]] * 2 for j in columns]
-            walker = MixtureExplainer(trees.unrolled(), depth, columns, np.array(inputs, np.int32))
-            explain_chunk = by_walks
-        else:
-            orders = Orders(model, rows, n_orders, by_input(model, "gain"))
-            explain_chunk = by_orders
-    share_rows(explain_chunk, table.n_rows, max(1, min(size, per_thread)), model.n_jobs)
-    return out, sums.mean(axis=0)
+
+def make_mixer(model: "Explained") -> Mixer:
+    """Node weights say nothing of a pair with one source known, so rows must stand in for them."""
+    rows = model._stand_ins
+    return Mixer(model, deal(model.trees, rows, model.n_outputs), rows, rows.shape[1])
+
+
+def _group_explainer(model: "Explained", background: Table) -> BackgroundExplainer:
+    trees, columns = model.trees, model._explainer.columns
+    used = _gather(background, columns, 0, background.n_rows, 1)
+    return BackgroundExplainer(trees, _players(model), _greatest_depth(trees), columns, used)
+
+
+def _mean(model: "Explained", trees: Trees, table: Table) -> Doubles:
+    add_trees(trees, table, sums := np.zeros((table.n_rows, model.n_outputs)), model.n_jobs)
+    mean: Doubles = sums.mean(axis=0)
+    return mean
 
 
 def _greatest_depth(trees: Trees) -> int:
@@ -122,11 +167,9 @@ def explain(model: "Explained", explainer: Explainer, table: Table, *, pairs: bo
         out = _by_paths(model, explainer, table, pairs)
         out = out if pairs else out[:, :, 0]
     else:
-        # Node weights say nothing of a pair with one source known, so rows must stand in for them.
-        rows = DenseTable(model._stand_ins, model._stand_ins.shape[1])
-        out, mean = against_background(model, table, rows, rows.n_rows)
-        # Their mean is only near the training rows', from which the values must start.
-        sizes = np.abs(by_input(model, "gain"))
+        out, mean = model._mixer.values(table, model.n_jobs), model._mixer.mean
+        # The stand-ins' mean is only near the training rows', from which the values must start.
+        sizes = np.abs(model._mixer.gains)
         sizes = sizes if 0 < sizes.sum() < np.inf else by_input(model, "split")
         out += np.outer(sizes / sizes.sum(), mean - explainer.means)
         if pairs:

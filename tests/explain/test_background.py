@@ -1,5 +1,6 @@
 """SHAP values against a background, by their definition and beside shap's."""
 
+from dataclasses import replace
 from itertools import combinations
 from math import comb
 
@@ -152,6 +153,26 @@ def test_without_a_background_pairs_are_explained_against_the_training_rows(is_r
     assert model.schema.pairs
     assert relative_error(model.shap_values(X[:12]), brute_force(model, X[:12], X)) < 0.05
     assert model.feature_importances()[0] > 1.5 * model.feature_importances()[1]
+
+
+@pytest.mark.parametrize("extra", [[], [SCORE]])
+@pytest.mark.parametrize(("n_copies", "n_hands"), [(1, 1), (64, 8)])
+def test_only_trees_that_repeat_each_other_share_the_stand_ins(extra, n_copies, n_hands):
+    rng = np.random.default_rng(0)
+    once, X = paired_model(rng, extra), gappy_rows(rng, 6)
+    rows = rng.normal(size=(128, 5))
+    schema = replace(once.schema, stand_ins=dict(enumerate(rows.T)))
+    trees = once.trees.take(np.arange(len(once.trees)).repeat(n_copies))
+    members = {"link": "identity", "trees_per_round": 1, "parameters": {}, "history": {}}
+    model = gbdt.Model(schema=schema, trees=trees, baseline=np.zeros(2), **members)
+
+    found = model.shap_values(X)
+
+    assert len(model._mixer.parts) == n_hands
+    assert_allclose(found.sum(axis=1) + model.expected_value, model.predict_raw(X), atol=1e-9)
+    expected = n_copies * brute_force(once, X, rows)
+    # All rows are shifted alike, to start from the expected value.
+    assert relative_error(found - found[0], expected - expected[0]) < (0.06 if extra else 1e-9)
 
 
 def test_matches_shap():
