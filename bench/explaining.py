@@ -47,6 +47,13 @@ def background_shap(split: Split, settings: Settings) -> Fitted:
     return Fitted(partial(explainer.shap_values, check_additivity=False))
 
 
+def default_gbdt(split: Split, settings: Settings, column_pairs: bool) -> Fitted:
+    import gbdt
+
+    model = gbdt.train(split.X, split.y, column_pairs=column_pairs, n_jobs=settings.threads)
+    return Fitted(model.shap_values)
+
+
 def permutation_gbdt(split: Split, settings: Settings) -> Fitted:
     model = fit_gbdt(split, settings)
     return Fitted(partial(model.permutation_importance, y=split.y_test, n_repeats=REPEATS))
@@ -69,6 +76,9 @@ def cases() -> Iterator[Case]:
     for n_rows in (200, 2000):
         load, timer = partial(numbers, n_rows), Timer(scored=False)
         yield Case(f"explaining/background-{n_rows}", load, ours, peers, measure=timer)
+    ours = (Contender("gbdt with pairs", "gbdt", partial(default_gbdt, column_pairs=True)),)
+    peers = (Contender("gbdt without", "gbdt", partial(default_gbdt, column_pairs=False)),)
+    yield Case("explaining/pairs", partial(numbers, 200), ours, peers, measure=Timer(scored=False))
     ours = (Contender("gbdt permutation", "gbdt", permutation_gbdt),)
     peers = tuple(
         Contender(f"sklearn on {name}", "sklearn", partial(permutation_sklearn, fit=fit))

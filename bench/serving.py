@@ -1,19 +1,23 @@
 """Prediction and explanation. Each library fits its own model once, off the clock."""
 
+import json
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import contenders
+import raw
 from generated import categories, continuous
 from protocol import Case, Contender, Fitted, Sample, Settings, Split, settle
+from real import read_tables, text_columns
 
-BATCH_ROWS, SINGLE_ROWS = 100_000, 1_000
+BATCH_ROWS, SINGLE_ROWS, FRAME_ROWS = 100_000, 1_000, 100
 Call = Callable[[Any], Any]
 
 
@@ -131,23 +135,74 @@ def from_dicts(predict: Call, like: Any) -> Call:
     return lambda row: predict(pd.DataFrame({name: column(name, row[name]) for name in row}))
 
 
+@dataclass(frozen=True)
+class Served(Fitted):
+    """A model, and the test rows as it is to be sent them."""
+
+    requests: tuple[Any, ...] = ()
+
+
+def in_frames(X: pd.DataFrame) -> tuple[pd.DataFrame, ...]:
+    return tuple(X.iloc[start : start + FRAME_ROWS] for start in range(0, len(X), FRAME_ROWS))
+
+
+def serve_default(split: Split, settings: Settings, container: str) -> Served:
+    """A default model, which is sent raw rows."""
+    import polars
+    import pyarrow
+
+    import gbdt
+
+    estimator = gbdt.GBDTClassifier if split.n_classes else gbdt.GBDTRegressor
+    model = estimator(n_jobs=settings.threads).fit(split.X, split.y).model_
+    predict = model.predict_proba if split.n_classes else model.predict
+    X_test = pd.DataFrame(split.X_test)
+    if container == "json":
+        rows = json.loads(X_test.to_json(orient="records", double_precision=15))
+        return Served(predict, requests=tuple(rows))
+    convert = {"pandas": pd.DataFrame, "polars": polars.from_pandas, "arrow": pyarrow.table}
+    return Served(predict, requests=tuple(map(convert[container], in_frames(X_test))))
+
+
+def serve_prepared(split: Split, settings: Settings, container: str) -> Served:
+    """LightGBM's 100 trees, which are sent rows whose text is coded off the clock."""
+    import lightgbm
+
+    names = [f"x{j}" for j in range(split.X.shape[1])]  # It refuses some characters.
+    X, X_test = (pd.DataFrame(rows).set_axis(names, axis=1) for rows in (split.X, split.X_test))
+    X = contenders.with_categories(X)
+    X_test = contenders.with_categories(X_test, like=X)
+    estimator = lightgbm.LGBMClassifier if split.n_classes else lightgbm.LGBMRegressor
+    booster = estimator(n_jobs=settings.threads, verbose=-1).fit(X, split.y).booster_
+    if container != "json":
+        predict = partial(booster.predict, num_threads=settings.threads)
+        return Served(predict, requests=in_frames(X_test))
+    codes = {name: X_test[name].cat.codes for name in text_columns(X_test)}
+    rows = np.ascontiguousarray(X_test.assign(**codes).to_numpy(np.float64))
+    return Served(partial(booster.predict, num_threads=1), requests=tuple(rows[:, None]))
+
+
 class Timer:
     """A case's `measure`. It keeps the fitted models from one turn to the next."""
 
     def __init__(self, *, singly: bool = False, scored: bool = True) -> None:
         self.singly, self.scored = singly, scored
-        self.models: dict[str, Call] = {}
+        self.models: dict[str, Fitted] = {}
 
     def __call__(self, contender: Contender, split: Split, settings: Settings) -> Sample:
-        X = split.X_test
-        if isinstance(X, pd.DataFrame):
+        is_new = contender.name not in self.models
+        if is_new:
+            self.models[contender.name] = contender.fit(split, settings)
+        fitted, X = self.models[contender.name], split.X_test
+        if isinstance(fitted, Served):
+            requests = list(fitted.requests)
+        elif isinstance(X, pd.DataFrame):
             requests = X.to_dict("records")
         else:
             requests = list(X[:, None]) if self.singly else [X]
-        if contender.name not in self.models:
-            self.models[contender.name] = contender.fit(split, settings).predict
-            self.models[contender.name](requests[0])
-        predict = self.models[contender.name]
+        predict = fitted.predict
+        if is_new:
+            predict(requests[0])
         settle()
         start = time.perf_counter()
         answers = [predict(request) for request in requests]
@@ -180,6 +235,28 @@ def predictions() -> Iterator[Case]:
         few = partial(load, SINGLE_ROWS)
         yield Case(f"serving/row{suffix}", few, OURS, PEERS, settings, Timer(singly=True))
     yield Case("serving/dict", text_levels, OURS, PEERS, measure=Timer(singly=True))
+
+
+def first_rows(load: Callable[[], list[Split]], n_rows: int = SINGLE_ROWS) -> list[Split]:
+    """The first split, with only so many test rows."""
+    split = load()[0]
+    return [replace(split, X_test=split.X_test.iloc[:n_rows], y_test=split.y_test[:n_rows])]
+
+
+def default_models(raw_folder: Path | None) -> Iterator[Case]:
+    """Single JSON rows, and frames of 100 rows, of the real tables and of those in the folder."""
+    loads: dict[str, tuple[Callable[[], list[Split]], Path | None]]
+    loads = {table.name: (table.as_frames, None) for table in read_tables("tables.csv")}
+    for case in raw.cases(raw_folder) if raw_folder else ():
+        loads[case.name] = case.load, raw_folder
+    for container in ("json", "pandas", "polars", "arrow"):
+        ours = Contender("gbdt defaults", "gbdt", partial(serve_default, container=container))
+        peer = Contender(
+            "lightgbm prepared", "lightgbm", partial(serve_prepared, container=container)
+        )
+        for name, (load, folder) in loads.items():
+            title, few = f"served-{container}/{name}", partial(first_rows, load)
+            yield Case(title, few, (ours,), (peer,), measure=Timer(), folder=folder)
 
 
 def conversions() -> Iterator[Case]:
