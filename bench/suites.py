@@ -123,5 +123,6 @@ SUITES = (
 
 def all_cases(raw_folder: Path | None) -> dict[str, Case]:
     suites = [*SUITES, partial(sparse_columns.cases, raw_folder)]
+    suites += [partial(serving.default_models, raw_folder)]
     suites += [partial(raw.cases, raw_folder)] if raw_folder else []
     return {case.name: case for suite in suites for case in suite()}

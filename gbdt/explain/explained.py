@@ -11,7 +11,14 @@ from gbdt.explain.permutation import PermutationImportance, permutation_importan
 from gbdt.explain.shap import Explainer
 from gbdt.explain.summary import Summary, summarise
 from gbdt.explain.tree_table import tree_table
-from gbdt.explain.values import against_background, by_input, explain, make_explainer
+from gbdt.explain.values import (
+    Mixer,
+    against_background,
+    by_input,
+    explain,
+    make_explainer,
+    make_mixer,
+)
 from gbdt.inference.ensemble import Ensemble
 from gbdt.runtime.arrays import Doubles
 from gbdt.table.sources import open_once
@@ -105,6 +112,10 @@ class Explained(Ensemble):
     @cached_property
     def _explainer(self) -> Explainer:
         return make_explainer(self)
+
+    @cached_property
+    def _mixer(self) -> Mixer:
+        return make_mixer(self)
 
     @cached_property
     def _stand_ins(self) -> Doubles:
