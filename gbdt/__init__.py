@@ -16,6 +16,7 @@ from gbdt.exchange.convert import convert
 from gbdt.model.file import load
 from gbdt.model.migrations import MOVED_MODULES
 from gbdt.model.model import Model
+from gbdt.review.evaluation import Evaluation
 
 sys.modules.update({old: import_module(new) for old, new in MOVED_MODULES.items()})
 __version__ = Path(__file__).with_name("VERSION").read_text().strip()
@@ -23,6 +24,7 @@ __version__ = Path(__file__).with_name("VERSION").read_text().strip()
 # The estimators stay out of `__all__`, so that `from gbdt import *` needs no scikit-learn.
 __all__ = [
     "CrossValidation",
+    "Evaluation",
     "Model",
     "convert",
     "cross_validate",

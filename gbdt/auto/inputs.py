@@ -16,6 +16,7 @@ from gbdt.fit.units import find_units
 from gbdt.losses.objectives import Objective
 from gbdt.losses.reading import open_data, read_data
 from gbdt.model.model import Model
+from gbdt.review.profile import PROBED_ROWS as PROBED_ROWS
 from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
@@ -23,8 +24,6 @@ from gbdt.schema.schema import Schema
 from gbdt.schema.streaming import learn_schema, stream_table
 from gbdt.table.sources import is_streamed
 from gbdt.table.table import Table
-
-PROBED_ROWS = 1000  # The plan looks at these to choose its settings.
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from gbdt.fit.prepared import bin_problem
 from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
 from gbdt.model.model import Model
+from gbdt.review.profile import make_profile
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.context import Context
 from gbdt.runtime.thread_count import thread_count
@@ -99,6 +100,10 @@ def fit(
                     model = fitting.model() if fitting.new_entities or fitting.later_rows else model
                 if warning := _doubt(given, judge, model, keys):
                     model.validation["warning"] = warning
+            with stopwatch.phase("profile the columns"):
+                levels = problem.schema.levels, judge.prepared.level_counts
+                gains = model.feature_importances()
+                model.profile = make_profile(model.schema, gains, problem.dataset, *levels)
     except KeyboardInterrupt as interrupt:
         so_far = fitting.model_so_far() if fitting and fitting.judge else model_to_continue(given)
         interrupt.model = so_far  # type: ignore[attr-defined]

@@ -1,7 +1,6 @@
 """Permutation importance: how much worse a model scores once an input column is shuffled."""
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, NamedTuple
@@ -9,17 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gbdt.dataset.dataset import Dataset, tidy
+from gbdt.dataset.dataset import tidy
+from gbdt.explain.judged import Judged, own_loss, stand_in_loss
 from gbdt.inference.ensemble import Ensemble
 from gbdt.inference.predict import add_trees, run_in_chunks
 from gbdt.inference.predictor import Predictor
-from gbdt.learner.leaves import Leaves
-from gbdt.losses import BY_NAME, Exponential, LambdaRank, LogLoss, Loss, Poisson, SquaredError
-from gbdt.losses.metrics import make_metric
-from gbdt.losses.naming import choose_loss, parse_loss
 from gbdt.losses.reading import open_data, read_data
 from gbdt.runtime.arrays import Doubles, Floats, Indices
-from gbdt.runtime.context import Context
 from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
 from gbdt.schema.schema import Schema
@@ -67,19 +62,32 @@ def permutation_importance(
         raise ValueError(f"n_repeats must be a whole number from 1 up, but it is {n_repeats!r}.")
     if isinstance(metric, list | tuple):
         raise TypeError("eval_metric must be one name or function here. Make a call for each.")
-    loss = _find_loss(model, metric, data["group"] is not None)
+    if metric in (None, "loss") and not own_loss(model):
+        raise ValueError(
+            "This model does not hold its loss, since it was converted or fitted with a custom "
+            "one. Pass eval_metric, such as 'rmse', 'auc' or a function."
+        )
+    is_ranking = data["group"] is not None and str(metric).startswith("ndcg")
+    loss = own_loss(model) or stand_in_loss(model, is_ranking)
     X, opened = open_data(data, loss)
     table, start = model._start(X, opened["offset"])
     opened["offset"] = start - model.baseline if model.needs_offset else None
     dataset = tidy(read_data(table, opened, loss, model._labels)[1], loss.needs_queries)
-    start = dataset.start_from(model.baseline)
-    table, raw = _by_columns(dataset.table), start.copy()
-    add_trees(model.trees, table, raw, model.n_jobs)
+    judged = Judged.of(model, loss, dataset)
     rng = np.random.default_rng(random_state)
     orders = [rng.permutation(dataset.n_rows) for _ in range(n_repeats)]
+    return shuffle_columns(judged, metric, orders, range(model.schema.n_columns))
 
-    name, sign, score = _make_score(model, loss, dataset, raw, metric)
-    unshuffled, uses = score(raw), list(_find_uses(model))
+
+def shuffle_columns(
+    judged: Judged, metric: Any, orders: Sequence[Indices], columns: Container[int]
+) -> PermutationImportance:
+    """Put each of ``columns`` in each of the ``orders``. Other columns get 0."""
+    model, dataset, n_repeats = judged.model, judged.dataset, len(orders)
+    table, start = _by_columns(dataset.table), dataset.start_from(model.baseline)
+    name, sign, score = judged.metric(metric)
+    unshuffled = score(judged.raw)
+    uses = [use for use in _find_uses(model) if use.column in columns]
     importances, scoring = np.zeros((model.schema.n_columns, n_repeats)), Lock()
     n_threads = thread_count(model.n_jobs)
     by_columns = dataset.n_rows * len(model.trees) * n_repeats <= _MOST_COLUMN_WORK
@@ -94,47 +102,6 @@ def permutation_importance(
         threads.map(measure, len(uses))
     labels = list(map(model.schema.label, range(model.schema.n_columns)))
     return PermutationImportance(labels, importances, name, unshuffled)
-
-
-def _find_loss(model: Ensemble, metric: Any, has_groups: bool) -> Loss:
-    """The model's own. A converted model has none, and a file cannot hold the user's."""
-    saved = model.parameters.get("loss")
-    built_in = {*BY_NAME, *(loss.__name__ for loss in BY_NAME.values())}
-    if isinstance(saved, str) and saved.partition("(")[0] in built_in:
-        return choose_loss(parse_loss(saved), model.parameters.get("quantile"))
-    if metric in (None, "loss"):
-        raise ValueError(
-            "This model does not hold its loss, since it was converted or fitted with a custom "
-            "one. Pass eval_metric, such as 'rmse', 'auc' or a function."
-        )
-    # The stand-in reads the targets. Its link is the model's, since the metric may be its name.
-    if model.classes is not None:
-        return Exponential() if model.link == "half_logistic" else LogLoss()
-    if model.link == "exp":
-        return Poisson()
-    return LambdaRank() if has_groups and str(metric).startswith("ndcg") else SquaredError()
-
-
-def _make_score(
-    model: Ensemble, loss: Loss, dataset: Dataset, raw: Doubles, choice: Any
-) -> tuple[str, int, Callable[[Doubles], float]]:
-    """The metric's name, -1 if greater is better or else 1, and its function of raw rows."""
-    make = loss.make_forest_objective if model.link == "shares" else loss.make_objective
-    classes = model._labels
-    objective = copy.copy(make(dataset, 0 if classes is None else len(classes)))
-    if objective.n_outputs != model.n_outputs and classes is None:
-        raise ValueError(
-            f"y has {len(dataset.y)} column(s), but the model has {model.n_outputs} output(s). "
-            "Pass the targets as at fit."
-        )
-    objective.link = model.link
-    rows = Leaves(dataset.n_rows, dataset.weight, Context())
-    objective = objective.adapt(dataset, raw.T.copy(), rows)
-    choice = loss.default_metric if choice is None else choice
-    metric = make_metric(choice, dataset, objective, classes, Context())
-    score = metric.score or (lambda by_output: dataset.mean(objective.value(dataset, by_output)))
-    sign = -1 if metric.greater_is_better else 1
-    return metric.name, sign, lambda raw: score(np.ascontiguousarray(raw.T))
 
 
 def _by_columns(table: Table) -> Table:

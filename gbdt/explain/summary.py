@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gbdt.explain.explained import Explained
 
 MOST_SHOWN_COLUMNS = 60
+NO_FORMULAS = "tex2jax_ignore mathjax_ignore"  # In a notebook, these classes keep $ as text.
 _SHOWN_LEVELS, _LONGEST_TEXT = 3, 40
 _HEADINGS = ("column", "kind", "importance", "reading")
 _FIXED_READINGS = {
@@ -48,19 +49,16 @@ class Summary:
 
     def __repr__(self) -> str:
         rows, rest = self._shown()
-        facts = _align([(f"{name}:", fact) for name, fact in self.facts.items()])
-        return "\n".join([*facts, "", *_align([_HEADINGS, *rows]), *rest])
+        facts = align([(f"{name}:", fact) for name, fact in self.facts.items()])
+        return "\n".join([*facts, "", *align([_HEADINGS, *rows]), *rest])
 
     def _repr_html_(self) -> str:
         rows, rest = self._shown()
         facts = "".join(_html_row(pair, "td") for pair in self.facts.items())
         columns = _html_row(_HEADINGS, "th") + "".join(_html_row(row, "td") for row in rows)
         notes = "".join(f"<p>{note}</p>" for note in rest)
-        # These classes stop a notebook from taking dollar signs for a formula.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><table>{facts}</table>'
-            f"<table>{columns}</table>{notes}</div>"
-        )
+        tables = f"<table>{facts}</table><table>{columns}</table>"
+        return f'<div class="{NO_FORMULAS}">{tables}{notes}</div>'
 
     def _column(self, position: int) -> ColumnSummary:
         schema, importance = self._schema, float(self._importances[position])
@@ -68,7 +66,7 @@ class Summary:
         derived = [text if text.isprintable() else ascii(text) for text in dict.fromkeys(said)]
         if pairs := [j for j, pair in schema.pairs.items() if position in pair.sources]:
             more = f" and {len(pairs) - 1} more" * (len(pairs) > 1)
-            label = _printable(schema.encoded_label(pairs[0]))
+            label = printable(schema.encoded_label(pairs[0]))
             derived.append(f"in the pair column '{label}'{more}")
         reading = "; ".join(_readings(schema, position) + derived)
         return ColumnSummary(schema.label(position), schema.kinds[position], importance, reading)
@@ -78,7 +76,7 @@ class Summary:
         order = np.argsort(-self._importances, kind="stable")
         shown = map(self._column, sorted(order[:MOST_SHOWN_COLUMNS].tolist()))
         rows: list[tuple[str, ...]] = [
-            (_printable(name), kind, f"{importance:6.1%}", reading)
+            (printable(name), kind, f"{importance:6.1%}", reading)
             for name, kind, importance, reading in shown
         ]
         n_left = len(order) - len(rows)
@@ -91,7 +89,7 @@ def summarise(model: "Explained") -> Summary:
 
 
 def _model_facts(model: "Explained") -> dict[str, str]:
-    facts = {"loss": _printable(model.parameters.get("loss", f"with the link {model.link}"))}
+    facts = {"loss": printable(model.parameters.get("loss", f"with the link {model.link}"))}
     if model.classes is not None:
         facts["classes"] = _some(model.classes.tolist())
     elif model.n_outputs > 1:
@@ -105,13 +103,13 @@ def _model_facts(model: "Explained") -> dict[str, str]:
 def _fit_facts(model: "Explained") -> dict[str, str]:
     """How the fit was validated, and how it ended."""
     said = {
-        "validation" if key == "scheme" else _printable(key): words
+        "validation" if key == "scheme" else printable(key): words
         for key, words in model.validation.items()
     }
     facts = {name: words if words.isprintable() else ascii(words) for name, words in said.items()}
     best = _best_round(model)
     scores = {name: each[best - 1] for name, each in model.history.items() if 0 < best <= len(each)}
-    facts |= {_printable(name): f"{score:.6g}" for name, score in scores.items()}
+    facts |= {printable(name): f"{score:.6g}" for name, score in scores.items()}
     if model.parameters.get("loss") == "squared_error":
         for name in sorted(scores.keys() & {"train_loss", "validation_loss"}):
             rmse = abs(2 * scores[name]) ** 0.5
@@ -147,7 +145,7 @@ def _readings(schema: Schema, position: int) -> list[str]:
 
 
 def _some(values: list[object]) -> str:
-    listed, n_left = ", ".join(map(_printable, values[:_SHOWN_LEVELS])), len(values) - _SHOWN_LEVELS
+    listed, n_left = ", ".join(map(printable, values[:_SHOWN_LEVELS])), len(values) - _SHOWN_LEVELS
     return f"{listed} and {n_left:,} more" if n_left > 0 else listed
 
 
@@ -156,19 +154,22 @@ def shorten(name: object) -> str:
     return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     """One short line, with nothing that a terminal would act on."""
     text = shorten(value)
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-def _align(rows: list[tuple[str, ...]]) -> list[str]:
+def align(rows: list[tuple[str, ...]]) -> list[str]:
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _html_row(cells: tuple[str, ...], tag: str) -> str:
+def escape(text: str) -> str:
     # A dollar sign in an element of its own starts no formula, even where the classes are ignored.
-    texts = (html.escape(cell).replace("$", "<span>$</span>") for cell in cells)
-    row = "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts)
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+def _html_row(cells: tuple[str, ...], tag: str) -> str:
+    row = "".join(f'<{tag} style="text-align:left">{escape(cell)}</{tag}>' for cell in cells)
     return f"<tr>{row}</tr>"

@@ -51,8 +51,40 @@ def mae(dataset: Dataset, prediction: Doubles) -> float:
     return dataset.mean(np.abs(dataset.y - prediction.T))
 
 
+def mape(dataset: Dataset, prediction: Doubles) -> float:
+    if dataset.rows.communicator.max((dataset.y == 0).any()):
+        raise ValueError("The metric 'mape' divides by y, and some of y is 0. Use 'mae'.")
+    return dataset.mean(np.abs((dataset.y - prediction.T) / dataset.y))
+
+
+def r2(dataset: Dataset, prediction: Doubles) -> float:
+    """The mean over outputs. A constant target scores 1 if it is hit exactly, and otherwise 0."""
+    scores = []
+    for y, predicted in zip(*np.broadcast_arrays(dataset.y, prediction.T), strict=True):
+        centred = y - dataset.rows.communicator.max(y.max(initial=-np.inf))  # Exact, if constant.
+        whole = dataset.mean(np.square(centred - dataset.mean(centred)))
+        left = dataset.mean(np.square(y - predicted))
+        scores.append(1 - left / whole if whole else float(left == 0))
+    return float(np.mean(scores))
+
+
 def error(dataset: Dataset, shares: Doubles) -> float:
     return dataset.mean(shares.argmax(axis=1) != dataset.y[0])
+
+
+def accuracy(dataset: Dataset, shares: Doubles) -> float:
+    return dataset.mean(shares.argmax(axis=1) == dataset.y[0])
+
+
+def f1(dataset: Dataset, shares: Doubles) -> float:
+    """Of two classes, the second's. Of more, the mean over those that occur or are predicted."""
+    said, y, weight = dataset.collect(shares.argmax(axis=1))
+    said, true, n_classes = said.astype(np.intp), y[:, 0].astype(np.intp), shares.shape[1]
+    weight = np.ones(len(y)) if weight is None else weight
+    hits = np.bincount(true, weight * (said == true), n_classes)
+    sizes = np.bincount(true, weight, n_classes) + np.bincount(said, weight, n_classes)
+    scores = 2 * hits / np.where(sizes > 0, sizes, 1)
+    return float(scores[1] if n_classes == 2 else scores[sizes > 0].mean())
 
 
 def auc(dataset: Dataset, shares: Doubles) -> float:
@@ -103,7 +135,7 @@ def by_label(score: Score, dataset: Dataset, raw: Doubles) -> float:
     is_mixed = np.array([0 < dataset.rows.communicator.mean(y) < 1 for y in dataset.y])
     scores = [
         score(replace(dataset, y=dataset.y[[k]]), probabilities("logistic", raw[k, :, None]))
-        for k in np.flatnonzero(is_mixed | (score is error) | ~is_mixed.any())
+        for k in np.flatnonzero(is_mixed | (score in OF_LABELS.values()) | ~is_mixed.any())
     ]
     return float(np.mean(scores))
 
@@ -112,10 +144,11 @@ def concordance(dataset: Dataset, risk: Doubles) -> float:
     return dataset.cached(Lifetimes.of).concordance(risk, dataset.weight)
 
 
-_OF_VALUES: dict[str, Score] = {"rmse": rmse, "mae": mae}
-_OF_CLASSES: dict[str, Score] = {"auc": auc, "average_precision": average_precision, "error": error}
+_OF_VALUES: dict[str, Score] = {"rmse": rmse, "mae": mae, "r2": r2, "mape": mape}
+OF_LABELS: dict[str, Score] = {"error": error, "accuracy": accuracy, "f1": f1}
+_OF_CLASSES: dict[str, Score] = {"auc": auc, "average_precision": average_precision, **OF_LABELS}
 _OF_LIFETIMES: dict[str, Score] = {"concordance": concordance}
-_GREATER_IS_BETTER = (auc, average_precision, concordance)
+_GREATER_IS_BETTER = (r2, accuracy, f1, auc, average_precision, concordance)
 METRICS = _OF_VALUES | _OF_CLASSES | _OF_LIFETIMES
 
 

@@ -19,6 +19,7 @@ from gbdt.model.migrations import from_version_1, from_version_2
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
 from gbdt.model.peer_files import peer_format
+from gbdt.review.profile import profile_from_json, profile_to_json
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.files import File, name_of, read_content, write_atomically, write_stream
 from gbdt.schema.schema import Schema
@@ -45,6 +46,7 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "validation": (dict,),
     "margins": (list,),
     "survival": (dict, type(None)),
+    "profile": (dict, type(None)),
     "trees": (dict,),
 }
 
@@ -86,6 +88,7 @@ def to_document(model: Model) -> dict[str, Any]:
         "validation": model.validation,
         "margins": model.margins,
         "survival": curve_to_json(model.survival),
+        "profile": profile_to_json(model.profile),
         "trees": _pack_trees(model.trees),
     }
 
@@ -217,7 +220,7 @@ def _model_from_json(document: Any) -> Model:
 
 
 def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Model:
-    return Model(
+    model = Model(
         schema=Schema.from_json(document["schema"]),
         trees=_read_trees(document["trees"], len(document["baseline"])),
         baseline=_floats(document, "baseline"),
@@ -234,6 +237,8 @@ def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Mo
         validation={name: str(words) for name, words in document["validation"].items()},
         metadata=document["metadata"],
     )
+    model.profile = profile_from_json(document["profile"], model.schema)
+    return model
 
 
 def _check_members(data: dict[str, Any], members: dict[str, tuple[type, ...]]) -> None:

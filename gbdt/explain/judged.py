@@ -1,0 +1,89 @@
+"""A fitted model's predictions beside the true targets, ready for any metric."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gbdt.dataset.dataset import Dataset
+from gbdt.inference.ensemble import Ensemble
+from gbdt.inference.predict import add_trees
+from gbdt.learner.leaves import Leaves
+from gbdt.losses import BY_NAME, Exponential, LambdaRank, LogLoss, Loss, Poisson, SquaredError
+from gbdt.losses.metrics import OF_LABELS, make_metric
+from gbdt.losses.naming import choose_loss, parse_loss
+from gbdt.losses.objectives import Objective
+from gbdt.runtime.arrays import Doubles, Indices
+from gbdt.runtime.context import Context
+
+
+def own_loss(model: Ensemble) -> Loss | None:
+    """A converted model has none, and a file cannot hold the user's."""
+    saved = model.parameters.get("loss")
+    built_in = {*BY_NAME, *(loss.__name__ for loss in BY_NAME.values())}
+    if isinstance(saved, str) and saved.partition("(")[0] in built_in:
+        return choose_loss(parse_loss(saved), model.parameters.get("quantile"))
+    return None
+
+
+def stand_in_loss(model: Ensemble, is_ranking: bool) -> Loss:
+    """It reads the targets. Its link is the model's, since a metric may be its name."""
+    if model.classes is not None:
+        return Exponential() if model.link == "half_logistic" else LogLoss()
+    if model.link == "exp":
+        return Poisson()
+    return LambdaRank() if is_ranking else SquaredError()
+
+
+@dataclass(frozen=True)
+class Judged:
+    model: Ensemble
+    objective: Objective
+    dataset: Dataset
+    raw: Doubles  # (n_rows, n_outputs)
+
+    @classmethod
+    def of(cls, model: Ensemble, loss: Loss, dataset: Dataset) -> "Judged":
+        make = loss.make_forest_objective if model.link == "shares" else loss.make_objective
+        classes = model._labels
+        objective = copy.copy(make(dataset, 0 if classes is None else len(classes)))
+        if objective.n_outputs != model.n_outputs and classes is None:
+            raise ValueError(
+                f"y has {len(dataset.y)} column(s), but the model has {model.n_outputs} output(s). "
+                "Pass the targets as at fit."
+            )
+        objective.link, raw = model.link, dataset.start_from(model.baseline)
+        add_trees(model.trees, dataset.table, raw, model.n_jobs)
+        rows = Leaves(dataset.n_rows, dataset.weight, Context())
+        return cls(model, objective.adapt(dataset, raw.T.copy(), rows), dataset, raw)
+
+    def take(self, rows: Indices, **replaced: Any) -> "Judged":
+        """Some rows, without their table. ``replaced`` are members of their data set."""
+        dataset = replace(self.dataset.take(rows, with_table=False), **replaced)
+        return replace(self, dataset=dataset, raw=self.raw[rows])
+
+    def metric(self, choice: Any) -> tuple[str, int, Callable[[Doubles], float]]:
+        """Its name, -1 if greater is better or else 1, and its function of raw rows."""
+        model, dataset, objective = self.model, self.dataset, self.objective
+        choice = objective.loss.default_metric if choice is None else choice
+        metric = make_metric(choice, dataset, objective, model._labels, Context())
+
+        def score(raw: Doubles) -> float:
+            if model.threshold not in (None, 0.5) and isinstance(choice, str):
+                raw = _decided(model, raw) if choice in OF_LABELS else raw
+            raw = np.ascontiguousarray(raw.T)
+            if metric.score:
+                return metric.score(raw)
+            return dataset.mean(objective.value(dataset, raw))
+
+        return metric.name, -1 if metric.greater_is_better else 1, score
+
+
+def _decided(model: Ensemble, raw: Doubles) -> Doubles:
+    """Raw predictions whose likelier class is the one that the model's threshold gives."""
+    assert model.classes is not None
+    decided = np.zeros_like(raw)
+    decided[:, -1] = np.where(model._predictions(raw) == model.classes[1], 1, -1)
+    return decided
