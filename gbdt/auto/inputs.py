@@ -1,5 +1,6 @@
 """Turn the user's arguments into a checked problem: rows, targets and an objective."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -8,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.auto.class_weights import class_factors, weigh
-from gbdt.auto.parameters import Parameters, loss_of, model_to_continue
+from gbdt.auto.leaks import describe_left_out, saved_indexes, sorting_counters
+from gbdt.auto.parameters import Parameters, is_tuned, loss_of, model_to_continue
 from gbdt.dataset.dataset import Dataset, tidy
 from gbdt.fit.constraints import check_inherited, read_directions
 from gbdt.fit.problem import Problem
@@ -22,7 +24,7 @@ from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
 from gbdt.schema.schema import Schema
 from gbdt.schema.streaming import learn_schema, stream_table
-from gbdt.table.sources import is_streamed
+from gbdt.table.sources import is_streamed, open_table
 from gbdt.table.table import Table
 
 
@@ -34,18 +36,34 @@ class Inputs:
     schema: Schema
     classes: NDArray[Any] | None
     dataset: Dataset
+    warning: str = ""  # Of a column that was left out.
 
 
 def read_rows(given: Parameters, data: dict[str, Any], communicator: Communicator) -> Inputs:
     """``data`` has ``X`` and the per-row arguments; and ``rows``, if they are not all here."""
     loss, earlier = loss_of(given), model_to_continue(given)
     X, opened = open_data(data, loss)
-    schema, table = _read_table(X, given, earlier, communicator)
+    source = open_table(X)
+    kinds = given if earlier else _ignoring(given, saved_indexes(source, given, communicator))
+    schema, table = _read_table(source, kinds, earlier, communicator)
     classes, dataset = read_data(table, opened, loss, earlier._labels if earlier else None)
     dataset = replace(dataset, given=schema.given(X))
     if classes is not None and not earlier:
         _check_not_a_quantity(classes, dataset.rows.total)
+    may_leave_out = is_tuned(given) and not earlier
+    if may_leave_out and (found := sorting_counters(given, schema, dataset, classes is not None)):
+        names = list(map(schema.key, found))
+        del table, dataset
+        inputs = read_rows(_ignoring(given, names), opened | {"X": X}, communicator)
+        return replace(inputs, warning=describe_left_out(names[0]))
     return Inputs(X, schema, classes, dataset)
+
+
+def _ignoring(given: Parameters, columns: Sequence[str | int]) -> Parameters:
+    ignored = dict.fromkeys(columns, "ignore")
+    return (
+        replace(given, column_kinds={**(given.column_kinds or {}), **ignored}) if ignored else given
+    )
 
 
 def make_problem(given: Parameters, inputs: Inputs, eval_set: dict[str, Any] | None) -> Problem:

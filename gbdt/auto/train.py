@@ -9,6 +9,7 @@ from gbdt.auto.evidence import sure_gain
 from gbdt.auto.fitting import AT_THE_CAP, BY_A_CALLBACK, Fitting
 from gbdt.auto.inputs import Inputs, make_problem, read_rows
 from gbdt.auto.keys import MATTERS, Key
+from gbdt.auto.leaks import find_leak
 from gbdt.auto.pairs import with_pairs
 from gbdt.auto.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.auto.plan import Plan, report, resolve
@@ -76,7 +77,7 @@ def fit(
     try:
         with stopwatch.phase("prepare the table"):
             inputs = data if isinstance(data, Inputs) else read_rows(given, data, communicator)
-            problem = make_problem(given, inputs, eval_set)
+            problem, left_out = make_problem(given, inputs, eval_set), inputs.warning
             del inputs  # The problem may hold a tidied copy.
         with ThreadPool(thread_count(given.n_jobs)) as threads:
             context = Context(threads, communicator)
@@ -95,14 +96,15 @@ def fit(
             judge = fitting.run(binned, folds, callbacks)
             model, keys = fitting.model(), []
             with stopwatch.phase("check the validation"):
-                if _is_unhinted(problem, plan) and model.validation["ending"] != BY_A_CALLBACK:
-                    keys = fitting.serve_both_futures(model.feature_importances())
-                    model = fitting.model() if fitting.new_entities or fitting.later_rows else model
-                if warning := _doubt(given, judge, model, keys):
-                    model.validation["warning"] = warning
-            with stopwatch.phase("profile the columns"):
-                levels = problem.schema.levels, judge.prepared.level_counts
                 gains = model.feature_importances()
+                if _is_unhinted(problem, plan) and model.validation["ending"] != BY_A_CALLBACK:
+                    keys = fitting.serve_both_futures(gains)
+                    model = fitting.model() if fitting.new_entities or fitting.later_rows else model
+                leak = find_leak(given, problem.dataset, judge.prepared.problem, gains)
+                doubts = left_out, leak, _doubt(given, judge, model, keys)
+                if warning := " ".join(filter(None, doubts)):
+                    model.validation["warning"] = warning
+                levels = problem.schema.levels, judge.prepared.level_counts
                 model.profile = make_profile(model.schema, gains, problem.dataset, *levels)
     except KeyboardInterrupt as interrupt:
         so_far = fitting.model_so_far() if fitting and fitting.judge else model_to_continue(given)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gbdt.explain.judged import Judged
+from gbdt.explain.summary import printable
 from gbdt.losses.lifetimes import Lifetimes
 from gbdt.losses.links import LINKS, probabilities
 from gbdt.losses.metrics import TINY
@@ -17,7 +17,7 @@ from gbdt.schema.columns import Column
 from gbdt.table.table import renumber
 
 FEWEST_ROWS = 20  # In a segment, or behind a point of the calibration.
-SEGMENT_BINS, MOST_SEGMENTS = 5, 6
+SEGMENT_BINS, MOST_SEGMENTS, MOST_CONFUSED = 5, 6, 10
 WORSE, STANDARD_ERRORS = 1.1, 3  # A segment's error must be this much above that of all rows.
 
 
@@ -27,6 +27,13 @@ class Calibration(NamedTuple):
     of: str  # What those two measure.
     predicted: Doubles
     observed: Doubles
+
+
+class Confusion(NamedTuple):
+    """The share of all rows, by true class and then by predicted class."""
+
+    classes: list[Any]
+    shares: Doubles
 
 
 class Segment(NamedTuple):
@@ -54,8 +61,9 @@ def calibrate(judged: Judged) -> Calibration | None:
     if model.is_multilabel:
         of, said, seen = "chance of a label", predicted.ravel(), y.T.ravel()
         weight = weight.repeat(len(y))
-    elif model.threshold is not None:
-        of, said, seen = "chance of the second class", probabilities(model.link, raw)[:, 1], y[0]
+    elif model.classes is not None and len(model.classes) == 2:
+        of = f"chance of '{printable(model.classes[1])}'"
+        said, seen = probabilities(model.link, raw)[:, 1], y[0]
     elif model.classes is not None:
         of, said = "chance of the likeliest class", predicted.max(axis=1)
         seen = predicted.argmax(axis=1) == y[0]
@@ -112,6 +120,19 @@ def trade_thresholds(judged: Judged) -> dict[str, Doubles]:
     }
 
 
+def confuse(judged: Judged) -> Confusion | None:
+    classes, weight = judged.model._labels, judged.dataset.row_weights()
+    if classes is None or len(classes) > MOST_CONFUSED:
+        return None
+    n_classes, said = len(classes), judged.raw.argmax(axis=1)
+    if n_classes == 2:
+        said = judged.model._predictions(judged.raw) == classes[1]
+    cells = np.bincount(
+        judged.dataset.y[0].astype(np.intp) * n_classes + said, weight, n_classes**2
+    )
+    return Confusion(classes.tolist(), cells.reshape(n_classes, n_classes) / weight.sum())
+
+
 def worst_segments(judged: Judged, columns: Indices, n_independent: int) -> list[Segment]:
     """The worst one of each of ``columns``, if it is surely worse than the whole."""
     schema, dataset, found = judged.model.schema, judged.dataset, []
@@ -154,13 +175,21 @@ def _segments(column: Column, values: Doubles) -> Iterator[tuple[str, Any]]:
     is_missing = np.isnan(values)
     if column.levels is not None:
         counts = np.bincount(values[~is_missing].astype(np.intp))
-        codes = leading_columns(counts * 1.0, 2 * MOST_BINS).tolist()
+        codes = leading_columns(counts, 2 * MOST_BINS).tolist()
         yield from zip(show(column, codes), (values == code for code in codes), strict=True)
         yield "missing or unseen", is_missing
         return
     (edges,) = round_edges(np.sort(values.clip(-HUGE, HUGE))[None], SEGMENT_BINS)
     if edges and column.kind != "id":
-        names, bins = show(column, edges), np.searchsorted(edges, values)
-        labels = [names[0], *(f"over {low}, up to {high}" for low, high in pairwise(names))]
-        yield from ((label, bins == k) for k, label in enumerate(labels))
+        bins = np.searchsorted(edges, values)
+        for k in np.unique(bins[bins < len(edges)]).tolist():
+            own = values[is_in := bins == k]
+            ends = [own.min(), own.max()]
+            is_plain = ends[0] == ends[1] or (own == own.round()).all()
+            yield (
+                " to ".join(
+                    dict.fromkeys(show(column, ends if is_plain else edges[k - 1 : k + 1]))
+                ),
+                is_in,
+            )
     yield "missing", is_missing

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gbdt.explain.summary import align, printable
-from gbdt.review.errors import Calibration, Segment
+from gbdt.review.errors import Calibration, Confusion, Segment
 from gbdt.review.findings import Finding, percent
 from gbdt.review.page import document, figure, fragment
 from gbdt.runtime.arrays import Doubles
@@ -30,6 +30,7 @@ class Evaluation:
     baselines : the same for the best constant prediction.
     intervals : the same, as the ends of a 95% interval. NaN if there are too few rows.
     calibration : what was predicted beside what was observed. None for a ranking.
+    confusion : for up to ten classes, which are taken for which.
     thresholds : for two classes, equally long columns: each ``"threshold"``, its ``"precision"``,
         ``"recall"`` and ``"f1"``, and the share of rows ``"flagged"``.
     threshold : the model's own, by which labels were scored.
@@ -45,6 +46,7 @@ class Evaluation:
     baselines: dict[str, float] = field(default_factory=dict)
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     calibration: Calibration | None = None
+    confusion: Confusion | None = None
     thresholds: dict[str, Doubles] = field(default_factory=dict)
     threshold: float | None = None
     segments: list[Segment] = field(default_factory=list)

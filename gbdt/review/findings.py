@@ -20,7 +20,7 @@ from gbdt.table.table import Table
 from gbdt.table.vectors import Vector
 
 FALSE_ALARMS = 0.01  # At most, for a whole table that is like the training rows.
-LARGE_CHANGE, SMALL_CHANGE = 0.1, 0.005  # Of a share. A small one counts only if that doubles.
+LARGE_CHANGE, SMALL_CHANGE = 0.1, 0.005  # Of a share. A small one must double it, or halve it.
 
 Bar = tuple[str, float, float]  # Some rows, their share in training, and their share now.
 
@@ -50,7 +50,7 @@ class _Test:
         return _Test(self.n_before * before, self.n_now * now, self.n_tried)
 
     def differs(self, before: float, now: float, *, is_fault: bool = True) -> bool:
-        has_doubled = is_fault and now - before > max(before, SMALL_CHANGE)
+        has_doubled = is_fault and abs(now - before) > max(min(before, now), SMALL_CHANGE)
         if not (has_doubled or abs(now - before) >= LARGE_CHANGE) or not self.n_before * self.n_now:
             return False
         sides = [(self.n_before, before), (self.n_now, now)]

@@ -41,7 +41,8 @@ def fragment(evaluation: "Evaluation") -> str:
         parts += [_text("heading", "Metrics"), _text("faint", about)]
         parts.append(_box("grid r-tiles", (_tile(evaluation, name) for name in evaluation.metrics)))
     parts += [_text("heading", "Differences from the training rows"), *_findings(evaluation)]
-    cards = [draw(evaluation) for draw in (_calibration, _thresholds, _importances, _segments)]
+    drawings = _calibration, _thresholds, _importances, _segments, _confusion
+    cards = [draw(evaluation) for draw in drawings]
     parts += [_text("heading", "How the model behaves"), _box("grid", cards)] * any(cards)
     return f'<div class="gbdt-review {NO_FORMULAS}"><style>{style}</style>{"".join(parts)}</div>'
 
@@ -87,7 +88,7 @@ def _findings(evaluation: "Evaluation") -> list[str]:
             rows = [(x, [a, b], f"{percent(a)} → {percent(b)}") for x, a, b in own[0].bars]
             parts.append(_bars(rows, [OTHER, ALERT]))
         cards.append(_box("card", parts))
-    return [_legend({"training rows": OTHER, "these rows": ALERT}), _box("grid", cards)]
+    return [_legend({"training rows": OTHER, "these rows": ALERT}), _box("grid r-narrow", cards)]
 
 
 def _importances(evaluation: "Evaluation") -> str:
@@ -105,6 +106,21 @@ def _segments(evaluation: "Evaluation") -> str:
     rows = [(name, [x], figure(x)) for name, x in [*named, ("all rows", segments[0].overall)]]
     about = f"The {segments[0].metric} of each, and in brackets its share of the rows."
     return _card("Worst segments", about, _bars(rows, [ALERT]))
+
+
+def _confusion(evaluation: "Evaluation") -> str:
+    if not evaluation.confusion:
+        return ""
+    classes, shares = evaluation.confusion
+    names = [_text("label", printable(each)) for each in classes]
+    cells = [_text("label", ""), *names]
+    for name, row in zip(names, shares, strict=True):
+        shades = 0.6 * row / (row.sum() or 1)
+        cell = '<div style="background:rgb(57 135 229 / {:.2f})">{}</div>'
+        cells += [name, *map(cell.format, shades, map(percent, row))]
+    grid = f"grid-template-columns:fit-content(25%) repeat({len(classes)},1fr)"
+    about = "The share of all rows, by true class (down) and predicted class (across)."
+    return _card("Confusion", about, f'<div class="r-cells" style="{grid}">{"".join(cells)}</div>')
 
 
 def _bars(rows: Sequence[tuple[str, list[float], str]], colours: list[str]) -> str:
@@ -151,7 +167,7 @@ def _ticks(low: float, high: float) -> Doubles:
     unit = 10.0 ** math.floor(math.log10(span) - 0.8)
     step = unit * next(factor for factor in (1, 2, 5, 10, 20) if span <= 6 * unit * factor)
     first = math.floor(low / step)
-    return np.arange(first, max(math.ceil(high / step), first + 1) + 1) * step
+    return np.arange(first, max(math.ceil(high / step), first + 1) + 1, dtype=np.float64) * step
 
 
 def _chart(

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
 from gbdt.explain.summary import printable
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.schema.columns import Column
 from gbdt.schema.schema import Schema
-from gbdt.table.table import as_matrix
+from gbdt.table.table import DenseTable, as_matrix
 from gbdt.table.vectors import Vector
 
 PROBED_ROWS = 1000  # A streamed table notes these rows as it is read, so they cost no other pass.
@@ -41,16 +42,25 @@ class Profile(NamedTuple):
     columns: list[ColumnProfile]  # The most important first.
 
 
-def leading_columns(importances: Doubles, most: int) -> Indices:
-    used = np.flatnonzero(importances)
+def leading_columns(importances: NDArray[Any], most: int, above: float = 0) -> Indices:
+    """The positions of the largest, in descending order."""
+    used = np.flatnonzero(importances > above)
     return used[np.argsort(-importances[used], kind="stable")[:most]]
+
+
+def sample_columns(dataset: Dataset, positions: Indices, n_rows: int) -> Doubles:
+    """The columns at these ascending positions, for so many of all processes' rows."""
+    kept, table = dataset.rows.spread(min(dataset.rows.total, n_rows)), dataset.table
+    is_dense = isinstance(table, DenseTable)
+    some = table.select(positions).take(kept) if is_dense else table.take(kept).select(positions)
+    return dataset.rows.take(kept).collect(as_matrix(some)).T.copy()
 
 
 def make_profile(
     schema: Schema,
     importances: Doubles,
     dataset: Dataset,
-    levels: Mapping[int, Any],
+    levels: Mapping[int, NDArray[Any]],
     level_counts: Mapping[int, Indices],
 ) -> Profile | None:
     """``schema`` is the model's. ``levels`` are all that ``dataset`` has, as they were counted."""
@@ -59,7 +69,7 @@ def make_profile(
         return None
     kept, positions = dataset.rows.spread(min(total, PROBED_ROWS)), np.sort(leading)
     rows, found = dataset.rows.take(kept), {}
-    sample = rows.collect(as_matrix(dataset.table.take(kept).select(positions))).T.copy()
+    sample = sample_columns(dataset, positions, PROBED_ROWS)
     for values, j in zip(sample, positions.tolist(), strict=True):
         if schema.other_kinds.get(j) == "text":
             values[:] = rows.collect(presence(dataset.as_given(j))[kept])
@@ -84,12 +94,14 @@ def presence(text: Vector) -> Floats:
     return np.where(text.missing(), np.nan, 1.0)
 
 
-def _of_levels(position: int, kept: Any, levels: Any, counts: Indices, total: int) -> ColumnProfile:
+def _of_levels(
+    position: int, kept: NDArray[Any], levels: NDArray[Any], counts: Indices, total: int
+) -> ColumnProfile:
     n_values, is_kept = int(counts.sum()), np.ones(len(levels), bool)
     if len(kept) < len(levels):
         is_kept = np.fromiter(map(set(kept).__contains__, levels), bool, len(levels))
     unknown = counts[~is_kept | (counts == 1)].sum() / max(n_values, 1)
-    commonest = leading_columns(counts[is_kept] * (counts[is_kept] > 1.0), MOST_BINS)
+    commonest = leading_columns(counts[is_kept], MOST_BINS, above=1)
     shares = (counts[is_kept][commonest] / max(n_values, 1)).round(4).tolist()
     missing = round(1 - n_values / total, 4)
     return ColumnProfile(position, missing, float(f"{unknown:.3g}"), commonest.tolist(), shares)
@@ -125,6 +137,7 @@ def show(column: Column, marks: list[float]) -> list[str]:
         unit: Any = "D" if np.diff(marks).min(initial=np.inf) >= 86400 else "s"
         times = np.clip(marks, -1e15, 1e15).astype("datetime64[s]")
         return [text.replace("T", " ") for text in np.datetime_as_string(times, unit)]
+    marks = [mark * np.inf if abs(mark) == HUGE else mark for mark in marks]
     texts = (f"{mark:.{7 if abs(mark) < 1e5 else 12}g}" for mark in marks)
     return [text + " s" * (column.kind == "duration") for text in texts]
 

@@ -11,7 +11,7 @@ from gbdt.explain.judged import Judged, own_loss, stand_in_loss
 from gbdt.explain.permutation import shuffle_columns
 from gbdt.losses import Loss
 from gbdt.losses.reading import open_data, read_data
-from gbdt.review.errors import calibrate, trade_thresholds, worst_segments
+from gbdt.review.errors import calibrate, confuse, trade_thresholds, worst_segments
 from gbdt.review.evaluation import Evaluation
 from gbdt.review.findings import compare
 from gbdt.review.profile import MOST_COLUMNS, Profile, leading_columns
@@ -57,8 +57,10 @@ class Reviewed(Explained):
             self.schema, self.profile, sample, lambda j: source.read(j).take(places[kept]), n_units
         )
         gains, notes = self.feature_importances(), _notes(self, len(kept), dataset.n_rows)
-        leading = leading_columns(gains, RANKED_COLUMNS)
-        importances = {self.schema.label(j): float(gains[j]) for j in leading.tolist()}
+        # Some converted models have no gains.
+        uses = gains if gains.any() else self.feature_importances("split")
+        leading = leading_columns(uses, RANKED_COLUMNS)
+        importances = {self.schema.label(j): float(gains[j]) for j in leading.tolist() if gains[j]}
         evaluation = Evaluation(dataset.n_rows, findings, notes, importances)
         if y is None:
             return evaluation
@@ -141,6 +143,7 @@ def _with_targets(
         },
         importance_metric=metric,
         calibration=calibrate(judged),
+        confusion=confuse(judged),
         thresholds=trade_thresholds(judged),
         threshold=model.threshold,
         segments=worst_segments(sample, leading, in_sample.count),

@@ -110,3 +110,25 @@ def test_a_declared_direction_wins():
 
     error.greater_is_better = True
     assert gbdt.train(X, Y, eval_set=(X_NEW, Y_NEW), eval_metric=error).n_rounds == 1
+
+
+@pytest.mark.parametrize("weight", [None, rng.uniform(0.5, 2, 500)])
+@pytest.mark.parametrize(
+    ("name", "oracle", "best", "edges"),
+    [
+        ("r2", metrics.r2_score, max, None),
+        ("mape", metrics.mean_absolute_percentage_error, min, None),
+        ("accuracy", metrics.accuracy_score, max, [0]),
+        ("f1", metrics.f1_score, max, [0]),
+        ("f1", partial(metrics.f1_score, average="macro"), max, [-1, 1]),
+    ],
+)
+def test_familiar_metrics_by_name(name, oracle, best, edges, weight):
+    y, y_new = np.digitize([Y, Y_NEW], edges) if edges else np.array([Y, Y_NEW]) + 20
+    model, scores = fit(y, y_new, name, weight, loss="log_loss" if edges else "squared_error")
+    assert_allclose(oracle(y_new, model.predict(X_NEW), sample_weight=weight), best(scores))
+
+
+def test_mape_refuses_a_target_of_zero():
+    with pytest.raises(ValueError, match="some of y is 0"):
+        fit(Y, Y_NEW.round(), "mape")
