@@ -28,10 +28,11 @@ from gbdt.table.table import SparseTable, renumber
 
 # What pandas and polars call the column that a CSV file's header leaves blank.
 SAVED_INDEX = re.compile(r"(Unnamed: 0(\.\d+)*)?")
-N_SUSPECTS, LEAST_GAIN = 3, 0.1  # A share of the model's. A leak takes twice as much.
+N_SUSPECTS, LEAST_GAIN = 5, 0.1  # A share of the model's. A leak takes twice as much.
 MOST_LEFT = {True: 0.1, False: 0.03}  # What a leak leaves unexplained: of classes, of numbers.
 FEWEST_ROWS = 10  # Off the commonest target. Fewer may be in order by luck.
 SPARSEST_COUNTER = 20  # The rows may be a sample of those that were numbered.
+STEADY = 0.35  # Two steps' difference over their sum. For sorted draws, its mean is 0.5 or more.
 MOST_REPEATED, FEWEST_REPEATS = 50, 5
 COARSE_BINS, WITNESS_ROWS = 8, 20_000
 
@@ -70,17 +71,25 @@ def sorting_counters(
 def sorts_the_target(
     values: Floats, y: Doubles, has_classes: bool, fewest: int = FEWEST_ROWS
 ) -> bool:
-    """Whether no value repeats, and in their order a target is monotone or each class a run."""
+    """Whether no value repeats, and in their order some target looks as if it had been sorted."""
     order = np.argsort(values)
     if not (values[order[1:]] > values[order[:-1]]).all():
         return False
     for target in y[:, order]:
         steps, counts = np.diff(target), np.unique(target, return_counts=True)[1]
-        is_in_runs = has_classes and np.count_nonzero(steps) < len(counts) <= len(target) / 4
-        is_sorted = is_in_runs or (steps >= 0).all() or (steps <= 0).all()
+        if has_classes:  # Each is one run of rows.
+            is_sorted = np.count_nonzero(steps) < len(counts) <= len(target) / 4
+        else:
+            is_sorted = bool((steps >= 0).all() or (steps <= 0).all()) and not _is_steady(steps)
         if is_sorted and len(target) - counts.max() >= fewest:
             return True
     return False
+
+
+def _is_steady(steps: Doubles) -> bool:
+    """A quantity that grows with time takes like steps in a row. Sorted draws do not."""
+    sums, differences = np.abs(steps[1:] + steps[:-1]), np.abs(np.diff(steps))
+    return bool((differences[sums > 0] / sums[sums > 0] - STEADY).sum() < 0)
 
 
 def describe_left_out(name: str | int) -> str:

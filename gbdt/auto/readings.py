@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gbdt._warnings import warn
 from gbdt.auto.evidence import shares_gained, sure_gain
+from gbdt.auto.leaks import sorts_the_target
 from gbdt.auto.parameters import Parameters
 from gbdt.auto.pilot import Pilot, take_sample
 from gbdt.auto.text import find_text_scores, with_text_scores
@@ -228,6 +229,7 @@ class Trials:
 
         First readings are spared that second test, since to lose one costs more than to keep it.
         """
+        candidates = [each for each in candidates if not self._is_leak(each)]
         if not candidates:
             return
         if not self._folds:
@@ -259,6 +261,14 @@ class Trials:
             columns += functions[-1].evaluate([values], vector)
         self.binned = self.binned.with_columns(functions, columns, self.context)
         self._sample = self._losses = None
+
+    def _is_leak(self, candidate: Candidate) -> bool:
+        """Whether it is the number in ids that were issued in the order of the target."""
+        problem = self.binned.problem
+        if problem.schema.kinds[candidate.function.sources[0]] != "id":
+            return False
+        y = self.sample.collect(problem.dataset.y.T).T
+        return sorts_the_target(candidate.columns[0], y, problem.classes is not None)
 
     def _is_last_resort(self, candidate: Candidate) -> bool:
         """Whether no label of its column repeats, and those are no plain ids."""

@@ -11,7 +11,17 @@ from gbdt.dataset.dataset import Dataset
 from gbdt.inference.ensemble import Ensemble
 from gbdt.inference.predict import add_trees
 from gbdt.learner.leaves import Leaves
-from gbdt.losses import BY_NAME, Exponential, LambdaRank, LogLoss, Loss, Poisson, SquaredError
+from gbdt.losses import (
+    BY_NAME,
+    CrossEntropy,
+    Exponential,
+    LambdaRank,
+    LogLoss,
+    Loss,
+    Poisson,
+    SquaredError,
+)
+from gbdt.losses.classification import Softmax
 from gbdt.losses.metrics import OF_LABELS, make_metric
 from gbdt.losses.naming import choose_loss, parse_loss
 from gbdt.losses.objectives import Objective
@@ -32,8 +42,8 @@ def stand_in_loss(model: Ensemble, is_ranking: bool) -> Loss:
     """It reads the targets. Its link is the model's, since a metric may be its name."""
     if model.classes is not None:
         return Exponential() if model.link == "half_logistic" else LogLoss()
-    if model.link == "exp":
-        return Poisson()
+    if model.link in ("exp", "logistic"):
+        return Poisson() if model.link == "exp" else CrossEntropy()
     return LambdaRank() if is_ranking else SquaredError()
 
 
@@ -43,12 +53,15 @@ class Judged:
     objective: Objective
     dataset: Dataset
     raw: Doubles  # (n_rows, n_outputs)
+    has_threshold: bool  # Whether labels follow the model's threshold, and not the likelier class.
 
     @classmethod
     def of(cls, model: Ensemble, loss: Loss, dataset: Dataset) -> "Judged":
         make = loss.make_forest_objective if model.link == "shares" else loss.make_objective
         classes = model._labels
         objective = copy.copy(make(dataset, 0 if classes is None else len(classes)))
+        if model.link == "softmax":  # Another library may give two classes an output each.
+            objective = Softmax(LogLoss(), model.n_outputs)
         if objective.n_outputs != model.n_outputs and classes is None:
             raise ValueError(
                 f"y has {len(dataset.y)} column(s), but the model has {model.n_outputs} output(s). "
@@ -57,7 +70,8 @@ class Judged:
         objective.link, raw = model.link, dataset.start_from(model.baseline)
         add_trees(model.trees, dataset.table, raw, model.n_jobs)
         rows = Leaves(dataset.n_rows, dataset.weight, Context())
-        return cls(model, objective.adapt(dataset, raw.T.copy(), rows), dataset, raw)
+        objective = objective.adapt(dataset, raw.T.copy(), rows)
+        return cls(model, objective, dataset, raw, model.threshold not in (None, 0.5))
 
     def take(self, rows: Indices, **replaced: Any) -> "Judged":
         """Some rows, without their table. ``replaced`` are members of their data set."""
@@ -69,11 +83,10 @@ class Judged:
         model, dataset, objective = self.model, self.dataset, self.objective
         choice = objective.loss.default_metric if choice is None else choice
         metric = make_metric(choice, dataset, objective, model._labels, Context())
+        is_decided = self.has_threshold and isinstance(choice, str) and choice in OF_LABELS
 
         def score(raw: Doubles) -> float:
-            if model.threshold not in (None, 0.5) and isinstance(choice, str):
-                raw = _decided(model, raw) if choice in OF_LABELS else raw
-            raw = np.ascontiguousarray(raw.T)
+            raw = np.ascontiguousarray((_decided(model, raw) if is_decided else raw).T)
             if metric.score:
                 return metric.score(raw)
             return dataset.mean(objective.value(dataset, raw))

@@ -190,7 +190,7 @@ def _taking_codes(model: Model, schema: Schema) -> Model:
     """The same model, for rows that ``schema`` has encoded."""
     codes = {j: object_array(range(len(levels))) for j, levels in schema.encoded_levels.items()}
     twin = copy.copy(model)
-    twin.schema = Schema(schema.n_encoded, None, codes)
+    twin.schema, twin.profile = Schema(schema.n_encoded, None, codes), None
     return copy.copy(twin)  # A copy prepares its predictor anew, and so forgets the old levels.
 
 

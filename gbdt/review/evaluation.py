@@ -27,7 +27,7 @@ class Evaluation:
     importances : by how much ``importance_metric`` worsens as each leading column is shuffled.
         Without targets, that metric is None, and these are shares of the gain in training.
     metrics : each metric's value, by name. Without targets, this and all below are empty.
-    baselines : the same for the best constant prediction.
+    baselines : the same for the constant prediction with the lowest loss on these rows.
     intervals : the same, as the ends of a 95% interval. NaN if there are too few rows.
     calibration : what was predicted beside what was observed. None for a ranking.
     confusion : for up to ten classes, which are taken for which.

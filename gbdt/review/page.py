@@ -35,7 +35,7 @@ def fragment(evaluation: "Evaluation") -> str:
     parts = [_text("title", f"Evaluation of {evaluation.n_rows:,} rows")]
     parts += [_text("note", note) for note in evaluation.notes]
     if evaluation.metrics:
-        about = "The baseline is the best constant prediction for these rows."
+        about = "The baseline predicts the one constant that has the lowest loss on these rows."
         if evaluation.threshold is not None:
             about += f" Labels follow the threshold {evaluation.threshold:g}."
         parts += [_text("heading", "Metrics"), _text("faint", about)]
@@ -93,7 +93,7 @@ def _findings(evaluation: "Evaluation") -> list[str]:
 
 def _importances(evaluation: "Evaluation") -> str:
     metric, leading = evaluation.importance_metric, [*evaluation.importances.items()][:MOST_BARS]
-    rows = [(printable(name), [x], f"{x:.3g}" if metric else percent(x)) for name, x in leading]
+    rows = [(printable(name), [x], figure(x) if metric else percent(x)) for name, x in leading]
     about = f"How much {metric} worsens when a column is shuffled."
     about = about if metric else "Each column's share of the gain in training."
     return _card("Importances", about, _bars(rows, [OURS])) if rows else ""

@@ -1,6 +1,5 @@
 """The metrics that suit a model, those of a naive baseline, and how sure each is."""
 
-import copy
 import math
 from contextlib import suppress
 from dataclasses import replace
@@ -54,16 +53,15 @@ def _coverage(judged: Judged, quantiles: Doubles) -> float:
 
 
 def naive_scores(judged: Judged, names: list[str]) -> dict[str, float]:
-    """Those of the best constant for these very rows, beside any offset."""
-    model, dataset = judged.model, judged.dataset
-    offset = dataset.start_from(np.zeros(model.n_outputs))
+    """Those of the constant with the lowest loss on these very rows, beside any offset."""
+    dataset, scores = judged.dataset, dict.fromkeys(names, math.nan)
+    offset = dataset.start_from(np.zeros(judged.model.n_outputs))
     rows = Leaves(dataset.n_rows, dataset.weight, Context())
-    constant = judged.objective.baseline(dataset, offset.T.copy(), rows)
-    # A converted classifier may have two outputs where ours has one.
-    raw = offset + np.append(np.zeros(model.n_outputs - len(constant)), constant)
-    naive = copy.copy(model)
-    naive.threshold = None
-    return score(replace(judged, model=naive, raw=raw), names)
+    with suppress(ValueError):  # No constant is best for counts that are all 0.
+        raw = offset + judged.objective.baseline(dataset, offset.T.copy(), rows)
+        scores |= score(replace(judged, raw=raw, has_threshold=False), names)
+    # Rounding error would show where the mean scores 0.
+    return scores | ({"r2": round(scores["r2"], 9) + 0.0} if "r2" in scores else {})
 
 
 def enough_rows(dataset: Dataset, least: int) -> int:

@@ -138,6 +138,11 @@ def test_a_row_number_that_may_be_a_time_stays_and_is_named():
         (X.assign(row=[f"C{k:05}" for k in rough]), y, {}),
         (X.assign(row=ranks(y)), y, {"n_estimators": 20}),  # The textbook's fit keeps it.
         (X.assign(row=np.arange(600)), np.arange(600) > 300, {}),  # Nothing else tells of y.
+        (
+            X.assign(a=X.a + ranks(y) / 200, row=ranks(y)),
+            (5 + X.b.abs()).cumsum().to_numpy()[ranks(y)],
+            {},
+        ),  # Growth.
     ]:
         with pytest.warns(UserWarning, match="'row' numbers the rows"):
             model = fit(table, target, **settings)

@@ -212,6 +212,21 @@ def test_a_few_rows_of_one_class(n_rows):
     assert np.isnan(evaluation.intervals["accuracy"]).all() == (n_rows == 1)
 
 
+def test_two_classes_with_an_output_each():
+    xgboost, y = pytest.importorskip("xgboost"), (Y_NEW > 0) * 1
+    settings = {"objective": "multi:softprob", "num_class": 2, "max_depth": 2, "nthread": 1}
+    model = gbdt.convert(xgboost.train(settings, xgboost.DMatrix(X, Y > 0), 4))
+    model.threshold = 0.3
+    check(model.evaluate(NEW, y), of_classes(y, model.predict_proba(NEW), model.predict(NEW), None))
+
+
+def test_counts_that_are_all_zero_have_no_baseline():
+    model = fit(np.exp(Y), loss="poisson")
+    evaluation = model.evaluate(NEW, 0 * Y)
+    assert_allclose(evaluation.metrics["mae"], model.predict(NEW).mean())
+    assert np.isnan(evaluation.baselines["mae"])
+
+
 def test_bad_input_is_refused():
     model = fit(Y > 0, loss="log_loss")
     for arguments, words in [

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import gbdt
 from gbdt.table import sources, stored
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*may be a leak")
 QUICK = {"n_estimators": 3, "learning_rate": 1.0, "split_search": "histogram", "n_jobs": 1}
 N_ROWS = 240
 

@@ -163,7 +163,7 @@ def test_forgetting_levels_changes_no_prediction():
     assert rmse == pytest.approx(next(iter(model.history.values()))[-1], rel=1e-12)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*may be a leak")
 def test_a_batch_of_one_common_level_gets_no_warning():
     frame = pd.DataFrame({"sex": ["f", "m"] * 50, "unused": "x"})
     model = gbdt.train(frame, np.arange(100) % 2, **QUICK)
@@ -203,7 +203,7 @@ def test_text_stays_text_in_the_summary():
     frame = pd.DataFrame(np.zeros((40, 70))).assign(**{odd: [odd, "b"] * 20})
     model = gbdt.train(frame, frame[odd], loss="log_loss", **QUICK)
     page = model._repr_html_()
-    assert page.count("&lt;img src=x&gt;") == 3
+    assert page.count("&lt;img src=x&gt;") == 5  # Twice in the warning of a leak.
     assert not any(text in page for text in ("<img", "$a", "\x1b"))
     assert "\x1b" not in str(model.summary())
     assert "11 less important columns" in page
