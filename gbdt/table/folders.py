@@ -13,12 +13,10 @@ from gbdt.runtime.extras import require
 from gbdt.table.frames import index_columns
 
 _READERS = {
-    **dict.fromkeys([".csv", ".txt"], "pandas.read_csv(path) or polars.scan_csv(path)"),
     **dict.fromkeys([".xls", ".xlsx"], "pandas.read_excel(path)"),
     **dict.fromkeys([".arrow", ".feather"], "pandas.read_feather(path) or polars.scan_ipc(path)"),
     **dict.fromkeys([".jsonl", ".ndjson"], "pandas.read_json(path, lines=True)"),
     **dict.fromkeys([".libsvm", ".svm"], "sklearn.datasets.load_svmlight_file(path)[0]"),
-    ".tsv": "pandas.read_table(path)",
     ".json": "pandas.read_json(path)",
     ".npy": "numpy.load(path)",
 }
@@ -43,8 +41,8 @@ def open_path(path: str) -> Any:
     suffix = Path(path.lower().removesuffix(".gz").removesuffix(".zip")).suffix
     if suffix in _READERS and os.path.isfile(path):
         raise ValueError(
-            f"A path must lead to Parquet, but {path!r} is a {suffix} file. "
-            f"Pass {_READERS[suffix]} in its place."
+            f"A path must lead to Parquet or CSV, but {path!r} is a {suffix} file. "
+            f"Pass {_READERS[suffix]} in its place, or save it as one of those."
         )
     system, root, files = list_files(path)
     if not files:

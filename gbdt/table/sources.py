@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
 from operator import methodcaller
+from os import fspath
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.runtime.arrays import Indices
+from gbdt.table.csv import is_csv, read_csv, typed
 from gbdt.table.frames import open_frame, read_series
 from gbdt.table.sparse import dense_column, is_sparse, tidy_rows
 from gbdt.table.stored import Stored, is_stored, open_stored
@@ -25,6 +27,7 @@ class Source:
 
     ``stored`` is set when it is too large to hold. Each ``read`` then goes to the disk.
     ``origin`` is the path, dataset or query that it was opened from, whatever its size.
+    ``text`` has a CSV file's cells as they were written, in an Arrow table.
     """
 
     n_rows: int
@@ -37,6 +40,7 @@ class Source:
     has_text_names: bool = True
     stored: Stored | None = None
     origin: Any = None
+    text: Any = None
 
     def select(self, positions: list[int]) -> "Source":
         """Some columns of a source with names."""
@@ -46,13 +50,22 @@ class Source:
             n_columns=len(positions),
             read=lambda position: self.read(positions[position]),
             names=tuple(self.names[position] for position in positions),
+            text=None if self.text is None else self.text.select(positions),
         )
+
+    def as_written(self) -> "Source":
+        """A CSV file with text in every column, even where these rows alone look like numbers."""
+        if self.text is None:
+            return self
+        return replace(self, read=lambda j: read_columns(self.text.column(j), "X")[0])
 
     def take(self, rows: Indices) -> "Source":
         """Some rows, in memory."""
         if self.matrix is not None or self.sparse is not None:
             block = open_table((self.sparse if self.matrix is None else self.matrix)[rows])
             return replace(block, names=self.names, has_text_names=self.has_text_names)
+        if self.text is not None:
+            return _open_text(self.text.take(rows))
         return replace(self, n_rows=len(rows), read=lambda j: self.read(j).take(rows), stored=None)
 
     def batches(self, size: int | None = None) -> Iterator["Source"]:
@@ -153,7 +166,16 @@ def _open_array(X: NDArray[Any], name: str) -> Source:
     return Source(len(X), X.shape[1], lambda j: read_array(array[:, j]), matrix=matrix)
 
 
+def _open_text(text: Any) -> Source:
+    def read(position: int) -> Vector:
+        return read_columns(typed(text.column(position)), "X")[0]
+
+    return Source(len(text), text.num_columns, read, tuple(text.column_names), text=text)
+
+
 def _open_stored(X: Any, keep: Container[str]) -> Source:
+    if is_csv(X):
+        return _open_text(read_csv(fspath(X), keep))
     frame, stored = open_stored(X)
     source = replace(open_table(frame, keep=keep), origin=X)
     if stored is None:

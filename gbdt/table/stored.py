@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from gbdt._warnings import warn
 from gbdt.runtime.extras import require
+from gbdt.table.csv import is_csv
 from gbdt.table.folders import list_files, open_path, with_common_types
 from gbdt.table.frames import is_a
 
@@ -78,7 +79,7 @@ def check_positions(X: Any, where: str, argument: str) -> None:
                 f"{argument} in the query and pass its column's name, or collect the query once "
                 "and take both from the result."
             )
-    elif isinstance(X, str | os.PathLike):
+    elif isinstance(X, str | os.PathLike) and not is_csv(X):
         files = list_files(os.fspath(X))[2]
         for ours, theirs in zip(files, sorted(files), strict=True):
             if ours != theirs:
@@ -206,6 +207,6 @@ def _explaining(name: str, library_error: type[Exception]) -> Iterator[None]:
     except (library_error, OSError) as error:
         raise ValueError(
             f"Cannot read {name}. {str(error).strip().rstrip('.')}. If a file is cut short or "
-            "damaged, write or copy it again. A path must lead to Parquet: open other formats "
-            "with polars or pyarrow.dataset."
+            "damaged, write or copy it again. A path must lead to Parquet, or to a file whose "
+            "name ends in .csv: open other formats with polars or pyarrow.dataset."
         ) from error

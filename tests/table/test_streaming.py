@@ -287,9 +287,9 @@ def test_paths_without_parquet_are_refused(tmp_path):
         gbdt.train(tmp_path, "label")
     with pytest.raises(FileNotFoundError, match=r"rows\.csv"):
         gbdt.train(tmp_path / "rows.csv", "label")
-    make_frame().to_csv(tmp_path / "rows.csv")
+    make_frame().to_csv(tmp_path / "rows.data")
     with pytest.raises(ValueError, match="must lead to Parquet"):
-        gbdt.train(tmp_path / "rows.csv", "label")
+        gbdt.train(tmp_path / "rows.data", "label")
 
 
 @pytest.mark.parametrize("n_rows", [N_ROWS - 1, N_ROWS + 1])
