@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import Any, TypeVar
 
 QUIET_SECONDS = 2.0
+LOGGED_SECONDS = 10.0  # A log keeps every state of a bar.
 
 Item = TypeVar("Item")
 
@@ -24,6 +25,7 @@ class ProgressBar:
             delay = QUIET_SECONDS if is_watched else math.inf
         self.due = time.monotonic() + delay
         self.options: dict[str, Any] = {"total": n_steps, "desc": title, "unit": unit}
+        self.options |= {} if is_watched else {"mininterval": LOGGED_SECONDS}
         self.bar: Any = None
 
     def show(self, n_done: int, metrics: dict[str, float]) -> None:

@@ -1,0 +1,129 @@
+"""The commands give what the library gives, and fail with one line."""
+
+import io
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gbdt
+from gbdt.cli import main
+
+QUICK = "--set n_estimators=10 --set n_jobs=1 --set verbose=false"
+FIT = f"fit rows.csv --target y --model m.json {QUICK}"
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, status=0):
+        assert main(command.split()) == status
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": [f"{k:04}" for k in range(200)], "x": rng.normal(size=200)})
+    table["w"], table["shop"] = rng.integers(1, 4, 200), rng.integers(25, size=200)
+    table["y"] = np.where(table.x + rng.normal(size=200) > 0, "=yes", "no")
+    table.to_csv("rows.csv", index=False)
+    table.to_parquet("rows.parquet")
+    return table
+
+
+@pytest.mark.parametrize("data", ["rows.csv", "rows.parquet"])
+def test_fit_and_predict_match_the_library(data, table, run):
+    said = run(f"{FIT.replace('rows.csv', data)} --weight w --drop id --set max_depth=2")
+    assert "classification" in said.err
+    assert "log_loss" in said.out
+    options = {"loss": "log_loss", "n_estimators": 10, "max_depth": 2}
+    model = gbdt.train(table.drop(columns="id"), "y", sample_weight="w", **options)
+    expected = table[["id"]].assign(prediction=model.predict(table))
+    expected[["probability_=yes", "probability_no"]] = model.predict_proba(table)
+
+    run(f"predict m.json {data} --keep id --out p.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("p.parquet"), expected, check_exact=True)
+    printed = run(f"predict m.json {data} --keep id").out
+    found = pd.read_csv(io.StringIO(printed), dtype={"id": str})
+    pd.testing.assert_frame_equal(found, expected.replace("=yes", "'=yes"))
+
+
+@pytest.mark.parametrize(
+    ("values", "classes", "n_missing"),
+    [
+        ([0, 1, ""], [0, 1], 20),
+        ([1, 2, 3], [1, 2, 3], 0),
+        (["None", "mild", "NA"], ["None", "mild"], 20),
+        ([f"{k:02}" for k in range(12)], [f"{k:02}" for k in range(12)], 0),
+        (range(12), None, 0),
+        ([0.5, 1.5], None, 0),
+        (["1,5", "1.200,25", "?"], None, 20),
+    ],
+)
+def test_the_task_is_inferred(values, classes, n_missing, run):
+    rows = pd.DataFrame({"x": range(len(values)), "y": values})
+    pd.concat([rows] * 20).to_csv("rows.csv", index=False)
+    said = run(FIT).err
+    model = gbdt.load("m.json")
+    assert (None if model.classes is None else model.classes.tolist()) == classes
+    assert ("classification" if classes else "regression") in said
+    assert (f"left out {n_missing} of" in said) == bool(n_missing)
+
+
+def test_several_outputs_and_an_offset(table, run):
+    run(f"{FIT} --loss quantile --set quantile=[0.1,0.9] --offset w".replace(" y ", " x "))
+    run("predict m.json rows.csv --out p.csv")
+    found = pd.read_csv("p.csv")
+    assert list(found) == ["prediction_0", "prediction_1"]
+    np.testing.assert_allclose(found, gbdt.load("m.json").predict(table, offset="w"))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (FIT.replace("rows.csv", "absent.csv"), "absent.csv"),
+        (FIT.replace(" y ", " shops "), "Did you mean the column 'shop'"),
+        (FIT.replace(" y ", " id "), "Cannot infer the task"),
+        (f"{FIT} --model ./rows.csv", "would change"),
+        (f"{FIT} --report m.json", "would change"),
+        (f"{FIT} --model absent/m.json", "a folder that exists"),
+        (f"{FIT} --set max_dept=2", "Did you mean 'max_depth'"),
+        (f"{FIT} --set max_depth", "NAME=VALUE"),
+        (f"{FIT} --loss poisson", "must hold numbers"),
+        ("predict rows.csv rows.csv", "not JSON"),
+        ("predict m.json rows.csv --out rows.csv", "would change"),
+        ("predict m.json . --out p.parquet", "would change"),
+        ("predict m.json rows.csv --out p.xlsx", ".csv or a .parquet"),
+    ],
+)
+def test_bad_input_gets_a_message_and_changes_nothing(command, message, run, tmp_path):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    last = run(command, status=1).err.splitlines()[-1]
+    assert last.startswith("gbdt: error: ")
+    assert message in last
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_ctrl_c_is_quiet(run, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(gbdt, "train", interrupt)
+    assert "error" not in run(FIT, status=130).err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe otherwise.")
+def test_a_closed_pipe_is_quiet(run):
+    run(FIT)
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "gbdt", "predict", "m.json", "rows.csv"]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
