@@ -42,6 +42,8 @@ SAVED_ROLES = "command_line"  # The entry of a model's metadata that names their
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a letter of some name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             said: set[str] = set()  # Each fit would repeat what it finds in a column.
@@ -59,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
         return 141
-    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, ImportError, MemoryError, NotImplementedError) as error:
         _say(f"error: {str(error) or type(error).__name__}")
         return 1
     return 0
@@ -103,22 +105,27 @@ def fit(arguments: argparse.Namespace) -> None:
     _check_outputs([arguments.data], [arguments.model, arguments.report])
     parameters, roles = _parameters(arguments), _roles(arguments)
     table = _open(arguments.data, _flat([*roles.values(), arguments.drop, arguments.time_column]))
-    table = _with_targets(table, roles["y"], has_classes=True)
+    table = _with_targets(table, arguments.y, has_classes=True)
     if "loss" not in parameters:
-        parameters["loss"] = _infer_loss(_columns(table, roles["y"]))
-    table = _with_targets(table, roles["y"], loss_of(read_parameters(parameters)).has_classes)
+        parameters["loss"] = _infer_loss(_columns(table, arguments.y))
+    table = _with_targets(table, arguments.y, loss_of(read_parameters(parameters)).has_classes)
     _say(f"fitting {table.n_rows:,} rows")
     model = gbdt.train(table, **roles, **parameters)
     model.metadata[SAVED_ROLES] = roles
     model.save(arguments.model)
     _say(f"saved {arguments.model}")
+    print(model.summary(), flush=True)
     if arguments.report:
         folds = _hold_out(table, roles, parameters)
-        _say(f"the report judges a second model, fitted with {folds.description}")
+        _say(f"fitting a second model for the report, with {folds.description}")
         second = gbdt.train(table.take(np.flatnonzero(folds.trains[0])), **roles, **parameters)
         evaluation = second.evaluate(table.take(folds.tests[0]), **roles)
+        evaluation.notes.append(
+            f"This judges a second model, fitted with {folds.description}. The saved model has "
+            f"the same settings, and was fitted on all {table.n_rows:,} rows."
+        )
         evaluation.to_html(arguments.report)
-    print(model.summary())
+        print(f"\n{evaluation}")
 
 
 def predict(arguments: argparse.Namespace) -> None:
@@ -163,7 +170,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
         else:
             _say(f"evaluating without {ROLES[role]}, whose column is absent or unknown")
     if "y" in roles:
-        table = _with_targets(table, roles["y"], model.classes is not None)
+        table = _with_targets(table, _flat([roles["y"]]), model.classes is not None)
     evaluation = model.evaluate(table, **roles)
     if arguments.report:
         evaluation.to_html(arguments.report)
@@ -191,7 +198,9 @@ def _check_outputs(inputs: list[str], outputs: list[str | None]) -> None:
 
 
 def _roles(arguments: argparse.Namespace) -> dict[str, Any]:
-    return {role: names for role in ROLES if (names := getattr(arguments, role))}
+    roles = {role: names for role in ROLES if (names := getattr(arguments, role))}
+    # Beside a table of one row, a list of one name would pass for that row's label.
+    return roles | {"y": arguments.y[0]} if len(arguments.y) == 1 else roles
 
 
 def _parameters(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -237,9 +246,13 @@ def _infer_loss(targets: Source) -> str:
     with warnings.catch_warnings(action="ignore"):  # Their remedies are for input columns.
         schema, encoded = Schema.learn(targets)
     name, kind, values = schema.label(0), schema.kinds[0], encoded.column(0)
-    if kind not in ("number", "category") or targets.n_columns > 1:
-        what = f"holds values of the kind {kind!r}" if targets.n_columns == 1 else "is not alone"
-        raise ValueError(f"Cannot infer the task: the target {name!r} {what}. Pass --loss.")
+    if targets.n_columns > 1:
+        raise ValueError("Several targets need --loss, such as squared_error, log_loss or cox.")
+    if kind not in ("number", "category"):
+        raise ValueError(
+            f"Cannot infer the task: the target {name!r} is of the kind {kind!r}, with neither "
+            "numbers nor labels that repeat. Check --target, or pass --loss log_loss for labels."
+        )
     values = np.unique(values[~np.isnan(values)])
     most = np.clip(targets.n_rows // FEWEST_ROWS_A_CLASS, 2, MOST_NUMBERED_CLASSES)
     are_few = len(values) <= most and (values == values.round()).all()

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -74,6 +75,44 @@ def test_the_task_is_inferred(values, classes, n_missing, run):
     assert (None if model.classes is None else model.classes.tolist()) == classes
     assert ("classification" if classes else "regression") in said
     assert (f"left out {n_missing} of" in said) == bool(n_missing)
+
+
+@pytest.mark.parametrize("hint", ["", "--group shop", "--time-column x"])
+def test_a_report_judges_unseen_rows_and_the_saved_model_has_them_all(hint, run, monkeypatch):
+    seen, train, evaluate = [], gbdt.train, gbdt.Model.evaluate
+
+    def note(rows):
+        seen.append(rows.text.to_pandas().astype({"x": float}))
+        return rows
+
+    monkeypatch.setattr(gbdt, "train", lambda X, **rest: train(note(X), **rest))
+    monkeypatch.setattr(gbdt.Model, "evaluate", lambda m, X, **rest: evaluate(m, note(X), **rest))
+    run(f"{FIT} {hint} --report r.html")
+    whole, trained, tested = seen
+    assert sorted([*trained.id, *tested.id]) == whole.id.tolist()
+    assert set(trained.shop).isdisjoint(tested.shop) == ("shop" in hint)
+    assert (trained.x.max() < tested.x.min()) == ("time" in hint)
+    assert "second model" in Path("r.html").read_text(encoding="utf-8")
+    run(f"{FIT} {hint} --model plain.json")
+    assert Path("m.json").read_bytes() == Path("plain.json").read_bytes()
+
+
+def test_evaluate_finds_the_columns_of_the_fit(table, run):
+    run(f"{FIT} --weight w")
+    model = gbdt.load("m.json")
+    table.assign(y=table.y.mask(table.index < 9)).to_csv("some.csv", index=False)
+    said = run("evaluate m.json some.csv --report r.html")
+    assert said.out == f"{model.evaluate(table[9:], 'y', sample_weight='w')}\n"
+    assert "left out 9 of 200" in said.err
+    assert Path("r.html").exists()
+
+    table[:1].to_csv("one.csv", index=False)
+    assert "log_loss" in run("evaluate m.json one.csv").out
+
+    table.drop(columns=["y", "w"]).to_csv("bare.csv", index=False)
+    said = run("evaluate m.json bare.csv")
+    assert said.out == f"{model.evaluate(table)}\n"
+    assert "without --target" in said.err
 
 
 def test_several_outputs_and_an_offset(table, run):
