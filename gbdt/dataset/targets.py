@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gbdt.dataset.spelled import with_numbers
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.rows import Rows
 from gbdt.table.levels import canonical, object_array, sort_levels
@@ -19,7 +20,7 @@ def read_numbers(values: Any, name: str, n_rows: int) -> Doubles:
 
     The result may share memory with ``values``: never write to it.
     """
-    return _as_numbers(_read(values, name, n_rows), name)
+    return _as_numbers(_read(with_numbers(values), name, n_rows), name)
 
 
 def _as_numbers(
@@ -71,7 +72,7 @@ def read_lifetimes(y: Any, name: str, n_rows: int, rows: Rows) -> Doubles:
     if isinstance(y, np.ndarray) and y.dtype.names:  # scikit-survival puts a boolean event first.
         fields = sorted(y.dtype.names, key=lambda field: y.dtype[field].kind == "b")
         y = open_table({field: y[field] for field in fields})
-    vectors = _read(y, name, n_rows)
+    vectors = _read(with_numbers(y), name, n_rows)
     if len(vectors) != 2:
         raise ValueError(
             f"For survival, {name} needs two columns, the time and whether the event was seen, but "
@@ -150,6 +151,8 @@ def read_labels(
 
 def encode_labels(y: Any, classes: NDArray[Any], name: str, n_rows: int) -> NDArray[np.intp]:
     """Return each row's position in ``classes``, matching by value."""
+    if isinstance(y, Source) and classes.dtype.kind == "U":
+        y = y.as_written()
     vector = _read_label_column(y, name, n_rows).coded()
     codes = _positions(vector, classes)
     if (unseen := np.flatnonzero(codes < 0)).size:

@@ -381,7 +381,14 @@ class Schema(Header):
                 "to XGBoost, but 0 to gbdt. Pass dense rows with NaN in those places."
             )
         found_at = self.match(source, self.ignored)
-        return replace(source, n_columns=self.n_columns, read=lambda j: source.read(found_at[j]))
+        written = source.as_written()
+
+        def read(position: int) -> Vector:
+            reading = self.column(position).reading
+            was_text = reading.is_retyped or reading.format
+            return (written if was_text else source).read(found_at[position])
+
+        return replace(source, n_columns=self.n_columns, read=read, text=None)
 
     def _read(self, source: Source, position: int) -> tuple[Vector, Floats]:
         if position in self.ignored:

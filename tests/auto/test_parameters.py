@@ -111,7 +111,7 @@ def test_hints_lead_to_names_that_exist():
     assert _DECLARED.keys().isdisjoint(hints._OURS | hints._HINTS)
 
 
-@pytest.mark.parametrize(("name", "reader"), [("a.CSV.gz", "read_csv"), ("a.xlsx", "read_excel")])
+@pytest.mark.parametrize(("name", "reader"), [("a.JSON.gz", "read_json"), ("a.xls", "read_excel")])
 def test_a_file_of_another_format_is_told_its_reader(name, reader, tmp_path):
     (tmp_path / name).write_text("a,y\n1,2\n")
     with pytest.raises(ValueError, match=f"Pass pandas.{reader}"):
