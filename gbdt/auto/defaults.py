@@ -22,7 +22,7 @@ Choices: TypeAlias = dict[str, Any]
 TEXTBOOK_ROUNDS, TEXTBOOK_LEAVES = 100, 31
 AMPLE_WORK = 250_000  # Values that one round may visit before the budget begins to shrink.
 ROW_WORK = 8  # What a row costs a round besides its values, in values.
-RATE, FOLDS = 0.08, 6  # At a budget of 1.
+RATE, ADDITIVE_RATE, FOLDS = 0.08, 0.2, 6  # At a budget of 1.
 DISTANCE = 160  # Rounds times the learning rate that a fit may go, at a budget of 1.
 PRICE = 3e-4  # The share of the loss that a further fold's round must save, at a rate of 1.
 FEWEST_UNITS = 4  # Of groups, to hold some out. Rows are weaker evidence, and queries weaker yet.
@@ -38,6 +38,8 @@ def choose(given: Parameters, problem: Problem, unit: float) -> Choices:
         choices |= _forest(given, problem)
     elif is_tuned(given):
         choices |= _tuned(given, problem, unit)
+    if given.ensemble == "additive":
+        choices |= _additive(given, problem, unit, choices)
     if isinstance(problem.dataset.table, StreamedTable):  # Exact search would hold every value.
         choices["split_search"] = "refined"
     return choices
@@ -90,10 +92,35 @@ def _forest(given: Parameters, problem: Problem) -> Choices:
     }
 
 
+def _additive(given: Parameters, problem: Problem, unit: float, tuned: Choices) -> Choices:
+    """Small trees cannot fit much noise, so they need neither samples nor a bar to their gains."""
+    choices: Choices = {
+        "learning_rate": ADDITIVE_RATE,
+        "split_search": "histogram",
+        "max_bins": 255,
+        "max_leaf_nodes": 7,
+        "min_split_significance": 0.0,
+        "multi_strategy": "one_output_per_tree",
+        "subsample": 1.0,
+        "sampling": "uniform",
+        "gradient_precision": "full",
+        "max_features": 1.0,
+        "l2_regularization": unit * (1 if problem.classes is None else 2),
+        "trend": False,
+    }
+    if not is_tuned(given) or not _can_validate(problem) or problem.dataset.rows.total < TINY:
+        return choices
+    budget = max(tuned["budget"], 0.5 * min(given.effort, 1))  # Bands need a few folds.
+    stopping = _stopping(given, problem, budget, ADDITIVE_RATE)
+    stopping["n_iter_no_change"] *= 2
+    stopping["n_estimators"] *= 2 if given.early_stopping else 1
+    return choices | stopping | {"budget": budget}
+
+
 def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
     objective, n_rows = problem.objective, problem.dataset.rows.total
     has_vectors = objective.link == "softmax" and objective.n_outputs >= MANY_CLASSES
-    has_vectors &= given.multi_strategy != "one_output_per_tree"
+    has_vectors &= given.multi_strategy != "one_output_per_tree" and given.ensemble == "boosting"
     if not _can_validate(problem):
         return {
             "max_leaf_nodes": 4
@@ -174,6 +201,7 @@ def why_no_pairs(given: Parameters, problem: Problem) -> str:
     """What rules out the search for pair columns, if anything does."""
     reasons = {
         "a continued model keeps the columns that it has": problem.earlier,
+        "an additive model has tables instead, see n_interactions": given.ensemble == "additive",
         "a pair column would combine columns that interaction_cst parts": given.interaction_cst,
         "ranking has no pair columns": problem.objective.loss.needs_queries,
         f"it takes {TINY} rows to test a pair column": problem.dataset.rows.total < TINY,
@@ -206,11 +234,11 @@ def _can_validate(problem: Problem) -> bool:
     return problem.units().count(dataset) >= FEWEST_UNITS * weakness
 
 
-def _stopping(given: Parameters, problem: Problem, budget: float) -> Choices:
+def _stopping(given: Parameters, problem: Problem, budget: float, usual: float = RATE) -> Choices:
     """How fast and how far to go, and on which rows to tell when to stop."""
     n_rows, rate = problem.dataset.rows.total, given.learning_rate
     if rate == "auto":
-        rate = round(min(RATE * budget ** (-0.4 if budget < 1 else -0.2), 2 * RATE), 3)
+        rate = round(min(usual * budget ** (-0.4 if budget < 1 else -0.2), 2 * usual), 3)
     distance = DISTANCE * max(1, n_rows / 100_000) ** 0.5 if given.early_stopping else DISTANCE / 10
     if problem.earlier and problem.validation is None:
         # A lucky batch of few rows must not move a good model far.
@@ -233,6 +261,7 @@ def round_price(chosen: Choices, problem: Problem) -> float:
     """Further folds make each round dearer, unless the table is so small that none is dear."""
     size = min(problem.dataset.rows.total / 15_000, 1)
     steps = (chosen["n_folds"] - 1) * chosen["learning_rate"] * chosen["early_stopping"]
+    steps /= 10 if chosen["ensemble"] == "additive" else 1  # Its rounds are many, and cheap.
     return float(PRICE * size * steps / chosen["effort"])
 
 

@@ -104,10 +104,17 @@ class Parameters:
         one_of("auto", "zero") | instance("a gbdt.Model", Model),
         "Start from the best constant, from zero, or from a model to continue.",
     )
-    ensemble: Literal["boosting", "forest"] = parameter(
+    ensemble: Literal["boosting", "forest", "additive"] = parameter(
         "boosting",
-        one_of("boosting", "forest"),
-        "A forest averages deep trees, each grown on a bootstrap sample.",
+        one_of("boosting", "forest", "additive"),
+        "A forest averages deep trees, each grown on a bootstrap sample. An additive model is a "
+        "sum of one curve for each column and a few tables of two, which `Model.terms` shows.",
+    )
+    n_interactions: int | Auto = parameter(
+        "auto",
+        whole(0) | AUTO,
+        'The most tables of two columns in an additive model. "auto" takes those that explain '
+        "more than luck would.",
     )
     multi_strategy: Literal["one_output_per_tree", "multi_output_tree", "auto"] = parameter(
         "auto",
@@ -324,19 +331,23 @@ def _check_effects(p: Parameters) -> None:
     if p.quantile is not None and p.loss != "quantile":
         raise ValueError(f"quantile has no effect with loss={p.loss!r}. Set loss='quantile'.")
     is_exact = p.split_search == "exact" or (
-        p.split_search == "auto" and p.n_estimators != "auto" and not is_tuned(p)
+        p.split_search == "auto"
+        and p.ensemble != "additive"
+        and p.n_estimators != "auto"
+        and not is_tuned(p)
     )
     if p.max_bins != "auto" and is_exact:
         raise ValueError("max_bins has no effect on exact search. Set split_search='histogram'.")
     if p.ensemble == "forest" and (p.learning_rate != "auto" or isinstance(p.init, Model)):
         raise ValueError("A forest averages its own trees. Remove learning_rate and init.")
     if p.multi_strategy == "multi_output_tree" and (
-        p.ensemble == "forest" or p.monotonic_cst is not None
+        p.ensemble != "boosting" or p.monotonic_cst is not None
     ):
         raise ValueError(
-            "A forest, or a model with monotonic_cst, needs a tree for each output. "
-            "Remove multi_strategy."
+            "A forest, an additive model or a model with monotonic_cst needs a tree for each "
+            "output. Remove multi_strategy."
         )
+    _check_additive(p)
     if p.effort != 1 and not is_tuned(p):
         raise ValueError(
             "effort has no effect on a forest, or on a set number of rounds. Leave it out, leave "
@@ -348,10 +359,22 @@ def _check_effects(p: Parameters) -> None:
         raise ValueError(f"{names[0]} has no effect with early_stopping=False. Remove one.")
 
 
+def _check_additive(p: Parameters) -> None:
+    if p.ensemble != "additive":
+        if p.n_interactions != "auto":
+            raise ValueError("n_interactions needs ensemble='additive'. Set that, or leave it out.")
+    elif isinstance(p.init, Model) and p.init.parameters.get("ensemble") != "additive":
+        raise ValueError(
+            "An additive model can only continue another one. Remove init or ensemble."
+        )
+    elif p.trend not in ("auto", False):
+        raise ValueError("An additive model's curves are flat past the data. Leave trend out.")
+
+
 def is_tuned(given: Parameters) -> bool:
     """Whether the fit aims for the best model, and not for the textbook's."""
     stops = stopping_options(given) if given.early_stopping == "auto" else given.early_stopping
-    return given.ensemble == "boosting" and (given.n_estimators == "auto" or bool(stops))
+    return given.ensemble != "forest" and (given.n_estimators == "auto" or bool(stops))
 
 
 def stopping_options(given: Parameters) -> list[str]:

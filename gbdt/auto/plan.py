@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Plan:
     refit: bool
     calibrate: bool
     column_pairs: bool
+    n_interactions: int | Literal["auto"]
     trend: bool | str
     effort: float
     budget: float  # The effort, less what the size of the table takes.
@@ -38,7 +39,7 @@ class Plan:
     @property
     def spare(self) -> float:
         """What is left of the budget after the first ensemble, in multiples of its cost."""
-        return float(self.budget**0.7 - 1)
+        return 0.0 if self.settings.ensemble == "additive" else float(self.budget**0.7 - 1)
 
 
 def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
@@ -59,8 +60,10 @@ def resolve(given: Parameters, problem: Problem, context: Context) -> Plan:
     if problem.earlier and "trend" in problem.earlier.validation:
         values["trend"] = False  # It keeps its trend, so the parameter of its first fit may stay.
     is_limited = given.max_depth or given.max_leaf_nodes == 2 or given.interaction_cst
+    is_limited = is_limited or given.ensemble == "additive"
     has_shares = problem.classes is not None and problem.objective.link in ("logistic", "softmax")
     values |= {
+        "tables": (),
         "is_tuned": is_tuned(given),
         "free": frozenset(name for name, value in vars(given).items() if value == "auto"),
         "may_gate": is_tuned(given) and bool(values["early_stopping"]) and not is_limited,
@@ -79,7 +82,7 @@ def report(given: Parameters, plan: Plan, problem: Problem) -> dict[str, Any]:
     holds_out = problem.validation is None and (settings.early_stopping or plan.calibrate)
     has_effect = {
         "max_bins": settings.split_search != "exact",
-        "learning_rate": settings.ensemble == "boosting",
+        "learning_rate": settings.ensemble != "forest",
         # A set number of rounds would rule out the effort.
         "n_estimators": settings.early_stopping or plan.effort == 1,
         "n_iter_no_change": settings.early_stopping,

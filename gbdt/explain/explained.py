@@ -10,6 +10,7 @@ from gbdt.explain.mixing import stand_in_rows
 from gbdt.explain.permutation import PermutationImportance, permutation_importance
 from gbdt.explain.shap import Explainer
 from gbdt.explain.summary import Summary, summarise
+from gbdt.explain.terms import Term, read_terms
 from gbdt.explain.tree_table import tree_table
 from gbdt.explain.values import against_background, by_input, explain, make_explainer
 from gbdt.inference.ensemble import Ensemble
@@ -89,6 +90,14 @@ class Explained(Ensemble):
     def summary(self) -> Summary:
         """What was read and learned: each column's kind, reading and importance, and the fit."""
         return summarise(self)
+
+    def terms(self) -> list[Term]:
+        """An additive model's curves and tables, the largest first.
+
+        A row's `predict_raw` is the `baseline`, plus its offset, plus its cell's value in each
+        term. Each term's mean over the training rows is 0.
+        """
+        return read_terms(self)
 
     def tree_table(self) -> dict[str, NDArray[Any]]:
         """The trees as equal-length columns, one row per node, ready for ``pandas.DataFrame``.

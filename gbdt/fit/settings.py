@@ -1,7 +1,7 @@
 """How one run grows its trees and when it stops, with no "auto" left in it."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,19 @@ from gbdt.fit.constraints import read_directions, read_interactions
 from gbdt.fit.learned import LearnedColumn
 from gbdt.fit.problem import Problem
 from gbdt.learner.spec import TreeSpec
+from gbdt.runtime.arrays import Doubles
 
 LEAST_LEVEL_ROWS = 15
 # Splits that gain nothing by themselves are how a tree comes upon interactions.
 FEWEST_FREE_LEAVES, MOST_FREE_LEAVES, ROWS_PER_FREE_LEAF = 4, 24, 10_000
 HISTOGRAM_BYTES = 2**28  # For a whole run.
+
+
+class PairTable(NamedTuple):
+    """Two encoded columns that may share a tree of an additive model."""
+
+    edges: dict[int, Doubles]  # The upper ends of each one's bins. A category has none.
+    pace: float  # Its share of the learning rate.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +34,7 @@ class Settings:
 
     n_estimators: int
     learning_rate: float
-    ensemble: Literal["boosting", "forest"]
+    ensemble: Literal["boosting", "forest", "additive"]
     criterion: Literal["newton", "gradient"]
     multi_strategy: Literal["one_output_per_tree", "multi_output_tree"]
     split_search: Literal["exact", "histogram", "refined", "random", "coarse"]
@@ -51,6 +59,7 @@ class Settings:
     train_metrics: bool
     random_state: int
     verbose: bool | str
+    tables: tuple[PairTable, ...]
 
     def bin_spec(self, n_rows: int) -> BinSpec:
         return BinSpec(
@@ -59,7 +68,7 @@ class Settings:
             n_leaves=min(self.max_leaf_nodes or n_rows, 2 ** min(self.max_depth or 32, 32)),
             min_rows=min(self.min_samples_leaf, n_rows),
             min_level_rows=min(LEAST_LEVEL_ROWS, self.min_samples_leaf),
-            row_share=self.subsample if self.ensemble == "boosting" else 1.0,
+            row_share=1.0 if self.ensemble == "forest" else self.subsample,
             verbose=self.verbose,
         )
 

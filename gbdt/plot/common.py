@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gbdt.explain.explanation import output_names
 from gbdt.explain.summary import shorten
 from gbdt.model.model import Model
 from gbdt.runtime.extras import require
@@ -34,6 +35,21 @@ def check_count(value: Any, name: str) -> None:
 def check_position(value: Any, name: str, count: int) -> None:
     if not isinstance(value, int | np.integer) or not 0 <= value < count:
         raise ValueError(f"{name} must be a position from 0 to {count - 1}, but it is {value!r}.")
+
+
+def choose_output(model: Model, output: int | None) -> int:
+    output = 0 if output is None and model.n_outputs == 1 else output
+    if output is None:
+        choices = dict(enumerate(output_names(model)))
+        raise ValueError(f"This model has several outputs. Choose one with output=: {choices}.")
+    check_position(output, "output", model.n_outputs)
+    return output
+
+
+def name_raw(model: Model, output: int) -> str:
+    is_plain = model.classes is None and model.n_outputs == 1
+    about = "" if is_plain else f" for {shorten(output_names(model)[output])}"
+    return f"the raw prediction{about}"
 
 
 def axes(ax: "Axes | None", width: float = 6.0, height: float = 3.4) -> "Axes":

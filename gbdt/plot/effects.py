@@ -17,9 +17,10 @@ from gbdt.plot.common import (
     axes,
     axes_with_rows,
     check_count,
-    check_position,
+    choose_output,
     legend,
     model_of,
+    name_raw,
 )
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.extras import require
@@ -112,11 +113,7 @@ def shap(
     """
     model = model_of(model)
     check_count(max_columns, "max_columns")
-    output = 0 if output is None and model.n_outputs == 1 else output
-    if output is None:
-        choices = dict(enumerate(output_names(model)))
-        raise ValueError(f"This model has several outputs. Choose one with output=: {choices}.")
-    check_position(output, "output", model.n_outputs)
+    output = choose_output(model, output)
     X = open_once(X, model.schema.names or ())  # A query may order its rows anew at each run.
     schema, table = model.schema, model.schema.encode(X)
     chosen = _choose_rows(table.n_rows, max_rows)
@@ -133,9 +130,7 @@ def shap(
         else:
             swarms.append(_Swarm(schema.label(j), values[:, j], table.column(j)[chosen]))
     ax = _draw_swarms(ax, swarms, np.ptp(values[:, shown]))
-    is_plain = model.classes is None and model.n_outputs == 1
-    about = "" if is_plain else f" for {shorten(output_names(model)[output])}"
-    ax.set_xlabel(f"SHAP value: effect on the raw prediction{about}", **VERBATIM)
+    ax.set_xlabel(f"SHAP value: effect on {name_raw(model, output)}", **VERBATIM)
     return ax
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from gbdt.explain.summary import best_round
 from gbdt.plot.common import VERBATIM, axes, axes_with_rows, check_count, legend, model_of
 
 if TYPE_CHECKING:
@@ -46,9 +47,10 @@ def history(model: Any, metric: str | None = None, *, ax: "Axes | None" = None) 
         ax.plot(range(1, len(scores) + 1), scores, marker="o" if len(scores) == 1 else "")[0]
         for scores in curves.values()
     ]
-    if model.n_rounds < max(map(len, curves.values())):
-        lines.append(ax.axvline(model.n_rounds, color="gray", linestyle=":"))
-        names.append(f"{model.n_rounds} rounds kept")
+    kept = best_round(model) if model.parameters.get("ensemble") == "additive" else model.n_rounds
+    if kept < max(map(len, curves.values())):
+        lines.append(ax.axvline(kept, color="gray", linestyle=":"))
+        names.append(f"{kept} rounds kept")
     legend(ax, lines, names)
     ax.locator_params(axis="x", integer=True)
     ax.set_xlabel("Round")

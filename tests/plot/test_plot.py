@@ -136,3 +136,19 @@ def test_errors_name_the_remedy(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ModuleNotFoundError, match="pip install matplotlib"):
         gbdt.plot.importance(model)
+
+
+def test_terms_draws_each_curve_and_table_of_an_additive_model():
+    y = Y + FRAME[PRICE].fillna(0) * (FRAME[CITY] == "b")
+    model = gbdt.train(FRAME, y, ensemble="additive", n_interactions=1, n_estimators=9, n_folds=3)
+    terms = {term.name: term for term in model.terms()}
+    panels = {ax.get_title(): ax for ax in gbdt.plot.terms(model)}
+    panels[CITY].figure.canvas.draw()
+    assert list(panels) == list(terms)
+    assert_allclose(panels[PRICE].lines[1].get_ydata()[:-1], terms[PRICE].values[:-1])
+    assert_allclose(panels[CITY].lines[1].get_xdata(), terms[CITY].values[:-1])
+    table = f"{PRICE} & {CITY}"
+    assert_allclose(panels[table].images[0].get_array().T, terms[table].values[:, :-1])
+    assert [ax.get_title() for ax in gbdt.plot.terms(model, ["day"])] == ["day"]
+    with pytest.raises(ValueError, match="no term 'night'"):
+        gbdt.plot.terms(model, ["night"])
