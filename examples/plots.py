@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/plots.md from made-up flats: python -P examples/plots.py [folder]"""
+"""Draw the pictures of the manual from made-up flats: python -P examples/plots.py [folder]"""
 
 import sys
 from pathlib import Path
@@ -30,6 +30,8 @@ rent = (
     + rng.normal(0, 90, n_rows)
 )
 model = gbdt.train(flats, rent, learning_rate=0.1, max_leaf_nodes=10, early_stopping=True)
+rent += 3 * (flats["area (m²)"] - 63) * (flats["district"] == "Old Town")
+additive = gbdt.train(flats, rent, ensemble="additive")
 
 pictures = {
     "tree": gbdt.plot.tree(model),
@@ -38,6 +40,7 @@ pictures = {
     "dependence": gbdt.plot.partial_dependence(model, flats, "year built"),
     "dependence-levels": gbdt.plot.partial_dependence(model, flats, "district"),
     "shap": gbdt.plot.shap(model, flats, max_rows=800),
+    "terms": gbdt.plot.terms(additive, max_terms=6)[0],
 }
 folder = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parents[1] / "docs" / "images"
 for name, ax in pictures.items():

@@ -347,7 +347,7 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
         tags = super().__sklearn_tags__()
         loss = self._chosen_loss()
         tags.classifier_tags.multi_class = type(loss) is LogLoss
-        tags.classifier_tags.multi_label = type(loss) is LogLoss and self.ensemble == "boosting"
+        tags.classifier_tags.multi_label = type(loss) is LogLoss and self.ensemble != "forest"
         return tags
 
 

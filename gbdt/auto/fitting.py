@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from gbdt.fit.monitor import Callback, Progress, Stopwatch
 from gbdt.fit.prepared import Binned, bin_problem, prepare
 from gbdt.fit.run import Run
 from gbdt.fit.settings import Settings
+from gbdt.fit.terms import assemble_terms
 from gbdt.inference.intervals import learn_margins
 from gbdt.losses.curves import SurvivalCurve
 from gbdt.model.model import Model
@@ -117,12 +119,12 @@ class Fitting:
         assert judge
         members = self.members or [Member(judge, judge.kept_rounds)]
         prepared = members[0].run.prepared
-        return assemble(
-            prepared,
-            self._parts(members),
-            self.new_entities.schema if self.new_entities else prepared.binned.schema,
-            judge.settings.ensemble == "forest",
-            judge.history,
+        make = partial(assemble_terms, members[0], is_whole)
+        if (kind := judge.settings.ensemble) != "additive":
+            schema = self.new_entities.schema if self.new_entities else prepared.binned.schema
+            make = partial(assemble, prepared, self._parts(members), schema, kind == "forest")
+        return make(
+            history=judge.history,
             baseline=prepared.baseline + self.shift,
             parameters=dict(self.parameters),
             validation=self._describe_validation(judge, members),
@@ -257,7 +259,9 @@ class Fitting:
         problem, folds = judge.prepared.problem, judge.prepared.folds
         scheme = folds.description if folds else "eval_set" if problem.validation else "none"
         facts = {"scheme": scheme + ", then refitted" * self.plan.refit} | self.facts
-        if len(members) > 1 or members[0].run is not judge or self.new_entities:
+        if judge.settings.ensemble == "additive":  # The model's own rounds are its terms.
+            facts["best round"] = str(judge.kept_rounds.max())
+        elif len(members) > 1 or members[0].run is not judge or self.new_entities:
             n_earlier = problem.earlier.n_rounds if problem.earlier else 0
             facts["best round"] = str(n_earlier + max(judge.scoreboard.lowest_rounds))
         return facts

@@ -152,7 +152,7 @@ def rounds_for_all_rows(judge: Run, n_rows: int | None = None) -> Indices:
     dataset, folds = judge.prepared.problem.dataset, judge.prepared.folds
     trained = np.mean([dataset.mean(trains) for trains in folds.trains]) if folds else 1
     growth = math.sqrt((n_rows or dataset.rows.total) / dataset.rows.total / trained)
-    rounds = judge.kept_rounds * (growth if judge.settings.ensemble == "boosting" else 1)
+    rounds = judge.kept_rounds * (1 if judge.settings.ensemble == "forest" else growth)
     return np.asarray(np.ceil(rounds).clip(max=judge.settings.n_estimators), np.intp)
 
 

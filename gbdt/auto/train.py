@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gbdt._warnings import warn
+from gbdt.auto.additive import with_tables
 from gbdt.auto.dependence import find_dependence
 from gbdt.auto.evidence import sure_gain
 from gbdt.auto.fitting import AT_THE_CAP, BY_A_CALLBACK, Fitting
@@ -14,6 +15,7 @@ from gbdt.auto.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.auto.plan import Plan, report, resolve
 from gbdt.auto.readings import with_readings
 from gbdt.dataset.dataset import unpack_eval_set
+from gbdt.explain.summary import best_round
 from gbdt.fit.folds import Folds, hold_out, hold_out_latest
 from gbdt.fit.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.fit.prepared import bin_problem
@@ -90,6 +92,9 @@ def fit(
             if plan.column_pairs and not problem.earlier:
                 with stopwatch.phase("pair columns"):
                     binned = with_pairs(binned, plan.settings, plan.effort, context)
+            if given.ensemble == "additive":
+                with stopwatch.phase("pair columns"):
+                    plan = with_tables(plan, binned, context)
             fitting = Fitting(plan, report(given, plan, problem), context, stopwatch)
             judge = fitting.run(binned, folds, callbacks)
             model, keys = fitting.model(), []
@@ -137,7 +142,8 @@ def _doubt(given: Parameters, judge: Run, model: Model, keys: list[Key]) -> str:
 
 def _doubt_of_seen_rows(earlier: Model, judge: Run) -> str:
     """Held-out rows pass as new if the earlier model does no better on them than it validated."""
-    validated = earlier.history.get("validation_loss", [])[earlier.n_rounds - 1 : earlier.n_rounds]
+    best = best_round(earlier)
+    validated = earlier.history.get("validation_loss", [])[best - 1 : best]
     board, weight = judge.scoreboard, judge.scoreboard.judged.row_weights()
     losses = board.row_losses(board.start).mean(axis=0) / board.dataset.rows.communicator.mean(
         weight

@@ -109,7 +109,7 @@ def _fit_facts(model: "Explained") -> dict[str, str]:
         for key, words in model.validation.items()
     }
     facts = {name: words if words.isprintable() else ascii(words) for name, words in said.items()}
-    best = _best_round(model)
+    best = best_round(model)
     scores = {name: each[best - 1] for name, each in model.history.items() if 0 < best <= len(each)}
     facts |= {_printable(name): f"{score:.6g}" for name, score in scores.items()}
     if model.parameters.get("loss") == "squared_error":
@@ -119,7 +119,7 @@ def _fit_facts(model: "Explained") -> dict[str, str]:
     return facts
 
 
-def _best_round(model: "Explained") -> int:
+def best_round(model: "Explained") -> int:
     """The round whose scores describe the model. A refit or a blend has rounds of its own."""
     if (saved := model.validation.get("best round", "")).isdecimal():
         return int(saved)

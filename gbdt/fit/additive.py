@@ -50,9 +50,14 @@ class AdditiveBooster(Booster):
         self.curve = self._tool(fold.layout, spec, self.router)
         self.table_gains, self.n_table_rounds = np.full(len(settings.tables), np.inf), 0
         self.edges = {j: edges for each in settings.tables for j, edges in each.edges.items()}
-        self.columns = np.array(sorted(self.edges), np.int32)  # Of the coarse table.
+        self.columns = sorted(self.edges)  # Of the coarse table.
         self.table = self._table_tool(prepared, spec) if settings.tables else self.curve
-        self.sharpest: list[int] = []  # By output.
+        self.paced = [
+            replace(settings, learning_rate=each.pace * settings.learning_rate)
+            for each in settings.tables
+        ]
+        self.masks = [np.isin(self.columns, [*each.edges]) for each in settings.tables]
+        self.sharpest: list[int] = []  # By output, the column of the best stump.
 
     def grow_round(self) -> list[Tree]:
         trees = [tree for _ in range(RANDOM_STUMPS) for tree in self._step(self.random)]
@@ -60,10 +65,8 @@ class AdditiveBooster(Booster):
         self.sharpest = [stump.nodes["column"][0] for stump in stumps]
         trees += stumps + self._step(self.curve)
         for k in (turns := self._next_tables()):
-            table = self.given.tables[k]
-            self.table.allowed[:] = 0
-            self.table.allowed[self.columns.searchsorted([*table.edges])] = 1
-            trees += map(self._uncoded, self._step(self.table, table.pace))
+            self.table.allowed[:] = self.masks[k]
+            trees += map(self._uncoded, self._step(self.table, self.paced[k]))
         self._note_gains(turns, trees)
         return trees
 
@@ -85,7 +88,7 @@ class AdditiveBooster(Booster):
         """Its trees read each number's coarse bin, so that they cut nowhere else."""
         dataset, levels = self.dataset, prepared.problem.schema.encoded_levels
         codes, n_levels = [], {}
-        for k, j in enumerate(self.columns.tolist()):
+        for k, j in enumerate(self.columns):
             values = dataset.table.column(j)
             if j in levels:
                 n_levels[k] = len(levels[j])
@@ -99,24 +102,25 @@ class AdditiveBooster(Booster):
         spec = spec._replace(directions=np.zeros(len(codes), np.int8), max_features=1.0)
         return self._tool(layout, spec, Router(table, self.context.threads, [], layout))
 
-    def _step(self, tool: Tool, pace: float = 1.0) -> list[Tree]:
+    def _step(self, tool: Tool, settings: Settings | None = None) -> list[Tree]:
         self.growers, self.routers = [tool.grower], [tool.router]
-        self.settings = replace(self.given, learning_rate=pace * self.given.learning_rate)
+        self.settings = settings or self.given
         return super().grow_round()
 
     def _boost(self, this: Round, output: int, thread: int) -> Tree:
-        self.curve.allowed[:] = 0
-        if self.sharpest:  # Where no stump gained, this allows the last column, and does no harm.
+        if self.growers[0] is self.curve.grower:
+            self.curve.allowed[:] = 0  # A stump that did not split names the last column.
             self.curve.allowed[self.sharpest[output]] = 1
         return super()._boost(this, output, thread)
 
     def _uncoded(self, tree: Tree) -> Tree:
         """A tree of the coarse table, made to read the real one."""
         columns, thresholds = tree.nodes["column"], tree.nodes["threshold"]
-        for node in np.flatnonzero(columns >= 0).tolist():
-            columns[node] = j = int(self.columns[columns[node]])
-            if len(edges := self.edges[j]) and thresholds[node] >= 0:
-                thresholds[node] = edges[int(min(thresholds[node], len(edges) - 1))]
+        for node, (k, cut) in enumerate(zip(columns.tolist(), thresholds.tolist(), strict=True)):
+            if k >= 0:
+                columns[node] = j = self.columns[k]
+                if len(edges := self.edges[j]) and cut >= 0:
+                    thresholds[node] = edges[int(min(cut, len(edges) - 1))]
         return tree
 
     def _next_tables(self) -> list[int]:

@@ -59,7 +59,7 @@ def assemble(
     **members: Any,
 ) -> Model:
     """The sum of the ``parts``, round by round. ``members`` go to `Model`."""
-    problem, objective = prepared.problem, prepared.problem.objective
+    problem = prepared.problem
     numbers = np.concatenate([part.numbers for part in parts])
     trees = Trees.chain([part.trees for part in parts]).take(numbers.argsort(kind="stable"))
     sizes = np.bincount(numbers).tolist()
@@ -70,11 +70,15 @@ def assemble(
         "history": history,
     }
     rounds = after_earlier(problem.earlier, **rounds) if problem.earlier else rounds
-    schema, trees = prune_levels(schema, rounds["trees"], prepared.level_counts)
-    schema, rounds["trees"] = prune_derived(schema, trees)
+    return make_model(prepared, schema, **rounds, **members)
+
+
+def make_model(prepared: Prepared, schema: Schema, trees: Trees, **members: Any) -> Model:
+    problem, objective = prepared.problem, prepared.problem.objective
+    schema, trees = prune_derived(*prune_levels(schema, trees, prepared.level_counts))
     return Model(
-        **rounds,
         **members,
+        trees=trees,
         schema=schema,
         link=objective.link,
         classes=np.arange(objective.n_outputs) if objective.is_multilabel else problem.classes,

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from gbdt.fit.additive import AdditiveBooster
 from gbdt.fit.boosting import Booster
 from gbdt.fit.forest import Forest
 from gbdt.fit.learned.level_scores import look_up, translate
@@ -25,7 +26,7 @@ class FoldModel:
         raw_after = partial(problem.starting_raw, problem.dataset, baseline, n_jobs)
         self.fold, self.context, self.n_columns = fold, context, problem.schema.n_encoded
         kind = VectorBooster if settings.multi_strategy == "multi_output_tree" else Booster
-        kind = Forest if settings.ensemble == "forest" else kind
+        kind = {"forest": Forest, "additive": AdditiveBooster}.get(settings.ensemble, kind)
         self.booster = kind(prepared, fold, raw_after(None), settings, context)
         if problem.earlier:
             self.booster.resume(problem.earlier.n_rounds, raw_after)

@@ -95,8 +95,9 @@ def _make_grids(
     columns, roots = trees.nodes["column"], trees.starts[:-1]
     lowest = np.minimum.reduceat(columns.astype(np.uint32), roots).astype(np.int32)
     by_term = defaultdict[tuple[int, ...], list[int]](list)
-    for number, ends in enumerate(np.column_stack([lowest, np.maximum.reduceat(columns, roots)])):
-        by_term[*np.unique(ends).tolist(),].append(number)
+    ends = np.column_stack([lowest, np.maximum.reduceat(columns, roots)])
+    for number, (low, high) in enumerate(ends.tolist()):
+        by_term[(low,) if low == high else (low, high)].append(number)
     leaves = np.array(by_term.pop((-1,), []), np.intp)
     constant = np.bincount(
         trees.outputs[leaves], trees.nodes["value"][roots[leaves]], np.prod(shape)

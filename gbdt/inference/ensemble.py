@@ -43,6 +43,7 @@ class Ensemble:
         validation: dict[str, str] | None = None,
         margins: list[list[float]] | None = None,
         survival: SurvivalCurve | None = None,
+        leaf_errors: Any = (),
         metadata: dict[str, Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -59,6 +60,7 @@ class Ensemble:
         self.validation = validation or {}
         self.margins = margins or []
         self.survival = survival
+        self.leaf_errors = np.array(leaf_errors, np.float64)
         self.metadata = {} if metadata is None else metadata
         self.n_jobs = n_jobs
         self.timings: dict[str, float] = {}
@@ -196,6 +198,8 @@ class Ensemble:
             )
         if self.survival and (self.link, self.n_outputs) != ("exp", 1):
             raise ValueError("survival needs one output, under the link 'exp'.")
+        if len(self.leaf_errors) not in (0, np.count_nonzero(self._trees.nodes["column"] < 0)):
+            raise ValueError("leaf_errors must be empty, or have one item for each leaf.")
         check_margins(self.margins, self.n_outputs)
         check_trees(self._trees, self.schema, self.n_outputs)
 

@@ -45,6 +45,7 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "validation": (dict,),
     "margins": (list,),
     "survival": (dict, type(None)),
+    "leaf_errors": (list, dict),
     "trees": (dict,),
 }
 
@@ -61,7 +62,7 @@ _NODE_FIELDS = {
     "value": "scalar leaf",
 }
 _LISTS = ("sizes", "outputs", *_NODE_FIELDS, "vectors", "levels")
-_LISTS_OF_FLOATS = ("weight", "threshold", "gain", "value", "vectors")
+_LISTS_OF_FLOATS = ("weight", "threshold", "gain", "value", "vectors", "leaf_errors")
 
 # JSON has no numbers for these, so they are written as text.
 _NOT_FINITE = ("inf", "-inf", "nan")
@@ -86,6 +87,7 @@ def to_document(model: Model) -> dict[str, Any]:
         "validation": model.validation,
         "margins": model.margins,
         "survival": curve_to_json(model.survival),
+        "leaf_errors": pack(model.leaf_errors),
         "trees": _pack_trees(model.trees),
     }
 
@@ -105,6 +107,7 @@ def save(model: Model, path: File) -> None:
     document = to_document(model)
     document["classes"] = None if model.classes is None else labels_to_json(model.classes)
     document["trees"] = {name: as_text(packed) for name, packed in document["trees"].items()}
+    document["leaf_errors"] = as_text(document["leaf_errors"])
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
     content = ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii")
     if isinstance(path, str | os.PathLike):
@@ -231,6 +234,7 @@ def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Mo
         history={name: _floats(document["history"], name).tolist() for name in document["history"]},
         margins=[_floats({"margins": row}, "margins").tolist() for row in document["margins"]],
         survival=curve_from_json(document["survival"]),
+        leaf_errors=_read_list(document, "leaf_errors"),
         validation={name: str(words) for name, words in document["validation"].items()},
         metadata=document["metadata"],
     )

@@ -46,7 +46,7 @@ def from_version_2(document: dict[str, Any]) -> dict[str, Any]:
     It also said ``column_pairs`` even where no search could run, which `train` refuses.
     """
     entries: list[Any] = []
-    document = {"threshold": None} | document
+    document = {"threshold": None, "leaf_errors": []} | document
     match document:
         case {"schema": {"derived": list(entries)} as schema}:
             document = document | {"schema": {**schema, "derived": [*map(_expression, entries)]}}

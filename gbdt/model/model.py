@@ -33,6 +33,7 @@ class Model(Reviewed):
     validation : the ``"scheme"`` of the fit's validation, its ``"ending"`` and more, in words.
     margins : what calibrates `predict_interval`; empty if the model has no intervals.
     survival : what `predict_survival` needs: Cox's baseline hazard, the AFT scale, or None.
+    leaf_errors : in an additive model, each leaf's standard error, for `terms`; or else empty.
     metadata : anything else that JSON can hold and that should be saved with the model.
     timings : seconds spent in each phase of the fit that made this model. Not saved.
     n_jobs : threads for prediction. None is every usable CPU.
