@@ -47,6 +47,7 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "margins": (list,),
     "survival": (dict, type(None)),
     "profile": (dict, type(None)),
+    "leaf_errors": (list, dict),
     "trees": (dict,),
 }
 
@@ -63,7 +64,7 @@ _NODE_FIELDS = {
     "value": "scalar leaf",
 }
 _LISTS = ("sizes", "outputs", *_NODE_FIELDS, "vectors", "levels")
-_LISTS_OF_FLOATS = ("weight", "threshold", "gain", "value", "vectors")
+_LISTS_OF_FLOATS = ("weight", "threshold", "gain", "value", "vectors", "leaf_errors")
 
 # JSON has no numbers for these, so they are written as text.
 _NOT_FINITE = ("inf", "-inf", "nan")
@@ -89,6 +90,7 @@ def to_document(model: Model) -> dict[str, Any]:
         "margins": model.margins,
         "survival": curve_to_json(model.survival),
         "profile": profile_to_json(model.profile),
+        "leaf_errors": pack(model.leaf_errors),
         "trees": _pack_trees(model.trees),
     }
 
@@ -108,6 +110,7 @@ def save(model: Model, path: File) -> None:
     document = to_document(model)
     document["classes"] = None if model.classes is None else labels_to_json(model.classes)
     document["trees"] = {name: as_text(packed) for name, packed in document["trees"].items()}
+    document["leaf_errors"] = as_text(document["leaf_errors"])
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
     content = ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii")
     if isinstance(path, str | os.PathLike):
@@ -234,6 +237,7 @@ def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Mo
         history={name: _floats(document["history"], name).tolist() for name in document["history"]},
         margins=[_floats({"margins": row}, "margins").tolist() for row in document["margins"]],
         survival=curve_from_json(document["survival"]),
+        leaf_errors=_read_list(document, "leaf_errors"),
         validation={name: str(words) for name, words in document["validation"].items()},
         metadata=document["metadata"],
     )

@@ -335,7 +335,7 @@ class Schema(Header):
                 "to XGBoost, but 0 to gbdt. Pass dense rows with NaN in those places."
             )
         found_at = self.match(source, self.ignored)
-        if found_at == range(source.n_columns) and not source.text:
+        if found_at == range(source.n_columns) and source.text is None:
             return source
         written = source.as_written()
 
