@@ -114,6 +114,7 @@ class _Estimator(Parameters, BaseEstimator):
     tree_table = _model_method(Model.tree_table)
     encode = _model_method(Model.encode)
     to_onnx = _model_method(Model.to_onnx)
+    to_sql = _model_method(Model.to_sql)
     to_treelite = _model_method(Model.to_treelite)
 
     baseline = _model_attribute("baseline")

@@ -2,13 +2,15 @@
 
 import json
 import os
-from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gbdt.export.compiler import Columns, features, labels, results
+from gbdt.export.onnx_graph import Graph
+from gbdt.export.values import Value, apply, in_order
 from gbdt.inference.ensemble import Ensemble
 from gbdt.runtime.extras import require
 from gbdt.runtime.files import write_atomically
@@ -17,57 +19,38 @@ from gbdt.trees import NODE, Tree, Trees
 # The first versions with TreeEnsemble, the only tree operator that sums in float64.
 _IR_VERSION, _OPSETS = 10, {"": 21, "ai.onnx.ml": 5}
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
-_FEWEST_RANKED = 256  # Fewer levels in all take less room than the operators of a look-up.
+_READS = {"number": float, "flag": float, "text": object}
 
 
-class _Graph:
-    """Collects operators. Each method returns the name of the value that it made."""
-
-    def __init__(self, onnx: Any) -> None:
-        self.onnx = onnx
-        self.nodes: list[Any] = []
-
-    def add(self, operator: str, *inputs: str, name: str = "", **attributes: Any) -> str:
-        name = name or f"{operator}_{len(self.nodes)}"
-        for key, value in attributes.items():
-            if isinstance(value, np.ndarray):
-                attributes[key] = self.onnx.numpy_helper.from_array(value)
-        outputs = [name, f"{name}_positions"] if operator == "TopK" else [name]
-        self.nodes.append(self.onnx.helper.make_node(operator, inputs, outputs, **attributes))
-        return name
-
-    def constant(self, value: Any) -> str:
-        return self.add("Constant", value=np.asarray(value))
-
-    def port(self, name: str, dtype: Any, *width: int) -> Any:
-        """Declare an input or output that has any number of rows."""
-        element = self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        return self.onnx.helper.make_tensor_value_info(name, element, ["rows", *width])
-
-
-def to_onnx(model: Ensemble, path: str | os.PathLike[str]) -> None:
+def to_onnx(model: Ensemble, path: str | os.PathLike[str], inputs: str) -> None:
+    if inputs not in ("encoded", "columns"):
+        raise ValueError(f"inputs must be 'encoded' or 'columns', but it is {inputs!r}.")
     onnx = require("onnx", "to_onnx")
-    graph, n_outputs = _Graph(onnx), model.n_outputs
-    inputs = [graph.port("X", float, model.schema.n_encoded)]
+    graph, n_outputs = Graph(onnx), model.n_outputs
+    matrix, trees = (_read_matrix if inputs == "encoded" else _read_columns)(graph, model)
     start = graph.constant(model.baseline)
     if model.needs_offset:
-        inputs.append(graph.port("offset", float, n_outputs))
-        start = graph.add("Add", start, "offset")
-    features, ranked = _rank_levels(graph, model)
-    trees = _tree_attributes(_without_bare_leaves(ranked.unrolled()))
-    total = graph.add("TreeEnsemble", features, domain="ai.onnx.ml", n_targets=n_outputs, **trees)
-    raw = graph.add("Add", start, total)
-
-    if model.classes is None:
-        outputs = [_output(graph, "prediction", _link(graph, model, raw), n_outputs)]
-    elif model.is_multilabel:
-        outputs = _flag_labels(graph, model, raw)
-    else:
-        outputs = _classify(graph, model, raw, _labels(model.classes))
-    outputs.append(_output(graph, "raw", raw, n_outputs))
+        start = graph.add("Add", start, graph.input("offset", float, n_outputs))
+    attributes = _tree_attributes(_without_bare_leaves(trees.unrolled()))
+    total = graph.add("TreeEnsemble", matrix, domain="ai.onnx.ml", n_targets=n_outputs, **attributes)
+    sums = graph.add("Add", start, total)
+    raw = [graph.column(sums, k) for k in range(n_outputs)]
+    prediction, probabilities = results(model, raw)
+    if model.is_multilabel:
+        flags = graph.cast(graph.stack(prediction), np.int64)
+        graph.output("prediction", flags, np.int64, n_outputs)
+    elif model.classes is not None:
+        names, best = labels(model.classes), graph.cast(graph.write(prediction[0]), np.int64)
+        graph.output("prediction", graph.add("Gather", graph.constant(names), best), names.dtype)
+    numbers = {"prediction": prediction} if model.classes is None else {"probabilities": probabilities}
+    for name, values in (numbers | {"raw": raw}).items():
+        if len(values) > 1:
+            graph.output(name, graph.stack(values), float, len(values))
+        else:  # As in `Model`, one number per row is a vector.
+            graph.output(name, graph.write(values[0]), float)
 
     document = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "gbdt", inputs, outputs),
+        onnx.helper.make_graph(graph.nodes, "gbdt", graph.inputs, graph.outputs),
         producer_name="gbdt",
         ir_version=_IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items()],
@@ -76,108 +59,32 @@ def to_onnx(model: Ensemble, path: str | os.PathLike[str]) -> None:
     write_atomically(Path(path), document.SerializeToString())
 
 
-def _output(graph: _Graph, name: str, value: str, width: int) -> Any:
-    """Publish ``value``. As in `Model`, one number per row is a vector."""
-    if width > 1:
-        return graph.port(graph.add("Identity", value, name=name), float, width)
-    return graph.port(graph.add("Squeeze", value, graph.constant([1]), name=name), float)
+def _read_matrix(graph: Graph, model: Ensemble) -> tuple[str, Trees]:
+    """The trees read ``X`` itself, and any other features after it."""
+    width = model.schema.n_encoded
+    matrix = graph.input("X", float, width)
+    used, trees = features(model, lambda j: graph.column(matrix, j))
+    others = [value for value in used if value.op != "given column"]
+    after = count(width)
+    places = np.array([x.constant[1] if x.op == "given column" else next(after) for x in used], int)
+    columns = trees.nodes["column"]
+    columns[columns >= 0] = places[columns[columns >= 0]]
+    return graph.add("Concat", matrix, graph.stack(others), axis=1) if others else matrix, trees
 
 
-def _link(graph: _Graph, model: Ensemble, raw: str) -> str:
-    match model.link:
-        case "identity":
-            return raw
-        case "exp":
-            return graph.add("Exp", raw)
-        case "logistic" | "half_logistic":
-            # Runtimes approximate Sigmoid, which loses small probabilities.
-            slope = graph.constant(-1.0 if model.link == "logistic" else -2.0)
-            odds, one = graph.add("Exp", graph.add("Mul", raw, slope)), graph.constant(1.0)
-            return graph.add("Div", one, graph.add("Add", one, odds))
-        case "softmax":
-            return graph.add("Softmax", raw, axis=1)
-        case "sorted":
-            return graph.add("TopK", raw, graph.constant([model.n_outputs]), axis=1, largest=0)
-        case "shares":
-            return _shares(graph, raw, model.n_outputs)
-    raise ValueError(f"The link {model.link!r} cannot be written as ONNX.")
-
-
-def _shares(graph: _Graph, raw: str, n_outputs: int) -> str:
-    shares = graph.add("Clip", raw, graph.constant(1e-15), graph.constant(1 - 1e-15))
-    if n_outputs == 1:
-        return shares
-    return graph.add("Div", shares, graph.add("ReduceSum", shares, graph.constant([1])))
-
-
-def _flag_labels(graph: _Graph, model: Ensemble, raw: str) -> list[Any]:
-    is_set = graph.add("Greater", raw, graph.constant(0.0))
-    graph.add("Where", is_set, graph.constant([1]), graph.constant([0]), name="prediction")
-    probabilities = _output(graph, "probabilities", _link(graph, model, raw), model.n_outputs)
-    return [graph.port("prediction", np.int64, model.n_outputs), probabilities]
-
-
-def _classify(graph: _Graph, model: Ensemble, raw: str, labels: NDArray[Any]) -> list[Any]:
-    if model.n_outputs == 1:  # Give the first class a score too. It wins a tie.
-        mirror = graph.constant(1.0 if model.link == "shares" else 0.0)
-        raw = graph.add("Concat", graph.add("Sub", mirror, raw), raw, axis=1)
-    best = graph.add("ArgMax", raw, axis=1, keepdims=0)
-    graph.add("Gather", graph.constant(labels), best, name="prediction")
-    probabilities = _output(graph, "probabilities", _link(graph, model, raw), len(labels))
-    return [graph.port("prediction", labels.dtype), probabilities]
-
-
-def _labels(classes: NDArray[Any]) -> NDArray[Any]:
-    """Numbers and booleans as they are, and any other label as its text."""
-    if classes.dtype.kind == "O" and set(map(type, classes)) in ({int}, {float}, {bool}):
-        classes = np.array(classes.tolist())
-    if classes.dtype.kind in "biuf":
-        return classes.astype({"b": "?", "i": "i8", "u": "u8", "f": "f8"}[classes.dtype.kind])
-    return np.array(list(map(str, classes)), object)
-
-
-def _rank_levels(graph: _Graph, model: Ensemble) -> tuple[str, Trees]:
-    """The features, and trees that read them. The operator would repeat a list for every split.
-
-    So a much-used list becomes a feature, the level's rank, which splits compare with a threshold.
-    """
-    trees, features, n_features = model.trees, ["X"], model.schema.n_encoded
-    nodes, lists = trees.nodes.copy(), trees.level_lists()
-    n_written = np.bincount(lists.used, nodes["n_levels"][lists.splits])
-    for column in np.unique(lists.columns).tolist():
-        n_levels = len(model.schema.encoded_levels[column])
-        is_ranked = (lists.columns == column) & (n_written >= max(_FEWEST_RANKED, 2 * n_levels))
-        tables: list[NDArray[Any]] = []
-        for k in np.flatnonzero(is_ranked):
-            splits = lists.splits[lists.used == k]
-            sizes, which = np.unique(nodes["n_levels"][splits], return_inverse=True)
-            # A rank counts the sets that lack the level. The last is for missing values.
-            ranks = np.full(n_levels + 1, len(sizes))
-            listed = trees.levels[lists.firsts[k] :][: sizes[-1]]
-            np.minimum.at(ranks, listed, sizes.searchsorted(np.arange(sizes[-1]), side="right"))
-            # Listed levels go right if missing values go left, so those splits read minus the rank.
-            goes_right = nodes["missing_left"][splits] == 1
-            for sign, uses in ((1, ~goes_right), (-1, goes_right)):
-                if uses.any():
-                    nodes["threshold"][splits[uses]] = sign * (which[uses] + 0.5)
-                    nodes["column"][splits[uses]] = n_features + len(tables)
-                    tables.append(sign * ranks)
-            nodes["n_levels"][splits] = 0
-        if tables:
-            features.append(_look_up(graph, column, np.column_stack(tables)))
-            n_features += len(tables)
-    return graph.add("Concat", *features, axis=1), replace(trees, nodes=nodes)
-
-
-def _look_up(graph: _Graph, column: int, table: NDArray[Any]) -> str:
-    """The row of ``table`` for each level in a column of ``X``, or else its last row."""
-    types, last = graph.onnx.TensorProto, graph.constant(len(table) - 1.0)
-    level = graph.add("Gather", "X", graph.constant(column), axis=1)
-    is_low = graph.add("Less", level, last)
-    is_known = graph.add("And", is_low, graph.add("GreaterOrEqual", level, graph.constant(0.0)))
-    row = graph.add("Cast", graph.add("Where", is_known, level, last), to=types.INT64)
-    narrow = graph.constant(table.astype(np.min_scalar_type(-1 - np.abs(table).max())))
-    return graph.add("Cast", graph.add("Gather", narrow, row), to=types.DOUBLE)
+def _read_columns(graph: Graph, model: Ensemble) -> tuple[str, Trees]:
+    columns = Columns(model, "onnx")
+    used, trees = features(model, columns.encoded)
+    used = used or [columns.encoded(0)]  # A constant model still has to count the rows.
+    doubts = columns.inputs.doubts
+    read = {x.operands[0].constant: x.op for x in in_order(used + doubts) if x.op in _READS}
+    for name in filter(read.__contains__, map(model.schema.label, range(model.schema.n_columns))):
+        graph.input(name, _READS[read[name]])
+    for doubt in doubts:
+        name = next(x.constant for x in in_order([doubt]) if x.op == "column")
+        message = f"The column {name!r} has a value that this graph cannot read as gbdt does"
+        used[0] += apply("fail", doubt, constant=message)
+    return graph.stack(used), trees
 
 
 def _without_bare_leaves(trees: Trees) -> Trees:

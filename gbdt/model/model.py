@@ -1,9 +1,11 @@
 """The fitted model, as users hold it."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from gbdt.export.to_onnx import to_onnx
+from gbdt.export.to_sql import to_sql
 from gbdt.export.to_treelite import to_treelite
 from gbdt.review.reviewed import Reviewed
 from gbdt.runtime.files import File
@@ -47,12 +49,32 @@ class Model(Reviewed):
 
         save(self, path)
 
-    def to_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX file that takes `encode`'s matrix as ``X``, and ``offset`` if needed.
+    def to_onnx(self, path: str | os.PathLike[str], *, inputs: str = "encoded") -> None:
+        """Write an ONNX file with the outputs ``prediction``, any ``probabilities``, and ``raw``.
 
-        Its outputs are ``prediction``, ``probabilities`` for a classifier, and ``raw``.
+        With ``inputs="columns"``, it takes each column that it uses under its name: numbers and
+        times (in seconds) as float64, and levels as strings. With ``"encoded"``, it takes
+        `encode`'s matrix as ``X``. Either also takes ``offset`` if the model needs one.
         """
-        to_onnx(self, path)
+        to_onnx(self, path, inputs)
+
+    def to_sql(
+        self,
+        table: str | Sequence[str],
+        *,
+        dialect: str = "duckdb",
+        keep: Sequence[str] = (),
+        offset: str | Sequence[str] = "offset",
+    ) -> str:
+        """A query that scores the rows of ``table``, which has the columns of the training table.
+
+        It gives the ``keep`` columns, ``prediction``, ``raw`` and each class's probability. They
+        are NULL for a row that it cannot read as `predict` does. ``table`` is a name, with dots
+        after any schema, or a list of such parts. ``dialect`` is ``"duckdb"``, ``"postgres"``,
+        ``"sqlite"`` or another of SQLGlot's. If the model needs an offset, ``offset`` names its
+        column, or one for each output.
+        """
+        return to_sql(self, table, dialect, keep, offset)
 
     def to_treelite(self, *, raw: bool = False, encoded: bool = False) -> Any:
         """A ``treelite.Model`` that takes `encode`'s matrix. ``raw`` leaves out link and offset.

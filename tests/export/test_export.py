@@ -128,6 +128,13 @@ def test_treelite_takes_a_forest_of_two_classes():
     assert_allclose(run_treelite(model, X), model.predict_proba(X)[:, 1], atol=1e-12)
 
 
+@pytest.mark.parametrize(("link", "n_outputs"), [("logistic", 1), ("shares", 1), ("softmax", 2)])
+def test_the_threshold_reaches_onnx(link, n_outputs, tmp_path):
+    model = make_model(link, n_outputs, threshold=0.8)
+    [found] = open_onnx(model, tmp_path).run(["prediction"], {"X": model.encode(ROWS)})
+    assert_array_equal(found, 10 * (model.predict_proba(ROWS)[:, 1] >= 0.8))
+
+
 def test_treelite_refuses_an_offset():
     with pytest.raises(ValueError, match="offset"):
         make_model(needs_offset=True).to_treelite()

@@ -1,16 +1,106 @@
-"""Run an exported model in ONNX Runtime, or in treelite's own predictor."""
+"""Run an exported model in ONNX Runtime, in a database, or in treelite's own predictor."""
 
+import math
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import duckdb
 import onnx
 import onnxruntime
+import pandas as pd
+import psycopg
+import pytest
 import treelite
 
 
-def open_onnx(model, folder):
-    model.to_onnx(folder / "model.onnx")
+def open_onnx(model, folder, **settings):
+    model.to_onnx(folder / "model.onnx", **settings)
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(folder / "model.onnx", options)
+
+
+def onnx_inputs(session, frame):
+    """The frame's columns as a caller without gbdt would pass them."""
+
+    def convert(column, is_text):
+        if is_text:
+            return column.astype(object).map(str).where(column.notna(), "").to_numpy(object)
+        if column.dtype.kind == "M":
+            column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+        if column.dtype.kind == "m":
+            column = column.dt.total_seconds()
+        return column.to_numpy(float, na_value=math.nan)
+
+    ports = [port for port in session.get_inputs() if len(port.shape) == 1]
+    return {x.name: convert(frame[x.name], x.type == "tensor(string)") for x in ports}
+
+
+@contextmanager
+def connect(dialect):
+    """An empty database. PostgreSQL gets a server of its own, on a socket in a new folder."""
+    if dialect != "postgres":
+        engine = sqlite3 if dialect == "sqlite" else duckdb
+        with closing(engine.connect(":memory:")) as connection:
+            yield connection
+        return
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    if not found[0] or os.name != "posix":
+        pytest.skip("PostgreSQL is not installed.")
+    user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(program, *arguments):
+            command = [Path(found[0]).with_name(program), "-D", f"{folder}/data", *arguments]
+            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
+
+        if user:
+            shutil.chown(folder, user)
+        run("initdb", "--no-sync", "--auth=trust", "--username=test", "-E", "UTF8", "--locale=C")
+        options = f"-k {folder} -c listen_addresses='' -c fsync=off"
+        run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", options)
+        try:
+            with psycopg.connect(host=folder, user="test", dbname="postgres", autocommit=True) as own:
+                yield own
+        finally:
+            run("pg_ctl", "stop", "--mode=immediate")
+
+
+def quoted(name):
+    return '"' + name.replace('"', '""') + '"'
+
+
+def store(connection, frame, table="t"):
+    """Make a table of the frame, with the types that its loader would choose."""
+    connection.execute(f"DROP TABLE IF EXISTS {quoted(table)}")
+    if isinstance(connection, duckdb.DuckDBPyConnection):
+        connection.from_df(frame).create(quoted(table))
+        return
+    is_sqlite = isinstance(connection, sqlite3.Connection)
+    types = {"f": "FLOAT8", "i": "BIGINT", "b": "BOOLEAN", "M": "TIMESTAMP", "m": "INTERVAL"}
+    declared, columns = [], []
+    for name, column in frame.items():
+        kind, values = column.dtype.kind, column.astype(object)
+        has_zone = getattr(column.dtype, "tz", None) is not None
+        declared.append(f"{quoted(name)} {types.get(kind, 'TEXT')}{'TZ' * has_zone}")
+        if is_sqlite and kind in "Mm":
+            values = values.map(str) if kind == "M" else column.dt.total_seconds()
+        columns.append([x if ok else None for x, ok in zip(values, column.notna(), strict=True)])
+    connection.execute(f"CREATE TABLE {quoted(table)} ({', '.join(declared)})")
+    marks = ", ".join(["?" if is_sqlite else "%s"] * len(columns))
+    insert = f"INSERT INTO {quoted(table)} VALUES ({marks})"
+    connection.cursor().executemany(insert, list(zip(*columns, strict=True)))
+
+
+def fetch(connection, query):
+    cursor = connection.execute(query)
+    return pd.DataFrame(cursor.fetchall(), columns=[each[0] for each in cursor.description])
 
 
 def run_treelite(model, X, **options):

@@ -1,0 +1,191 @@
+"""A `Model` as one SQL query: a chain of steps, each of which selects from the one before."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from gbdt.export import duckdb_trees, sql_trees
+from gbdt.export.compiler import Columns, labels, results
+from gbdt.export.dialects import Dialect
+from gbdt.export.inputs import RUN_DIALECTS
+from gbdt.export.values import Value, apply, combine, in_order
+from gbdt.inference.ensemble import Ensemble
+from gbdt.runtime.extras import require
+
+_DEEPEST = 8  # Operations in one expression. SQLite's parser takes little nesting.
+_TABLES = ("look_up", "look_up_loosely", "take")
+
+
+def to_sql(
+    model: Ensemble,
+    table: str | Sequence[str],
+    dialect_name: str,
+    keep: Sequence[str],
+    offset: str | Sequence[str],
+) -> str:
+    dialect, parts = _dialect(dialect_name), table.split(".") if isinstance(table, str) else table
+    if isinstance(keep, str) or not all(isinstance(x, str) for x in (*keep, *parts)) or not parts:
+        raise TypeError("table must be a name, and keep a list of columns' names, such as ['id'].")
+    columns = Columns(model, dialect.name)
+    suits_masks = dialect.name == "duckdb" and not sql_trees.is_small(model)
+    sums = (duckdb_trees if suits_masks else sql_trees).sum_trees(model, columns, dialect)
+    offsets = _offsets(model, offset)
+    raw = [total + start for total, start in zip(sums, model.baseline.tolist(), strict=True)]
+    raw = [x + offsets[k % len(offsets)] for k, x in enumerate(raw)] if offsets else raw
+    columns.inputs.doubts += [x.is_missing for x in offsets]
+    outputs = _outputs(model, [x.called("raw") for x in raw], dialect)
+    if (doubt := columns.inputs.doubt()) is not None:
+        outputs = {name: apply("unless", doubt, x) for name, x in outputs.items()}
+    _check_distinct([*keep, *outputs], dialect, "Leave one out of keep, or rename it in a view.")
+    outputs = {name: apply("keep", Value("column", (), name)).called(name) for name in keep} | outputs
+    read = {x.constant for x in in_order(outputs.values()) if x.op == "column"}
+    keys = set(map(dialect.key, read))
+    names = [x for x in read.union(model.schema.names or ()) if dialect.key(x) in keys]
+    _check_distinct(sorted(names), dialect, "Rename one, and fit again.")
+    return _Query(dialect, list(parts), outputs).text()
+
+
+def _dialect(name: str) -> Dialect:
+    if name == "postgresql":
+        raise ValueError("For PostgreSQL, pass dialect='postgres'.")
+    if name not in RUN_DIALECTS:
+        known = [each.value for each in require("sqlglot", f"dialect={name!r}").Dialects]
+        if not name or name not in known:
+            raise ValueError(f"dialect must be one of {sorted(filter(None, known))}, not {name!r}.")
+    return Dialect(name)
+
+
+def _offsets(model: Ensemble, offset: str | Sequence[str]) -> list[Value]:
+    names = [offset] if isinstance(offset, str) else list(offset)
+    if not model.needs_offset:
+        if names != ["offset"]:
+            raise ValueError("This model was fitted without an offset. Leave out offset=.")
+        return []
+    if len(names) != model.n_outputs and (len(names) != 1 or model.link == "softmax"):
+        raise ValueError(f"offset must name a column for each of the {model.n_outputs} outputs.")
+    return [apply("native", Value("column", (), name)).called(name) for name in names]
+
+
+def _outputs(model: Ensemble, raw: list[Value], dialect: Dialect) -> dict[str, Value]:
+    def numbered(name: str, values: list[Value]) -> dict[str, Value]:
+        return {f"{name}_{k}" if values[1:] else name: x for k, x in enumerate(values)}
+
+    prediction, probabilities = results(model, raw)
+    if model.classes is None:
+        return numbered("prediction", prediction) | numbered("raw", raw)
+    classes = labels(model.classes).tolist()
+    if model.is_multilabel:
+        prediction = [apply("count", x > 0) for x in prediction]
+    else:
+        exact = [str(x).upper() if isinstance(x, int) else dialect.literal(x) for x in classes]
+        cases = " ".join(f"WHEN {k} THEN {label}" for k, label in enumerate(exact))
+        prediction = [sql_trees.verbatim(lambda x: f"CASE {x} {cases} END", *prediction)]
+    names = [f"probability_{label}" for label in classes]
+    if len(set(map(dialect.key, names))) < len(names) or "\0" in "".join(names):
+        names = list(numbered("probability", probabilities))
+    shares = dict(zip(names, probabilities, strict=True))
+    return numbered("prediction", prediction) | numbered("raw", raw) | shares
+
+
+def _check_distinct(names: list[str], dialect: Dialect, remedy: str) -> None:
+    seen: dict[bytes, str] = {}
+    for name in names:
+        if (key := dialect.key(name)) in seen:
+            raise ValueError(f"To {dialect.name}, {seen[key]!r} and {name!r} are one name. {remedy}")
+        seen[key] = name
+
+
+class _Query:
+    """A value becomes a column of a step if it is used twice, or is too deep to nest further.
+
+    Only the first step reads the table, so no alias can hide one of the user's columns.
+    """
+
+    def __init__(self, dialect: Dialect, table: list[str], outputs: dict[str, Value]) -> None:
+        self.dialect, self.table = dialect, ".".join(map(dialect.identifier, table))
+        self.outputs, self.prefix = outputs, "stage" if table[-1][:4].lower() == "step" else "step"
+        self.texts: dict[Value, str] = {}
+        self.needs: dict[Value, set[Value]] = {}  # The columns that each text mentions.
+        self.steps: dict[Value, int] = {}
+        self.definitions: dict[Value, str] = {}
+        self._mentioned: dict[Value, set[Value]] = {}
+        values = in_order(outputs.values())
+        uses, depths = Counter(outputs.values()), dict[Value, int]()
+        for value in values:
+            for k, operand in enumerate(value.operands):
+                uses[operand] += self._count_uses(value, k)
+        for value in values:
+            depth = max((depths[x] for x in value.operands), default=0)
+            depths[value] = depth + (6 if value.op in ("shape", "take") else 1)
+            self.texts[value] = self._write(value, [self.texts[x] for x in value.operands])
+            self.needs[value] = set().union(*(self.needs[x] for x in value.operands))
+            is_read = any(x.op == "column" for x in value.operands)
+            is_due = uses[value] > 1 or depths[value] > _DEEPEST or value.op in ("row", "sums")
+            if is_read or (is_due and value.op not in ("column", "constant")):
+                self._define(value)
+                depths[value] = 0
+
+    def text(self) -> str:
+        final = max(self.steps.values(), default=0) + 1
+        last_use = dict.fromkeys(set().union(*map(self.needs.__getitem__, self.outputs.values())), final)
+        for value, step in self.steps.items():
+            for needed in self._mentioned[value]:
+                last_use[needed] = max(last_use.get(needed, 0), step)
+        joined = next((x for x in self.steps if x.op == "sums"), None)
+        steps, source = [], f"{self.table} AS t"
+        for step in range(1, final):
+            name = f"{self.prefix}_{step}"
+            carried = [self.texts[x] for x, k in self.steps.items() if k < step < last_use[x]]
+            items = [f"{x}" for value, x in self.definitions.items() if self.steps[value] == step]
+            items = ",\n    ".join(filter(None, [", ".join(carried), *items]))
+            mode = "MATERIALIZED " if joined and self.steps[joined] == step + 1 else ""
+            if joined and self.steps[joined] == step:
+                source = joined.constant(source, *map(self.texts.__getitem__, joined.operands))
+            fence = self.dialect.template("fence")
+            steps.append(f"{name} AS {mode}(\n  SELECT {items}\n  FROM {source}{fence}\n)")
+            source = name
+        items = ",\n  ".join(
+            f"{self.texts[x]} AS {self.dialect.identifier(name)}" for name, x in self.outputs.items()
+        )
+        start = "WITH " + ", ".join(steps) + "\n" if steps else ""
+        return f"{start}SELECT {items}\nFROM {source}"
+
+    def _define(self, value: Value) -> None:
+        word = re.sub("[^a-z0-9]+", "_", value.label.lower()).lstrip("_0123456789")[:30].rstrip("_")
+        alias = f"{word or 'v'}_{len(self.steps) + 1}"
+        self.steps[value] = max((self.steps[x] for x in self.needs[value]), default=0) + 1
+        self.definitions[value] = f"{self.texts[value]} AS {alias}"
+        self._mentioned[value] = self.needs[value]
+        self.texts[value], self.needs[value] = alias, {value}
+
+    def _count_uses(self, value: Value, k: int) -> int:
+        if value.op in _TABLES:  # A search among numbers compares several times.
+            is_text = value.op == "look_up_loosely" or isinstance(next(iter(value.constant)), str)
+            return 1 if is_text and value.op != "take" else 2
+        if value.op in ("verbatim", "sums"):
+            return 2
+        template = value.constant if value.op == "sql" else self.dialect.template(value.op)
+        # DuckDB would evaluate whatever a lambda mentions once for each item.
+        return int(template.count(f"{{{k}}}")) * (2 if "lambda" in template else 1)
+
+    def _write(self, value: Value, operands: list[str]) -> str:
+        dialect, constant = self.dialect, value.constant
+        match value.op:
+            case "column":
+                return f"t.{dialect.identifier(constant)}"
+            case "constant":
+                return dialect.literal(constant)
+            case "sql":
+                return str(constant.format(*operands))
+            case "verbatim":
+                return str(constant(*operands))
+            case "sums":
+                return "totals"
+            case "look_up" | "look_up_loosely":
+                return dialect.look_up(operands[0], constant if value.op == "look_up" else constant[0])
+            case "take":
+                return dialect.take(operands[0], constant)
+            case "has_any":
+                return dialect.has_any(operands[0], constant)
+        return dialect.write(value.op, *operands)
