@@ -17,7 +17,7 @@ def name_of(path):
     return path.name
 
 
-SELF_CONTAINED = {"guide.md", "by-hand.md", "losses.md", "training.md"}
+SELF_CONTAINED = {"guide.md", "recipes.md"}
 # The recipes for other tools have tests of their own.
 SCRIPTS = [page for page in PAGES if examples_in(page) and page.name != "integrations.md"]
 

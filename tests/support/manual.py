@@ -29,13 +29,16 @@ def sample_names():
     X = pd.DataFrame({"age": rng.uniform(18, 80, 200), "city": rng.choice(["Lima", "Oslo"], 200)})
     X["city"] = X["city"].astype("category")
     y = (X["age"] + rng.normal(scale=10, size=200) > 50).to_numpy(int)
+    years = rng.uniform(1, 5, 200)
     return {
-        **dict.fromkeys(["X", "frame"], X),
-        **dict.fromkeys(["X_new", "new_frame"], X[:5]),
-        **dict.fromkeys(["y", "labels"], y),
-        "offset": rng.normal(size=200),
+        "X": X,
+        "X_new": X[:5],
+        "y": y,
+        "spend": X["age"] + 20 * (X["city"] == "Oslo") + rng.normal(scale=5, size=200),
+        "years": years,
+        "claims": rng.poisson(years * X["age"] / 100),
         "model": gbdt.train(X, y, loss="log_loss", n_estimators=5),
         **{module.__name__: module for module in (gbdt, lightgbm, onnxruntime, sklearn, treelite)},
-        "GBDTRegressor": gbdt.GBDTRegressor,
+        "np": np,
         "cross_val_score": cross_val_score,
     }
