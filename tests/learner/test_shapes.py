@@ -1,4 +1,4 @@
-"""Tables on both sides of each size in docs/kernel-limits.md, against brute force."""
+"""Tables on both sides of each size at which a kernel changes path, against brute force."""
 
 from functools import partial
 
