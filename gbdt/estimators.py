@@ -110,10 +110,12 @@ class _Estimator(Parameters, BaseEstimator):
     explain = _model_method(Model.explain)
     permutation_importance = _model_method(Model.permutation_importance)
     feature_importances = _model_method(Model.feature_importances)
+    evaluate = _model_method(Model.evaluate)
     summary = _model_method(Model.summary)
     tree_table = _model_method(Model.tree_table)
     encode = _model_method(Model.encode)
     to_onnx = _model_method(Model.to_onnx)
+    to_sql = _model_method(Model.to_sql)
     to_treelite = _model_method(Model.to_treelite)
 
     baseline = _model_attribute("baseline")
@@ -128,6 +130,7 @@ class _Estimator(Parameters, BaseEstimator):
     n_rounds = _model_attribute("n_rounds")
     needs_offset = _model_attribute("needs_offset")
     parameters = _model_attribute("parameters")
+    profile = _model_attribute("profile")
     round_ends = _model_attribute("round_ends")
     schema = _model_attribute("schema")
     survival = _model_attribute("survival")
@@ -347,7 +350,7 @@ class GBDTClassifier(ClassifierMixin, _Estimator):
         tags = super().__sklearn_tags__()
         loss = self._chosen_loss()
         tags.classifier_tags.multi_class = type(loss) is LogLoss
-        tags.classifier_tags.multi_label = type(loss) is LogLoss and self.ensemble == "boosting"
+        tags.classifier_tags.multi_label = type(loss) is LogLoss and self.ensemble != "forest"
         return tags
 
 

@@ -4,22 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from gbdt._warnings import warn
+from gbdt.auto.additive import with_tables
 from gbdt.auto.dependence import find_dependence
 from gbdt.auto.evidence import sure_gain
 from gbdt.auto.fitting import AT_THE_CAP, BY_A_CALLBACK, Fitting
 from gbdt.auto.inputs import Inputs, make_problem, read_rows
 from gbdt.auto.keys import MATTERS, Key
+from gbdt.auto.leaks import find_leak
 from gbdt.auto.pairs import with_pairs
 from gbdt.auto.parameters import Parameters, model_to_continue, read_parameters
 from gbdt.auto.plan import Plan, report, resolve
 from gbdt.auto.readings import with_readings
 from gbdt.dataset.dataset import unpack_eval_set
+from gbdt.explain.summary import best_round
 from gbdt.fit.folds import Folds, hold_out, hold_out_latest
 from gbdt.fit.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.fit.prepared import bin_problem
 from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
 from gbdt.model.model import Model
+from gbdt.review.profile import make_profile
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.context import Context
 from gbdt.runtime.thread_count import thread_count
@@ -75,7 +79,7 @@ def fit(
     try:
         with stopwatch.phase("prepare the table"):
             inputs = data if isinstance(data, Inputs) else read_rows(given, data, communicator)
-            problem = make_problem(given, inputs, eval_set)
+            problem, left_out = make_problem(given, inputs, eval_set), inputs.warning
             del inputs  # The problem may hold a tidied copy.
         with ThreadPool(thread_count(given.n_jobs)) as threads:
             context = Context(threads, communicator)
@@ -90,15 +94,23 @@ def fit(
             if plan.column_pairs and not problem.earlier:
                 with stopwatch.phase("pair columns"):
                     binned = with_pairs(binned, plan.settings, plan.effort, context)
+            if given.ensemble == "additive":
+                with stopwatch.phase("pair columns"):
+                    plan = with_tables(plan, binned, context)
             fitting = Fitting(plan, report(given, plan, problem), context, stopwatch)
             judge = fitting.run(binned, folds, callbacks)
             model, keys = fitting.model(), []
             with stopwatch.phase("check the validation"):
+                gains = model.feature_importances()
                 if _is_unhinted(problem, plan) and model.validation["ending"] != BY_A_CALLBACK:
-                    keys = fitting.serve_both_futures(model.feature_importances())
+                    keys = fitting.serve_both_futures(gains)
                     model = fitting.model() if fitting.new_entities or fitting.later_rows else model
-                if warning := _doubt(given, judge, model, keys):
+                leak = find_leak(given, problem.dataset, judge.prepared.problem, gains)
+                doubts = left_out, leak, _doubt(given, judge, model, keys)
+                if warning := " ".join(filter(None, doubts)):
                     model.validation["warning"] = warning
+                levels = problem.schema.levels, judge.prepared.level_counts
+                model.profile = make_profile(model.schema, gains, problem.dataset, *levels)
     except KeyboardInterrupt as interrupt:
         so_far = fitting.model_so_far() if fitting and fitting.judge else model_to_continue(given)
         interrupt.model = so_far  # type: ignore[attr-defined]
@@ -137,7 +149,8 @@ def _doubt(given: Parameters, judge: Run, model: Model, keys: list[Key]) -> str:
 
 def _doubt_of_seen_rows(earlier: Model, judge: Run) -> str:
     """Held-out rows pass as new if the earlier model does no better on them than it validated."""
-    validated = earlier.history.get("validation_loss", [])[earlier.n_rounds - 1 : earlier.n_rounds]
+    best = best_round(earlier)
+    validated = earlier.history.get("validation_loss", [])[best - 1 : best]
     board, weight = judge.scoreboard, judge.scoreboard.judged.row_weights()
     losses = board.row_losses(board.start).mean(axis=0) / board.dataset.rows.communicator.mean(
         weight

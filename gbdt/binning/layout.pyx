@@ -13,7 +13,7 @@ cimport cython
 from libc.stdint cimport UINT16_MAX, UINT32_MAX
 from libc.string cimport memcpy, memset
 
-from gbdt.binning.presort cimport BinnedColumns, code_at, is_plain
+from gbdt.binning.presort cimport BinnedColumns, code_at, count_codes, is_plain
 from gbdt.runtime.buffers cimport prefetch
 from gbdt.runtime.context cimport Context
 
@@ -24,10 +24,6 @@ from gbdt.binning.bundles import TALL_ROWS, WIDEST_BLOCK, group_columns
 cdef enum:
     FEWEST_SPARSE_COLUMNS = 64  # For each further block.
     CELLS_PER_BLOCK_VISIT = 4  # Fetching a row costs about as much as adding to this many cells.
-
-
-cdef inline Py_ssize_t count_codes(const Column* column) noexcept nogil:
-    return column.n_bins + column.has_missing
 
 
 cdef inline void copy_codes(
@@ -80,6 +76,27 @@ cdef class Layout:
                 context.threads.run(pack_dense_task, <void*>self, n_tasks, work)
             context.threads.run(pack_sparse_task, <void*>self, self.n_blocks, work)
 
+    cdef Py_ssize_t cut_blocks(self, Py_ssize_t n_wanted, Block* slices) noexcept nogil:
+        # Joins neighbouring slices until about `n_wanted` are left, and counts them.
+        cdef const Block* finest = self.slices
+        cdef const Block* block
+        cdef Py_ssize_t index, n_finest, n_kept, n = 0, total_width = 0
+        for block in self.blocks[:self.n_blocks]:
+            total_width += block.width
+        for block in self.blocks[:self.n_blocks]:
+            n_finest = 1
+            while finest[n_finest - 1].end_column < block.end_column:
+                n_finest += 1
+            n_kept = (n_wanted * block.width + total_width // 2) // max(total_width, 1)
+            for index in range(n_finest):
+                if index == 0 or index * n_kept % n_finest < n_kept:
+                    slices[n], n = finest[index], n + 1
+                else:
+                    slices[n - 1].width += finest[index].width
+                    slices[n - 1].end_column = finest[index].end_column
+            finest += n_finest
+        return n
+
     cdef int inherit(self, Layout base) except -1:
         self.n_columns, self.n_slices = base.n_columns, base.n_slices
         self.n_blocks = self.n_inherited_blocks = base.n_blocks
@@ -109,7 +126,7 @@ cdef class Layout:
         return self.histogram_size - n_cells
 
     cdef int make_bundle(self, Bundle* bundle, list columns) except -1:
-        cdef Py_ssize_t cell, member, rest, n = len(columns)
+        cdef Py_ssize_t member, n = len(columns)
         cdef const Column* column = NULL
         bundle.n_columns, bundle.n_cells = n, 1
         bundle.columns = <Py_ssize_t*>self.arena.take(n, sizeof(Py_ssize_t))
@@ -119,17 +136,8 @@ cdef class Layout:
             bundle.n_cells *= count_codes(column)
         if n == 1:
             bundle.first_cell, bundle.n_cells = column.first_cell, column.n_bins + 1
-            return 0
-        bundle.first_cell = self.take_cells(bundle.n_cells)
-        bundle.column_cells = <uint32_t*>self.arena.take(bundle.n_cells * n, sizeof(uint32_t))
-        for cell in range(bundle.n_cells):
-            rest = cell
-            for member in range(n):
-                column = &self.columns[bundle.columns[member]]
-                bundle.column_cells[cell * n + member] = (
-                    column.first_cell + (not column.has_missing) + rest % count_codes(column)
-                )
-                rest //= count_codes(column)
+        else:
+            bundle.first_cell = self.take_cells(bundle.n_cells)
         return 0
 
     cdef int add_dense_block(self, list slices, const Column* given, Py_ssize_t* places) except -1:

@@ -10,8 +10,16 @@ from gbdt.explain.mixing import stand_in_rows
 from gbdt.explain.permutation import PermutationImportance, permutation_importance
 from gbdt.explain.shap import Explainer
 from gbdt.explain.summary import Summary, summarise
+from gbdt.explain.terms import Term, read_terms
 from gbdt.explain.tree_table import tree_table
-from gbdt.explain.values import against_background, by_input, explain, make_explainer
+from gbdt.explain.values import (
+    Mixer,
+    against_background,
+    by_input,
+    explain,
+    make_explainer,
+    make_mixer,
+)
 from gbdt.inference.ensemble import Ensemble
 from gbdt.runtime.arrays import Doubles
 from gbdt.table.sources import open_once
@@ -90,6 +98,14 @@ class Explained(Ensemble):
         """What was read and learned: each column's kind, reading and importance, and the fit."""
         return summarise(self)
 
+    def terms(self) -> list[Term]:
+        """An additive model's curves and tables, the largest first.
+
+        A row's `predict_raw` is the `baseline`, plus its offset, plus its cell's value in each
+        term. Each term's mean over the training rows is 0.
+        """
+        return read_terms(self)
+
     def tree_table(self) -> dict[str, NDArray[Any]]:
         """The trees as equal-length columns, one row per node, ready for ``pandas.DataFrame``.
 
@@ -105,6 +121,10 @@ class Explained(Ensemble):
     @cached_property
     def _explainer(self) -> Explainer:
         return make_explainer(self)
+
+    @cached_property
+    def _mixer(self) -> Mixer:
+        return make_mixer(self)
 
     @cached_property
     def _stand_ins(self) -> Doubles:

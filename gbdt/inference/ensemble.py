@@ -12,7 +12,8 @@ from gbdt.dataset.roles import split_roles
 from gbdt.dataset.targets import read_numbers
 from gbdt.inference.checks import check_trees, freeze, round_ends
 from gbdt.inference.intervals import check_margins, interval
-from gbdt.inference.predict import add_trees, prepare, run_in_chunks
+from gbdt.inference.predict import add_trees, run_in_chunks
+from gbdt.inference.predictor import Predictor
 from gbdt.losses.curves import SurvivalCurve, read_times
 from gbdt.losses.links import LINKS, class_count, probabilities, raw_threshold
 from gbdt.runtime.arrays import Doubles
@@ -43,6 +44,7 @@ class Ensemble:
         validation: dict[str, str] | None = None,
         margins: list[list[float]] | None = None,
         survival: SurvivalCurve | None = None,
+        leaf_errors: Any = (),
         metadata: dict[str, Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -59,13 +61,14 @@ class Ensemble:
         self.validation = validation or {}
         self.margins = margins or []
         self.survival = survival
+        self.leaf_errors = np.array(leaf_errors, np.float64)
         self.metadata = {} if metadata is None else metadata
         self.n_jobs = n_jobs
         self.timings: dict[str, float] = {}
         self._check()
         self.threshold = threshold
         freeze(self.baseline, self.round_ends)
-        self._predictor = prepare(trees, schema)
+        self._predictor = Predictor(trees)
 
     @property
     def trees(self) -> Trees:
@@ -196,6 +199,8 @@ class Ensemble:
             )
         if self.survival and (self.link, self.n_outputs) != ("exp", 1):
             raise ValueError("survival needs one output, under the link 'exp'.")
+        if len(self.leaf_errors) not in (0, np.count_nonzero(self._trees.nodes["column"] < 0)):
+            raise ValueError("leaf_errors must be empty, or have one item for each leaf.")
         check_margins(self.margins, self.n_outputs)
         check_trees(self._trees, self.schema, self.n_outputs)
 
@@ -254,11 +259,9 @@ class Ensemble:
 
     def _raw(self, X: Any, offset: Any) -> Doubles:
         if offset is None and not self.needs_offset:
-            if (raw := self._predictor.predict_row(X, self._baseline)) is not None:
-                return raw
-            if (row := self.schema.encode_row(X)) is not None:
-                self._predictor.add(row, raw := self._baseline[None].copy(), 0, 1)
-                return raw
+            row = self.schema.row_encoder.encode(X)
+            if row is not None:
+                return self._predictor.predict_row(row, self._baseline)
         table, raw = self._start(X, offset, streams=True)
         run_in_chunks(self._predictor.add, table, raw, len(self._trees.outputs), self.n_jobs)
         return raw
@@ -281,7 +284,8 @@ class Ensemble:
         if self.is_multilabel:
             return (raw > 0).astype(np.int64)
         if self.threshold is None:
-            return self.classes.take(raw.argmax(axis=1))
+            labels: NDArray[Any] = self.classes.take(raw.argmax(axis=1))
+            return labels
         lead = raw[:, 0] if raw.shape[1] == 1 else raw[:, 1] - raw[:, 0]
         return self.classes.take(lead > self.raw_threshold)
 

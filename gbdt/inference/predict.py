@@ -1,6 +1,7 @@
 """Run trees over an encoded table, on as many threads as the work deserves."""
 
 from collections.abc import Callable
+from math import isqrt
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,25 +10,13 @@ from gbdt.inference.predictor import BLOCK_ROWS, Predictor
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.thread_count import thread_count
 from gbdt.runtime.thread_pool import ThreadPool
-from gbdt.schema.schema import Schema
 from gbdt.table.table import StreamedTable, Table
 from gbdt.trees import Trees
 
 # Rows times trees in one kernel call. About a millisecond: enough to pay for a thread, and
 # little enough to share out evenly and to notice Ctrl-C.
 _CHUNK_WORK = 1 << 20
-
-
-def prepare(trees: Trees, schema: Schema) -> Predictor:
-    """A predictor that also reads single rows of floats, if the schema's columns hold numbers."""
-    levels = {column: values.tolist() for column, values in schema.levels.items()}
-    level_types = {type(level) for values in levels.values() for level in values}
-    are_numbers = all(schema.column(j).holds == {"number"} for j in levels)
-    # The kernel matches levels exactly, which is not enough for fractions: see `LevelCodes`.
-    if schema.other_kinds or schema.derived or not (are_numbers and level_types <= {int, bool}):
-        return Predictor(trees)
-    codes = {j: {level: code for code, level in enumerate(levels[j])} for j in levels}
-    return Predictor(trees, schema.n_columns, codes)
+_STARTS_PER_CHUNK = 8  # Threads that can be started, one after another, in that time.
 
 
 def add_trees(trees: Trees, table: Table, raw: Doubles, n_jobs: int | None) -> None:
@@ -53,7 +42,11 @@ def run_in_chunks(
         kernel(table, out, 0, n_rows)
         return
     size = BLOCK_ROWS * max(1, _CHUNK_WORK // (n_trees * BLOCK_ROWS))
-    share_rows(lambda start, stop: kernel(table, out, start, stop), n_rows, size, n_jobs)
+    # With more threads than this, starting them would take longer than each then works.
+    n_threads = min(
+        thread_count(n_jobs), isqrt(_STARTS_PER_CHUNK * n_rows * n_trees // _CHUNK_WORK)
+    )
+    share_rows(lambda start, stop: kernel(table, out, start, stop), n_rows, size, n_threads)
 
 
 def share_rows(

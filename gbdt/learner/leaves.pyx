@@ -10,7 +10,7 @@ from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport address_of, doubles, writable_doubles
 from gbdt.runtime.grid cimport rounded, rounded_to_integer
 from gbdt.runtime.sorting cimport Keyed, choose_pivot, move_to_front
-from gbdt.runtime.thread_pool cimport CHUNK_ROWS, chunk_size, count_chunks
+from gbdt.runtime.thread_pool cimport CHUNK_ROWS, cede_gil, claim_gil, chunk_size, count_chunks
 
 import numpy as np
 
@@ -187,6 +187,7 @@ cdef class Leaves:
             <int64_t*>address_of(parts), pitch,
         )
         with nogil:
+            cede_gil()
             for k in range(n_outputs):
                 job.grad, job.hess = grad + k * n_rows, hess + k * n_rows if hess else NULL
                 self.gradients.measure(job.grad, job.hess, weight)
@@ -194,13 +195,16 @@ cdef class Leaves:
                 scales[k, 0, 0], scales[k, 0, 1] = job.scale.grad, job.scale.hess
                 self.context.threads.run(sum_task, &job, count_chunks(n_rows), n_rows)
                 job.sums += stride
+            claim_gil()
         sums = self.context.communicator.sum(parts[:, :, :self.n_leaves].sum(axis=1))
         return np.ascontiguousarray((sums / np.asarray(scales)).transpose(2, 0, 1))
 
     cdef object sum_weights(self):
         parts = np.empty((self.partition.n_shards, self.n_leaves), np.int64)
         with nogil:
+            cede_gil()
             self.gradients.measure(NULL, NULL, self.weight_data)
+            claim_gil()
         cdef SumJob job = SumJob(
             <void*>self.partition, NULL, NULL, self.weight_data, self.gradients.scale,
             <int64_t*>address_of(parts), self.n_leaves,
@@ -259,11 +263,16 @@ cdef class Leaves:
 
     cdef object select_from_all(self, keys, double level):
         cdef Py_ssize_t n_rows = self.partition.n_rows
-        cdef uint32_t[::1] rows = np.empty(n_rows, np.uint32)
+        cdef uint32_t[::1] room = np.empty(n_rows, np.uint32)
+        cdef const uint32_t* rows
+        cdef Py_ssize_t[::1] places
         self.gradients.load(&self.by_row(keys)[0], NULL, self.weight_data)
         groups = []
         for leaf in range(self.n_leaves):
-            own = np.asarray(rows)[:self.partition.gather(leaf, &rows[0])].astype(np.intp)
+            places = own = np.empty(self.partition.count(leaf), np.intp)
+            rows = self.partition.list_rows(leaf, 0, len(own), &room[0])
+            for i in range(places.shape[0]):
+                places[i] = rows[i]
             whole = self.gradients.take(own)[:, 1] if self.weight_data else np.ones(len(own))
             groups.append((keys[own], whole.astype(np.int64)))
         totals = self.context.communicator.sum(np.array([group[1].sum() for group in groups]))
@@ -280,6 +289,8 @@ cdef class Leaves:
         if job.values == NULL or job.out == NULL:
             raise TypeError("leaf_values and out must be arrays.")
         with nogil:
+            cede_gil()
             for _ in range(n_outputs):
                 self.context.threads.run(add_task, &job, count_chunks(n_rows), 0.7 * n_rows)
                 job.values, job.out = job.values + job.n_leaves, job.out + n_rows
+            claim_gil()

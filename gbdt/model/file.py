@@ -19,6 +19,7 @@ from gbdt.model.migrations import from_version_1, from_version_2
 from gbdt.model.model import Model
 from gbdt.model.packing import as_text, pack, unpack
 from gbdt.model.peer_files import peer_format
+from gbdt.review.profile import profile_from_json, profile_to_json
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.files import File, name_of, read_content, write_atomically, write_stream
 from gbdt.schema.schema import Schema
@@ -45,6 +46,8 @@ _MEMBERS: dict[str, tuple[type, ...]] = {
     "validation": (dict,),
     "margins": (list,),
     "survival": (dict, type(None)),
+    "profile": (dict, type(None)),
+    "leaf_errors": (list, dict),
     "trees": (dict,),
 }
 
@@ -61,7 +64,7 @@ _NODE_FIELDS = {
     "value": "scalar leaf",
 }
 _LISTS = ("sizes", "outputs", *_NODE_FIELDS, "vectors", "levels")
-_LISTS_OF_FLOATS = ("weight", "threshold", "gain", "value", "vectors")
+_LISTS_OF_FLOATS = ("weight", "threshold", "gain", "value", "vectors", "leaf_errors")
 
 # JSON has no numbers for these, so they are written as text.
 _NOT_FINITE = ("inf", "-inf", "nan")
@@ -86,6 +89,8 @@ def to_document(model: Model) -> dict[str, Any]:
         "validation": model.validation,
         "margins": model.margins,
         "survival": curve_to_json(model.survival),
+        "profile": profile_to_json(model.profile),
+        "leaf_errors": pack(model.leaf_errors),
         "trees": _pack_trees(model.trees),
     }
 
@@ -105,6 +110,7 @@ def save(model: Model, path: File) -> None:
     document = to_document(model)
     document["classes"] = None if model.classes is None else labels_to_json(model.classes)
     document["trees"] = {name: as_text(packed) for name, packed in document["trees"].items()}
+    document["leaf_errors"] = as_text(document["leaf_errors"])
     lines = [f'"{name}":{_dump(name, member)}' for name, member in document.items()]
     content = ("{\n" + ",\n".join(lines) + "\n}\n").encode("ascii")
     if isinstance(path, str | os.PathLike):
@@ -217,7 +223,7 @@ def _model_from_json(document: Any) -> Model:
 
 
 def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Model:
-    return Model(
+    model = Model(
         schema=Schema.from_json(document["schema"]),
         trees=_read_trees(document["trees"], len(document["baseline"])),
         baseline=_floats(document, "baseline"),
@@ -231,9 +237,12 @@ def _from_document(document: dict[str, Any], classes: NDArray[Any] | None) -> Mo
         history={name: _floats(document["history"], name).tolist() for name in document["history"]},
         margins=[_floats({"margins": row}, "margins").tolist() for row in document["margins"]],
         survival=curve_from_json(document["survival"]),
+        leaf_errors=_read_list(document, "leaf_errors"),
         validation={name: str(words) for name, words in document["validation"].items()},
         metadata=document["metadata"],
     )
+    model.profile = profile_from_json(document["profile"], model.schema)
+    return model
 
 
 def _check_members(data: dict[str, Any], members: dict[str, tuple[type, ...]]) -> None:
