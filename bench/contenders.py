@@ -212,7 +212,6 @@ def beside_busy_process(contender: Contender) -> Contender:
 
 EXACT = Contender("gbdt exact", "gbdt", fit_gbdt)
 HISTOGRAM = Contender("gbdt histogram", "gbdt", partial(fit_gbdt, split_search="histogram"))
-EXACT_LOW = Contender("gbdt exact low", "gbdt", partial(fit_gbdt, gradient_precision="low"))
 HISTOGRAM_LOW = Contender(
     "gbdt histogram low",
     "gbdt",

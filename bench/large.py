@@ -37,10 +37,8 @@ def cases(tables: list[Table]) -> Iterator[Case]:
     loads = {
         "real/flights": flights.as_frames,
         "real/military": MILITARY.as_frames,
-        "generated/300k": partial(continuous, 300_000, 40),
         "generated/1.5m": partial(continuous, 1_500_000, 40),
-        "generated/noisy-number": partial(curves, 300_000, 1),
-        "generated/clean-number": partial(curves, 300_000, 0.05),
+        "generated/clean": partial(curves, 300_000, 0.05),
     }
     for name, load in loads.items():
         yield Case(f"large/{name}", partial(with_our_folds, load), (OURS,), peers)

@@ -1,4 +1,4 @@
-"""Reading columns from text: a million distinct values at fit, and single requests at predict."""
+"""The `reading` suite: a column of a million distinct dates or amounts, as text."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from protocol import Case, Contender, Fitted, Sample, Settings, Split, time_fit
-from serving import SINGLE_ROWS, Timer
 
 N_VALUES = 1_000_000
 US_TIMES = "%m/%d/%Y %I:%M:%S %p"
@@ -29,23 +28,6 @@ def timestamps(form: str) -> list[Split]:
 def amounts(write: Callable[[float], str]) -> list[Split]:
     values = np.random.default_rng(0).choice(10**9, N_VALUES, replace=False) / 100
     return column(list(map(write, values.tolist())), values)
-
-
-def requests() -> list[Split]:
-    """A date, an amount, a label and a sentence, all as text."""
-    rng, n_rows = np.random.default_rng(0), 5_000 + SINGLE_ROWS
-    times = pd.to_datetime(rng.integers(1_600_000_000, 1_700_000_000, n_rows), unit="s")
-    words, totals = rng.zipf(1.3, (n_rows, 15)) % 2000, rng.uniform(0, 100, n_rows)
-    X = pd.DataFrame(
-        {
-            "placed": times.strftime("%Y-%m-%dT%H:%M:%S"),
-            "total": [f"{total:.2f}" for total in totals],
-            "plan": rng.choice(["basic", "plus", "pro"], n_rows),
-            "note": [" ".join(f"word{k}" for k in row) for row in words],
-        }
-    )
-    y = times.hour.to_numpy() / 12 + totals / 50 + (words == 3).sum(axis=1) + (X.plan == "pro")
-    return [Split(X[SINGLE_ROWS:], y[SINGLE_ROWS:], X[:SINGLE_ROWS], y[:SINGLE_ROWS].to_numpy())]
 
 
 def read_gbdt(split: Split, settings: Settings) -> Fitted:
@@ -78,13 +60,6 @@ def time_reading(contender: Contender, split: Split, settings: Settings) -> Samp
     return replace(sample, loss=np.nan)
 
 
-def serve_gbdt(split: Split, settings: Settings) -> Fitted:
-    import gbdt
-
-    model = gbdt.train(split.X, split.y, n_estimators=settings.trees, **settings.overrides)
-    return Fitted(model.predict)
-
-
 def cases() -> Iterator[Case]:
     iso, in_euros = "%Y-%m-%d %H:%M:%S", lambda x: f"{x:.2f} €".replace(".", ",")
     variants: list[tuple[str, Callable[[], list[Split]], Parse]] = [
@@ -98,5 +73,3 @@ def cases() -> Iterator[Case]:
     for name, load, parse in variants:
         peer = Contender("pandas reading", "pandas", partial(read_pandas, parse=parse))
         yield Case(f"reading/{name}", load, ours, (peer,), measure=time_reading)
-    server = Contender("gbdt serving", "gbdt", serve_gbdt)
-    yield Case("reading/request", requests, (server,), (), measure=Timer(singly=True))

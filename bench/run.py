@@ -133,18 +133,29 @@ def run(names: list[str], cases: dict[str, Case], args: argparse.Namespace) -> N
 
 
 def run_published(args: argparse.Namespace) -> None:
-    """Each step has a process of its own, so that a crash ends no other."""
-    common = ["--json", str(args.json or results.PUBLISHED), *["--resume"] * args.resume]
-    variables = {"GBDT_CPU_LEVEL": plan.CPU_LEVEL} | os.environ
-    steps = [step for step in plan.STEPS if not args.patterns or step.suites & {*args.patterns}]
+    """Each step has a process of its own, so that a crash or a hang ends no other."""
+    named = set(args.patterns)
+    if unknown := named.difference(*(step.suites for step in plan.STEPS)):
+        sys.exit(f"No step of plan.py runs the suite {min(unknown)!r}; add --list to see them.")
+    common = ["--json", str(args.json or results.PUBLISHED), "--threads", str(args.threads)]
+    common += ["--resume"] * args.resume
+    variables = {"GBDT_CPU_LEVEL": plan.CPU_LEVEL} | dict(os.environ)
     start, planned = time.monotonic(), 0
-    for step in steps:
-        folder = ["--raw", str(args.raw)] if args.raw and "raw" in step.suites else []
-        command = [sys.executable, __file__, *step.arguments, *common, *folder]
-        status = subprocess.run(command, env=variables).returncode
+    for step in plan.STEPS:
+        is_raw = "raw" in step.suites
+        if (named and not named & step.suites) or (is_raw and not args.raw and not named):
+            continue
         planned += step.seconds
-        progress = f"{time.monotonic() - start:.0f} s so far, of {planned} s planned"
-        print(f"\n== {'FAILED' if status else 'Done'}: {step.command} ({progress})\n", flush=True)
+        print(f"\n== {step.command} (about {step.seconds} s)", flush=True)
+        if args.list:
+            continue
+        folder = ["--raw", str(args.raw)] if is_raw and args.raw else []
+        command = [sys.executable, __file__, *step.arguments, *common, *folder]
+        try:
+            subprocess.run(command, env=variables, timeout=step.most_seconds, check=True)
+        except subprocess.SubprocessError as error:
+            print(f"== FAILED: {error}")
+        print(f"== {time.monotonic() - start:.0f} s so far, of {planned} s planned", flush=True)
 
 
 def main() -> None:

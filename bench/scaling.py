@@ -148,7 +148,7 @@ def record(function: Callable[[], Any]) -> list[Entry]:
     with patch("gbdt.runtime.thread_count.usable_cpus", lambda: 64):
         entries: list[Entry] = recorder.record(function, JOB_SECONDS, THREAD_SECONDS)
     if len(entries) < 2:
-        raise SystemExit("The simulation needs a Python that was built with --enable-shared.")
+        raise RuntimeError("The simulation needs a Python that was built with --enable-shared.")
     return entries
 
 

@@ -38,12 +38,16 @@ def on_disk(n_rows: int) -> list[Split]:
     return [replace(part, X=file, y=np.empty(0))]
 
 
-def fit_from_disk(split: Split, settings: Settings) -> Fitted:
+def fit_from_disk(split: Split, settings: Settings, whole: bool = False) -> Fitted:
     """Default settings, cut off after ``settings.trees`` rounds."""
+    import pyarrow.parquet as pq
+
     import gbdt
 
     def train(X: object, y: object, **parameters: object) -> object:
-        return gbdt.train(X, "label" if isinstance(X, ParquetFile) else y, **parameters)
+        if isinstance(X, ParquetFile):  # The warm-up's is not.
+            X, y = pq.read_table(os.fspath(X)) if whole else X, "label"
+        return gbdt.train(X, y, **parameters)
 
     callbacks = [lambda progress: progress.round >= settings.trees]
     return train_gbdt(split, settings, train, callbacks=callbacks)
@@ -51,6 +55,7 @@ def fit_from_disk(split: Split, settings: Settings) -> Fitted:
 
 def cases() -> Iterator[Case]:
     ours = (Contender("gbdt streamed", "pyarrow", fit_from_disk),)
+    peers = (Contender("gbdt read whole", "pyarrow", partial(fit_from_disk, whole=True)),)
     for size, n_rows in [("3m", 3_000_000), ("30m", 30_000_000)]:
         load = partial(on_disk, n_rows)
-        yield Case(f"streamed/{size}", load, ours, (), Settings(trees=5), memory=True)
+        yield Case(f"streamed/{size}", load, ours, peers, Settings(trees=5), memory=True)

@@ -18,10 +18,8 @@ import serving
 import sparse_columns
 import streamed
 import survival
-import text
 from contenders import (
     EXACT,
-    EXACT_LOW,
     HISTOGRAM,
     HISTOGRAM_LOW,
     HISTOGRAM_PEERS,
@@ -54,11 +52,10 @@ def real_tables() -> Iterator[Case]:
 
 
 def continuous_data() -> Iterator[Case]:
-    ours = (EXACT, EXACT_LOW, HISTOGRAM, HISTOGRAM_LOW)
+    ours = (EXACT, HISTOGRAM, HISTOGRAM_LOW)
     for size in ("20k", "150k", "1m"):
         yield Case(f"continuous/{size}", CONTINUOUS[size], ours, HISTOGRAM_PEERS)
-    for size in ("100k", "1m"):
-        yield Case(f"depth5/{size}", CONTINUOUS[size], (EXACT,), (XGBOOST_EXACT, YDF), DEPTH_5)
+    yield Case("depth5/100k", CONTINUOUS["100k"], (EXACT,), (XGBOOST_EXACT, YDF), DEPTH_5)
 
 
 def hard_to_prune() -> Iterator[Case]:
@@ -82,8 +79,6 @@ def busy() -> Iterator[Case]:
 
 def default_settings() -> Iterator[Case]:
     """`held-out` shows whether the defaults carry over to other tables: never tune on it."""
-    for table in TABLES:
-        yield Case(f"defaults/{table.name}", table.as_frames, (defaults.OURS,), defaults.PEERS)
     for table in read_tables("held_out.csv"):
         load = partial(defaults.with_our_folds, table.as_frames)
         peers = (*defaults.PEERS, defaults.BAGGED_LIGHTGBM)
@@ -112,14 +107,13 @@ SUITES = (
     explaining.cases,
     reading.cases,
     messy.cases,
-    text.cases,
+    sparse_columns.cases,
     streamed.cases,
     cluster.cases,
 )
 
 
 def all_cases(raw_folder: Path | None) -> dict[str, Case]:
-    suites = [*SUITES, partial(sparse_columns.cases, raw_folder)]
-    suites += [partial(serving.default_models, raw_folder)]
+    suites = [*SUITES, partial(serving.default_models, raw_folder)]
     suites += [partial(raw.cases, raw_folder)] if raw_folder else []
     return {case.name: case for suite in suites for case in suite()}

@@ -1,4 +1,4 @@
-"""Losses, constraints, ranking, forests and intervals, each beside the peers that have it.
+"""Losses, constraints, ranking and intervals, each beside the peers that have it.
 
 Each case has a test loss that suits its target, as `TASKS` lists.
 """
@@ -13,7 +13,6 @@ import numpy as np
 from contenders import fit_gbdt, fit_lightgbm, leaf_wise, xgboost_parameters
 from protocol import Case, Contender, Fitted, Sample, Settings, Split, fit_and_score
 from real import read_tables
-from sparse_columns import OUR_FOREST, THEIR_FOREST
 
 N_ROWS, N_COLUMNS, QUERY_ROWS = 10_000, 20, 50
 LEVELS = [0.05, 0.5, 0.95]
@@ -165,11 +164,6 @@ def fit_their_xgboost(split: Split, settings: Settings, task: Task) -> Fitted:
     return Fitted(xgboost.train(parameters, data, settings.trees).inplace_predict)
 
 
-def brier(y: np.ndarray, shares: np.ndarray) -> float:
-    """Log loss would mostly measure how a forest's shares of exactly 0 are clipped."""
-    return float(np.mean((shares[:, 1] - y) ** 2))
-
-
 def fit_our_interval(split: Split, settings: Settings) -> Fitted:
     import gbdt
 
@@ -212,9 +206,6 @@ def toolkit() -> Iterator[Case]:
         yield Case(
             f"toolkit/{name}", partial(generate, task.target, task.score), ours, tuple(peers)
         )
-    for name, target, score in [("forest", "normal", None), ("forest-classes", "labels", brier)]:
-        load = partial(generate, target, score)
-        yield Case(f"toolkit/{name}", load, OUR_FOREST, THEIR_FOREST, Settings(trees=30))
     bounds = Task("", None, {}, {"objective": "quantile", "alpha": LEVELS[::2]})
     for table in read_tables("tables.csv"):
         if table.name in INTERVAL_TABLES:
