@@ -17,7 +17,7 @@ cdef extern from "Python.h" nogil:
     ctypedef enum PyGILState_STATE:
         pass
     bint PyGILState_Check()
-    long PyThread_get_thread_ident()
+    unsigned long PyThread_get_thread_ident()
     void* RTLD_NEXT
 
 
@@ -39,7 +39,7 @@ cdef struct Entry:
 cdef:
     Entry* entries = NULL
     Py_ssize_t n_entries = 0
-    long recorded_thread = 0
+    unsigned long recorded_thread = 0
     double last, overhead, job_cost, thread_cost
     bint holds
     int n_busy = 0  # The threads of the kernel job in progress. Each is free again at its `ends`.
