@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from gbdt.schema.shapes import NumberPlan, Parser, Plan
 
@@ -20,15 +21,24 @@ _WORDS |= {
     sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
 }
 _SIGNS = {"#": "", "+#": "", "-#": "-", "\u2212#": "-", "#-": "-", "(#)": "-"}
+_GRAMMARS = {  # The decimal point, what separates groups, and what may follow the number.
+    PLAIN: (".", _GAPS, _CURRENCY),
+    DECIMAL_POINT: (".", f",{_GAPS}", f"%|{_CURRENCY}"),
+    DECIMAL_COMMA: (",", f".{_GAPS}", f"%|{_CURRENCY}"),
+}
 
 
-def _parser(point: str, separators: str, unit: str) -> Parser:
+@lru_cache(maxsize=64)
+def parser(form: str, units: tuple[str, ...] = ()) -> Parser:
+    """Given any ``units``, it reads no text that has another currency or a stray percent sign."""
+    point, separators, suffix = _GRAMMARS[form]
     # Groups have three digits, or two as in India, and the same separator throughout.
     grouped = rf"0{{1,3}}(?P<gap>[{separators}])(?:0{{2,3}}(?P=gap))*000"
     digits = rf"(?:0++|{grouped})(?:[{point}]0*+)?|[{point}]0++"
     match = re.compile(
-        rf"(?P<before>[-+\u2212(])?(?:{_CURRENCY}\s?(?P<inner>[-\u2212(])?)?"
-        rf"(?P<digits>(?:{digits})(?:[eE][-+]?0{{1,3}})?)(?:\s?{unit})?(?P<after>[-)])?"
+        rf"(?P<before>[-+\u2212(])?(?:(?P<prefix>{_CURRENCY})\s?(?P<inner>[-\u2212(])?)?"
+        rf"(?P<digits>(?:{digits})(?:[eE][-+]?0{{1,3}})?)"
+        rf"(?:\s?(?P<suffix>{suffix}))?(?P<after>[-)])?"
     ).fullmatch
 
     def plan_of(shape: str) -> Plan | None:
@@ -36,17 +46,13 @@ def _parser(point: str, separators: str, unit: str) -> Parser:
         found = match(shape if shape.isascii() else shape.translate(_HALF_WIDTH))
         if found is None:
             return Plan(_WORDS.get(shape.lower(), math.nan))
-        before, inner, number, gap, after = found.groups("")
+        before, prefix, inner, number, gap, suffix, after = found.groups("")
         sign = _SIGNS.get(f"{before}{inner}#{after}")
+        stated = {unit.rstrip(".") for unit in (prefix, suffix) if unit}
+        if sign is None or (units and not stated.issubset(units)):
+            return None
         if gap:  # A grouped number does not start with 0.
             number = "1" + number[1:].replace(gap, "")
-        return None if sign is None else NumberPlan(sign + number.replace(point, "."))
+        return NumberPlan(sign + number.replace(point, "."), stated)
 
     return Parser(plan_of, most_letters=len("infinity"))
-
-
-PARSERS = {
-    PLAIN: _parser(".", _GAPS, _CURRENCY),
-    DECIMAL_POINT: _parser(".", f",{_GAPS}", f"(?:%|{_CURRENCY})"),
-    DECIMAL_COMMA: _parser(",", f".{_GAPS}", f"(?:%|{_CURRENCY})"),
-}

@@ -46,6 +46,8 @@ class Reading(NamedTuple):
     # Datetimes:
     is_naive: bool = False  # None stated a zone.
     is_local: bool = False  # All stated a zone, and some another than UTC.
+    # Numbers:
+    units: tuple[str, ...] = ()  # The currencies and percent signs. If any, no other can be read.
 
 
 AS_IT_IS = Reading()
@@ -79,7 +81,7 @@ class Column:
         levels: list[Any] = coded.levels
         if self.kind == "datetime" and "number" in kinds:  # Such as 20240131.
             levels = [level if isinstance(level, Time) else str(level) for level in levels]
-        return self.spread(coded, levels, parse_all(levels, self._format))
+        return self.spread(coded, levels, parse_all(levels, self._format, units=self.reading.units))
 
     def spread(self, vector: Coded, levels: list[Level], parsed: Parsed) -> Floats:
         """Give each row the number that its level was parsed to."""
@@ -174,7 +176,8 @@ class Column:
     @cached_property
     def _parsers(self) -> list[Callable[[str], float]]:
         """A request may use the standard spelling, whatever the training table used."""
-        return list(map(parser, dict.fromkeys([self._format, FORMATS[self._spelled_kind][0]])))
+        forms = dict.fromkeys([self._format, FORMATS[self._spelled_kind][0]])
+        return [parser(form, self.reading.units) for form in forms]
 
     def _read_text(self, text: str) -> float:
         for parse in self._parsers:
@@ -182,9 +185,10 @@ class Column:
                 return number
         if self.reading.is_lenient or is_marker(text):
             return math.nan
+        units = f" in {' or '.join(self.reading.units)}" if self.reading.units else ""
         raise ValueError(
-            f"It holds {self._spelled_kind} values, but the text {text[:60]!r} cannot be read as "
-            f"one in the format {self._format!r}. Mend that value, or make it missing."
+            f"It holds {self._spelled_kind} values{units}, but the text {text[:60]!r} cannot be "
+            f"read as one in the format {self._format!r}. Mend that value, or make it missing."
         )
 
     def _look_up(self, level: Level) -> float:

@@ -228,6 +228,8 @@ class Survey:
             best = with_century(self._levels, parse_all(self._levels, declared), self.communicator)
             self._warn_if_ambiguous(best)
             return self._with_calendar(self._as(Column(kind, None, Reading(best[0].format))))
+        if declared in FORMATS["number"]:
+            return self._parsed(kind, [parse_all(self._levels, declared)], is_lenient=False)
         if declared != kind:
             return self._with_calendar(self._as(Column(kind, None, Reading(declared))))
         best = best_formats(self._levels, kind, MOST_STRAY_WORDS, self.communicator)
@@ -278,7 +280,9 @@ class Survey:
         return self._count_distinct(others, MOST_STRAY_WORDS * VALUES_PER_WORD)
 
     def _parsed(self, kind: str, best: list[Parsed], is_lenient: bool) -> Learned:
-        column = Column(kind, None, Reading(best[0].format, is_lenient, is_guess=len(best) > 1))
+        units = tuple(sorted(self.communicator.reduce(best[0].units, operator.or_)))
+        reading = Reading(best[0].format, is_lenient, is_guess=len(best) > 1, units=units)
+        column = Column(kind, None, reading)
         return Learned(column, column.spread(self._coded, self._levels, best[0]))
 
     def _amounts(self, learned: Learned) -> Learned | None:

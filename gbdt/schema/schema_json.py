@@ -18,13 +18,15 @@ MOST_PAIRS = 256  # SHAP interactions take memory in proportion to its square.
 _KINDS = (*FORMATS, "category", "text", "id", "ignore", "empty")
 _LEVEL_KINDS = ("bytes", "datetime", "duration", "number", "text")
 _FLAGS = ("takes_sparse", "has_text_names")  # Written only if false.
+_LISTS = ("holds", "units")  # Of texts, in a column's reading.
 
 
 def column_to_json(position: int, column: Column) -> dict[str, Any]:
     data: dict[str, Any] = {"position": int(position), "kind": column.kind}
     if column.levels is not None:
         data["levels"] = levels_to_json(column.levels)
-    reading = column.reading._asdict() | {"holds": list(column.reading.holds)}
+    reading = column.reading._asdict()
+    reading |= {name: list(reading[name]) for name in _LISTS}
     return data | {name: value for name, value in reading.items() if value}
 
 
@@ -87,6 +89,8 @@ def _read_column(position: int, entry: dict[str, Any]) -> Column:
     types: dict[str, type] = (
         {"format": str, "is_lenient": bool, "is_guess": bool} if kind in FORMATS else {}
     )
+    if kind == "number":
+        types |= {"units": list}
     if kind == "datetime":
         types |= {"is_naive": bool, "is_local": bool}
     if kind == "category":
@@ -96,10 +100,12 @@ def _read_column(position: int, entry: dict[str, Any]) -> Column:
         types |= {"is_retyped": bool}
     members = {name: value for name, value in entry.items() if name not in ("position", "kind")}
     for name, value in members.items():
-        if type(value) is not types.get(name):
+        is_typed = type(value) is types.get(name)
+        if not is_typed or (name == "units" and not set(map(type, value)) <= {str}):
             raise ValueError(f"The schema's column {position} has no valid {name!r}.")
     levels = levels_from_json(members.pop("levels")) if kind == "category" else None
-    reading = Reading(**members)._replace(holds=tuple(members.get("holds", ())))
+    members |= {name: tuple(members.get(name, ())) for name in _LISTS}
+    reading = Reading(**members)
     if reading.format is not None:
         if kind_of_format(reading.format) != kind:
             raise ValueError(f"The schema's column {position} has no valid format.")

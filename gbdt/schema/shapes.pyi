@@ -7,12 +7,13 @@ from gbdt.table.zones import Zone
 class Notes:
     zones: set[Zone | None]
     short_years: set[int]
+    units: set[str]
 
 class Plan:
     def __init__(self, value: float = ...) -> None: ...
 
 class NumberPlan(Plan):
-    def __init__(self, template: str) -> None: ...
+    def __init__(self, template: str, units: set[str]) -> None: ...
 
 class TimePlan(Plan):
     def __init__(

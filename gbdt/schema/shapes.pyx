@@ -36,15 +36,15 @@ cdef struct Field:
 
 
 cdef class Notes:
-    """What timestamps state besides their instants."""
+    """What texts state besides their numbers."""
 
-    cdef readonly set zones, short_years
+    cdef readonly set zones, short_years, units
     cdef Plan plan  # With `offset` and `has_year`, what the sets are known to have.
     cdef int64_t offset
     cdef bint[100] has_year
 
     def __init__(self):
-        self.zones, self.short_years = set(), set()
+        self.zones, self.short_years, self.units = set(), set(), set()
 
 
 cdef class Plan:
@@ -67,9 +67,10 @@ cdef class NumberPlan(Plan):
     """
 
     cdef bytes template
+    cdef set units
 
-    def __init__(self, str template):
-        self.template = template.encode()
+    def __init__(self, str template, set units):
+        self.template, self.units = template.encode(), units
 
     cdef double apply(self, const char* digits, char* scratch, Notes notes) except? -1:
         cdef const char* template = self.template
@@ -81,6 +82,9 @@ cdef class NumberPlan(Plan):
                     return NAN
                 scratch[i] = digits[0]
                 digits += 1
+        if notes is not None and notes.plan is not self:
+            notes.plan = self
+            notes.units |= self.units
         return PyOS_string_to_double(scratch, NULL, NULL)
 
 

@@ -42,6 +42,7 @@ class Parsed(NamedTuple):
     failures: set[str]  # The texts that are no marker, yet gave no number.
     short_years: frozenset[int] = frozenset()  # The years that were written with two digits.
     zones: frozenset[Zone | None] = frozenset()  # As `dates.written_zones`, with abbreviations.
+    units: frozenset[str] = frozenset()  # The currencies and percent signs beside numbers.
 
 
 def is_marker(text: str) -> bool:
@@ -54,15 +55,18 @@ def kind_of_format(form: str) -> str | None:
     return next((kind for kind, formats in FORMATS.items() if form in formats), None)
 
 
-def parser(form: str) -> Callable[[str], float]:
-    return amounts.PARSERS.get(form) or dates.parser(form)
+def parser(form: str, units: tuple[str, ...] = ()) -> Callable[[str], float]:
+    return amounts.parser(form, units) if form in amounts.FORMATS else dates.parser(form)
 
 
-def parse_all(levels: Sequence[Level], form: str, most_failures: float = math.inf) -> Parsed:
+def parse_all(
+    levels: Sequence[Level], form: str, most_failures: float = math.inf, units: tuple[str, ...] = ()
+) -> Parsed:
     """Parse the texts, and convert the other levels. Gives up after too many failures."""
     notes = Notes()
-    numbers, failures = parse_levels(parser(form), levels, is_marker, most_failures, notes)
-    return Parsed(form, numbers, failures, frozenset(notes.short_years), frozenset(notes.zones))
+    numbers, failures = parse_levels(parser(form, units), levels, is_marker, most_failures, notes)
+    years, zones = frozenset(notes.short_years), frozenset(notes.zones)
+    return Parsed(form, numbers, failures, years, zones, frozenset(notes.units))
 
 
 def best_formats(

@@ -74,6 +74,24 @@ def test_amounts_are_numbers_in_any_spelling(write):
         later(schema, ["1", "many"])
 
 
+@pytest.mark.parametrize("kind", [None, "number", "1,234.5"])
+@pytest.mark.parametrize("other", ["€5", "5 €", "$5 CAD", "5%"])
+def test_a_currency_that_the_fit_lacked_is_unreadable(kind, other):
+    schema, _ = read([*map("${:,.2f}".format, AMOUNTS.tolist()), "kr. 3"], kind)
+    schema = Schema.from_json(schema.to_json())
+    assert later(schema, ["5 $", "\uff045", "5", "5 kr"]).tolist() == [5] * 4
+    for given in other, ["$1", other]:
+        with pytest.raises(ValueError, match=r"column 'c'.* in \$ or kr, but the text"):
+            later(schema, given)
+
+
+def test_among_stray_words_another_currency_is_missing():
+    with pytest.warns(UserWarning, match="refused"):
+        schema, _ = read([*map("${:.2f}".format, AMOUNTS.tolist()), "refused"])
+    assert_array_equal(later(schema, ["$5", "€5"]), [5, NAN])
+    assert_array_equal(later(schema, "€5"), [NAN])
+
+
 @pytest.mark.parametrize(
     "labels",
     [
