@@ -20,7 +20,7 @@ from gbdt.inference.bitsets cimport CategoryBitsets, fetch, lowest_bit, to_code
 from gbdt.nodes cimport Node
 from gbdt.inference.permutes cimport MAX_PERMUTED_LEAVES, add_small_tree
 from gbdt.inference.sieve cimport Sieve
-from gbdt.inference.sweep cimport BLOCK, Sweeper
+from gbdt.inference.sweep cimport BLOCK, Sweeper, first_tag
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, View, address_of, read, round_up, view_of
 
@@ -301,7 +301,6 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
     # Rows past n_rows hold leftovers. Sweeps may tag them too, but nothing reads those tags.
     cdef uint8_t[GROUP][BLOCK] tags
     cdef const double* values[GROUP]
-    cdef Py_ssize_t[GROUP] roots
     cdef Py_ssize_t i, row, tree, following, n_leaves, n_waiting = 0
     cdef const int32_t* leaves
     cdef double* raw
@@ -316,12 +315,11 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
             prefetch_vectors(self, tree)
         self.sweeper.sweep(tree, call.pages, tags[n_waiting], n_rows)
         if call.raw == NULL:
-            leaves = &self.sweeper.leaves[self.starts[tree]]
+            leaves = &self.sweeper.leaves[first_tag(self.sweeper, tree)]
             for row in range(n_rows):
                 call.leaves[(start + row) * self.n_trees + tree] = leaves[tags[0][row]]
             continue
-        roots[n_waiting] = self.starts[tree]
-        values[n_waiting] = &self.sweeper.values[self.starts[tree]]
+        values[n_waiting] = &self.sweeper.values[first_tag(self.sweeper, tree)]
         n_leaves = (self.starts[tree + 1] - self.starts[tree] + 1) >> 1
         if is_plain(self, call) and n_waiting == 0 and n_leaves <= MAX_PERMUTED_LEAVES:
             add_small_tree(call.raw + start, n_rows, values[0], tags[0], n_leaves)
@@ -334,10 +332,10 @@ cdef void run_trees(Predictor self, const Call* call, Py_ssize_t start,
         raw = call.raw + start * call.n_outputs + max(self.outputs[tree], 0)
         # Given a constant count, the compiler unrolls the inner loop.
         if self.outputs[tree] < 0 and n_waiting == GROUP:
-            add_vectors(self, raw, n_rows, roots, tags[0], GROUP)
+            add_vectors(self, raw, n_rows, values, tags[0], GROUP)
         elif self.outputs[tree] < 0:
             for row in range(n_waiting):
-                add_vectors(self, raw, n_rows, &roots[row], tags[row], 1)
+                add_vectors(self, raw, n_rows, &values[row], tags[row], 1)
         elif n_waiting == GROUP:
             add_values(raw, call.n_outputs, n_rows, values, tags[0], GROUP)
         else:
@@ -375,14 +373,13 @@ cdef inline void prefetch_vectors(Predictor self, Py_ssize_t tree) noexcept nogi
 
 
 cdef inline void add_vectors(Predictor self, double* raw, Py_ssize_t n_rows,
-                             const Py_ssize_t* roots, const uint8_t* tags,
+                             const double** values, const uint8_t* tags,
                              Py_ssize_t n_trees) noexcept nogil:
     cdef const double* vectors[GROUP]
-    cdef const int32_t* leaves = &self.sweeper.leaves[0]
     cdef Py_ssize_t row, k, output, n_outputs = self.vectors.shape[1]
     for row in range(n_rows):
         for k in range(n_trees):
-            vectors[k] = self.steps[roots[k] + leaves[roots[k] + tags[k * BLOCK + row]]].test.vector
+            vectors[k] = &self.vectors[<Py_ssize_t>values[k][tags[k * BLOCK + row]], 0]
         for output in range(n_outputs):
             total = raw[output]
             for k in range(n_trees):

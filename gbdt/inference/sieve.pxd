@@ -10,10 +10,17 @@ cdef struct Cut:
     uint32_t word, kept
 
 
+# The cuts from `first` up to the next stretch's, of which the highest threshold is `top`.
+cdef struct Stretch:
+    double top
+    Cut* first
+
+
 # What a slot of numbers, or of a category's codes, rules out.
 cdef struct Screen:
     uint32_t* masks  # One for each code. Or one for a missing number, then one for each stretch.
-    Cut* cuts  # Ascending, in whole stretches, the last of which ends in an infinity. Or NULL.
+    Cut* cuts  # Ascending, and then an infinity. NULL for a category.
+    Stretch* stretches  # The last one's top is infinite.
     Py_ssize_t n_cuts
 
 

@@ -7,6 +7,7 @@ left in each tree. This is the idea of QuickScorer (Lucchese and others, 2015).
 A *mask* holds what all the splits on one column clear for one value, so a row costs one vector AND
 for each column. A category has a mask for each code. A number's splits are sorted by threshold and
 have a mask at the start of each *stretch*; within the value's stretch they are applied one by one.
+A stretch ends with all the splits at its last threshold, so those are never among them.
 """
 
 cimport cython
@@ -16,11 +17,13 @@ from libc.string cimport memcpy, memset
 
 from gbdt.inference.bitsets cimport CategoryBitsets, fetch, lowest_bit
 from gbdt.nodes cimport Node, level_goes_left
+from gbdt.runtime.buffers cimport round_up
 
 import numpy as np
 
 cdef enum:
     N_STRETCHES = 256  # Of all columns together.
+    GROUP = 4  # Masks that are fetched from memory together.
     BATCH = 64  # Trees whose leaves are fetched from memory together.
 
 # The time to search a column's thresholds and to walk a tree, over that for a word of a mask.
@@ -34,7 +37,8 @@ cdef class Sieve:
 
     def __cinit__(self, trees, slots, n_slots, CategoryBitsets bitsets):
         self.first_bytes = first_bytes = np.append(0, (np.diff(trees.starts) // 16 + 1).cumsum())
-        n_words = first_bytes[len(trees)] // 4 + 3  # A tree's bits are read eight bytes at a time.
+        # A tree's bits are read eight bytes at a time, and a mask fills whole cache lines.
+        n_words = round_up(first_bytes[len(trees)] // 4 + 3, 16)
         n_codes = sum([bitsets.categories[i].n_codes for i in range(bitsets.n_categories)])
         is_quicker = n_slots * (n_words + SEARCH_COST) < WALK_COST * len(trees)
         fits = 4 * n_words * (N_STRETCHES + 2 * n_slots + n_codes) <= MOST_MASK_BYTES
@@ -56,17 +60,25 @@ cdef class Sieve:
         self.stretch = n_cuts.sum() // N_STRETCHES + 1
         make_room(self, bitsets, np.bincount(slots[splits], n_cuts, n_slots))
         add_splits(self, bitsets, nodes, slots, spans, splits[nodes["threshold"][splits].argsort()])
-        fill_stretches(self)
+        cdef Py_ssize_t i
+        for i in range(n_slots):
+            if self.screens[i].n_cuts:
+                lay_stretches(&self.screens[i], self.stretch, n_words)
 
     cdef void add(self, const double* x, Py_ssize_t pitch, uint32_t* alive, double* raw,
                   Py_ssize_t n_outputs) noexcept nogil:
         # x[s * pitch] is the row's slot s, and `alive` has room for a mask.
-        cdef Py_ssize_t i
+        cdef const uint32_t* masks[GROUP]
+        cdef Py_ssize_t i, n_masks = 0
         cdef double total = raw[0]
         memset(alive, 255, self.n_words * sizeof(uint32_t))
         for i in range(self.n_screens):
             if self.screens[i].masks != NULL:
-                sift(&self.screens[i], x[i * pitch], self.stretch, alive, self.n_words)
+                masks[n_masks] = sift(&self.screens[i], x[i * pitch], alive, self.n_words)
+                n_masks += 1
+            if n_masks == GROUP or (n_masks and i + 1 == self.n_screens):
+                keep_common(alive, masks, n_masks, self.n_words)
+                n_masks = 0
         if n_outputs > 1 or self.vectors.shape[0]:
             add_to_outputs(self, alive, raw, n_outputs)
             return
@@ -95,16 +107,16 @@ cdef number_leaves(const Node[::1] nodes, const int64_t[::1] starts,
 
 
 cdef int make_room(Sieve self, CategoryBitsets bitsets, n_cuts) except -1:
-    cdef Py_ssize_t i, k, n_masks, n_slots = len(n_cuts)
+    cdef Py_ssize_t i, n_masks, n_slots = len(n_cuts)
     for i in range(self.n_screens):
         screen = &self.screens[i]
         if i >= n_slots:
             n_masks = bitsets.categories[i - n_slots].n_codes
         elif n_cuts[i]:
             n_masks = 2 + int(n_cuts[i]) // self.stretch
-            screen.cuts = <Cut*>self.arena.take((n_masks - 1) * self.stretch, sizeof(Cut))
-            for k in range((n_masks - 1) * self.stretch):
-                screen.cuts[k].threshold = INFINITY
+            screen.stretches = <Stretch*>self.arena.take(n_masks - 1, sizeof(Stretch))
+            screen.cuts = <Cut*>self.arena.take(int(n_cuts[i]) + 1, sizeof(Cut))
+            screen.cuts[int(n_cuts[i])].threshold = INFINITY
         else:
             continue
         screen.masks = <uint32_t*>self.arena.take(n_masks * self.n_words, sizeof(uint32_t))
@@ -139,34 +151,50 @@ cdef void add_splits(Sieve self, CategoryBitsets bitsets, const Node[::1] nodes,
                 screen.masks[code * self.n_words + cut.word] &= cut.kept | -<uint32_t>is_left
 
 
-cdef void fill_stretches(Sieve self) noexcept:
-    cdef Py_ssize_t i, k
+cdef void lay_stretches(Screen* screen, Py_ssize_t least, Py_ssize_t n_words) noexcept nogil:
+    # All but the last have at least so many cuts.
+    cdef Stretch* stretch = screen.stretches
+    cdef uint32_t* mask = screen.masks + n_words
     cdef Cut* cut
-    for i in range(self.n_screens):
-        screen = &self.screens[i]
-        for k in range(screen.n_cuts // self.stretch):
-            mask = screen.masks + (k + 2) * self.n_words
-            memcpy(mask, mask - self.n_words, self.n_words * sizeof(uint32_t))
-            for cut in screen.cuts[k * self.stretch:(k + 1) * self.stretch]:
-                mask[cut.word] &= cut.kept
+    cdef Cut* applied
+    stretch[0] = Stretch(INFINITY, screen.cuts)
+    for cut in screen.cuts[:screen.n_cuts]:
+        if cut + 1 - stretch.first >= least and cut.threshold < cut[1].threshold:
+            mask = <uint32_t*>memcpy(mask + n_words, mask, n_words * sizeof(uint32_t))
+            for applied in stretch.first[:cut + 1 - stretch.first]:
+                mask[applied.word] &= applied.kept
+            stretch.top, stretch[1] = cut.threshold, Stretch(INFINITY, cut + 1)
+            stretch += 1
 
 
-cdef inline void sift(const Screen* screen, double x, Py_ssize_t stretch, uint32_t* alive,
-                      Py_ssize_t n_words) noexcept nogil:
-    cdef const uint32_t* mask = screen.masks
-    cdef const Cut* cut = screen.cuts
-    cdef Py_ssize_t word
-    if cut == NULL:
-        mask += <Py_ssize_t>x * n_words
-    elif x == x:
-        mask += n_words
-        while cut[stretch - 1].threshold < x:
-            cut, mask = cut + stretch, mask + n_words
-        while cut.threshold < x:
-            alive[cut.word] &= cut.kept
-            cut += 1
+cdef inline const uint32_t* sift(const Screen* screen, double x, uint32_t* alive,
+                                 Py_ssize_t n_words) noexcept nogil:
+    # Returns the value's mask, after applying the cuts that it lacks.
+    cdef Py_ssize_t k = 0
+    if screen.cuts == NULL:
+        return screen.masks + <Py_ssize_t>x * n_words
+    if x != x:
+        return screen.masks
+    while screen.stretches[k].top < x:
+        k += 1
+    cdef const Cut* cut = screen.stretches[k].first
+    while cut.threshold < x:
+        alive[cut.word] &= cut.kept
+        cut += 1
+    return screen.masks + (k + 1) * n_words
+
+
+cdef inline void keep_common(uint32_t* alive, const uint32_t** masks, Py_ssize_t n_masks,
+                             Py_ssize_t n_words) noexcept nogil:
+    cdef Py_ssize_t k, word
+    cdef uint32_t kept
+    for k in range(n_masks, GROUP):
+        masks[k] = masks[0]
     for word in range(n_words):
-        alive[word] &= mask[word]
+        kept = alive[word]
+        for k in range(GROUP):
+            kept &= masks[k][word]
+        alive[word] = kept
 
 
 cdef inline int64_t first_alive(const uint32_t* alive, int64_t byte) noexcept nogil:

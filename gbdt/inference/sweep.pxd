@@ -39,11 +39,16 @@ cdef class Sweeper:
     cdef double[::1] thresholds
     cdef int32_t[::1] buckets
     cdef Py_ssize_t[::1] first_pages  # By category. These pages come after the scales'.
-    # Tree t's part of each of these begins at starts[t].
+    # Tree t's part of each of these begins at its `first_tag`.
     cdef Split* splits
     cdef int32_t[::1] leaves  # By tag.
-    cdef double[::1] values  # By tag.
+    cdef double[::1] values  # By tag. A vector leaf has its row of the vectors instead.
 
     cdef void fill_pages(self, const double* block, int8_t* pages, Py_ssize_t n_rows) noexcept nogil
     cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags,
                     Py_ssize_t n_rows) noexcept nogil
+
+
+cdef inline Py_ssize_t first_tag(Sweeper sweeper, Py_ssize_t tree) noexcept nogil:
+    # The count of the earlier trees' leaves.
+    return (sweeper.starts[tree] + tree) >> 1

@@ -13,7 +13,7 @@ missing value can always rank lowest.
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from gbdt.inference.permutes cimport MAX_PERMUTED_LEAVES
 
@@ -30,13 +30,14 @@ cdef enum:
 cdef class Sweeper:
     def __cinit__(self, trees, slots, Py_ssize_t n_slots, CategoryBitsets bitsets):
         self.starts, self.n_slots, self.bitsets = trees.starts, n_slots, bitsets
-        self.leaves = np.empty(len(slots), np.int32)
-        self.values = np.zeros(len(slots) + MAX_PERMUTED_LEAVES)
+        self.leaves = np.empty(first_tag(self, len(trees)), np.int32)
+        self.values = np.zeros(len(self.leaves) + MAX_PERMUTED_LEAVES)
         self.arena = Arena()
         self.scales = <Scale*>self.arena.zeros(n_slots, sizeof(Scale))
         self.splits = <Split*>self.arena.zeros(len(slots), sizeof(Split))
         nodes, sizes = trees.nodes, trees.starts[1:] - trees.starts[:len(trees)]
         cdef const Node[::1] node_view = nodes
+        cdef const int32_t[::1] outputs = trees.outputs
         self.takes = takes = sizes <= MAX_SWEPT_NODES
         cdef Py_ssize_t tree, i
         for tree in range(len(trees) if bitsets.searches else 0):
@@ -50,7 +51,7 @@ cdef class Sweeper:
         test_categories(self, &node_view[0], len(nodes))
         for tree in range(len(trees)):
             if self.takes[tree]:
-                assign_tags(self, &node_view[0], self.starts[tree], self.starts[tree + 1])
+                assign_tags(self, &node_view[0], tree, outputs[tree] < 0)
 
     cdef void fill_pages(self, const double* block, int8_t* pages,
                          Py_ssize_t n_rows) noexcept nogil:
@@ -74,10 +75,12 @@ cdef class Sweeper:
     cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags,
                     Py_ssize_t n_rows) noexcept nogil:
         cdef Py_ssize_t n_splits = (self.starts[tree + 1] - self.starts[tree]) >> 1
-        if n_rows > BLOCK // 2:
-            retag(self.splits + self.starts[tree], n_splits, pages, tags, BLOCK)
+        if n_splits == 0:
+            memset(tags, 0, BLOCK)
+        elif n_rows > BLOCK // 2:
+            retag(self.splits + first_tag(self, tree), n_splits, pages, tags, BLOCK)
         else:
-            retag(self.splits + self.starts[tree], n_splits, pages, tags, BLOCK // 2)
+            retag(self.splits + first_tag(self, tree), n_splits, pages, tags, BLOCK // 2)
 
 
 cdef inline void retag(const Split* splits, Py_ssize_t n_splits, const int8_t* pages,
@@ -86,9 +89,11 @@ cdef inline void retag(const Split* splits, Py_ssize_t n_splits, const int8_t* p
     cdef Py_ssize_t i, row
     cdef uint8_t old, new, tested
     cdef int8_t mask, bound
+    # The root is apart because zeroing `held` would take as long as several splits.
+    page, mask, bound = pages + <Py_ssize_t>splits.page * BLOCK, splits.mask, splits.bound
     for row in range(n_rows):
-        held[row] = 0
-    for i in range(n_splits):
+        held[row] = <int8_t>(page[row] & mask) > bound
+    for i in range(1, n_splits):
         page, new = pages + <Py_ssize_t>splits[i].page * BLOCK, i + 1
         old, mask, bound = splits[i].tag, splits[i].mask, splits[i].bound
         for row in range(n_rows):
@@ -170,20 +175,21 @@ cdef int test_categories(Sweeper self, const Node* nodes, Py_ssize_t n_nodes) ex
     return 0
 
 
-cdef void assign_tags(Sweeper self, const Node* nodes, Py_ssize_t root,
-                      Py_ssize_t stop) noexcept nogil:
-    # Also moves the tree's splits to the front of its part. Parents come before their children,
-    # so a node has its tag by the time we reach it.
+cdef void assign_tags(Sweeper self, const Node* nodes, Py_ssize_t tree,
+                      bint has_vectors) noexcept nogil:
+    # Also moves the tree's splits down from their nodes' places to its part. Parents come before
+    # their children, so a node has its tag by the time we reach it.
     cdef uint8_t[MAX_SWEPT_NODES] tags
-    cdef Py_ssize_t i, n_splits = 0
+    cdef Py_ssize_t i, n_splits = 0, root = self.starts[tree], first = first_tag(self, tree)
     tags[0] = 0
-    for i in range(stop - root):
+    for i in range(self.starts[tree + 1] - root):
         node = &nodes[root + i]
         if node.column < 0:
-            self.leaves[root + tags[i]], self.values[root + tags[i]] = i, node.value
+            self.leaves[first + tags[i]] = i
+            self.values[first + tags[i]] = node.left if has_vectors else node.value
             continue
-        self.splits[root + n_splits] = self.splits[root + i]
-        self.splits[root + n_splits].tag = tags[node.left + 1 - node.missing_left] = tags[i]
+        self.splits[first + n_splits] = self.splits[root + i]
+        self.splits[first + n_splits].tag = tags[node.left + 1 - node.missing_left] = tags[i]
         n_splits += 1
         tags[node.left + node.missing_left] = n_splits
 

@@ -147,6 +147,8 @@ class TextReader:
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 
     def __call__(self, given: Given, numbers: list[float]) -> Floats:
+        if len(given) == 1:
+            return self.vocabulary.score_one(normalise(given[0]), self.table)
         return self.score(map(normalise, given))
 
 

@@ -12,9 +12,12 @@ from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
+from gbdt.runtime.buffers cimport address_of, prefetch
 from gbdt.runtime.sorting cimport scramble
 
 import numpy as np
+
+cdef object empty = np.empty, float32 = np.dtype(np.float32)
 
 
 cdef enum Role:
@@ -62,9 +65,13 @@ cdef inline Term joined(Term first, Term last) noexcept nogil:
     return Term(scramble(3 * first.key + scramble(last.key)) | 1, first.start, last.end)
 
 
+cdef inline uint64_t home_of(uint64_t key, uint64_t mask) noexcept nogil:
+    return key >> 16 & mask
+
+
 cdef inline uint64_t slot_of(const uint64_t* slots, uint64_t mask, uint64_t key) noexcept nogil:
     # Where the key is, or else belongs. Requires an empty slot.
-    cdef uint64_t slot = key >> 16 & mask
+    cdef uint64_t slot = home_of(key, mask)
     while slots[slot] != key and slots[slot] != 0:
         slot = slot + 1 & mask
     return slot
@@ -229,26 +236,46 @@ cdef class Vocabulary:
         ``table`` has a row for each term: its weight, then its coefficient in each score. A score
         is the sum of the coefficients over the Euclidean norm of the weights, or 0 without terms.
         """
+        return self.score_spans(text, &bounds[0], bounds.shape[0] - 1, reader_for(bounds), table)
+
+    def score_one(self, bytes document, const int16_t[:, ::1] table):
+        """As `score`. Packing a short document would take longer than reading it."""
+        cdef int64_t[2] bounds = [0, len(document)]
+        return self.score_spans(document, bounds, 1, Reader.__new__(Reader, len(document)), table)
+
+    cdef score_spans(self, const uint8_t* text, const int64_t* bounds, Py_ssize_t n_rows,
+                     Reader reader, const int16_t[:, ::1] table):
         if table.shape[0] != self.n_terms or table.shape[1] < 1:
             raise ValueError("The table needs a weight for each term.")
-        columns = np.empty((table.shape[1], bounds.shape[0] - 1), np.float32)
-        cdef float[:, ::1] out = columns
-        cdef int64_t[::1] sums = np.empty(table.shape[1], np.int64)
-        cdef const uint8_t* data = text
-        cdef Reader reader = reader_for(bounds)
-        cdef Py_ssize_t row, i, k, term
+        cdef Py_ssize_t row, k, n_terms, width = table.shape[1]
+        columns = empty((width, n_rows), float32)
+        cdef const int16_t* entries = &table[0, 0] if self.n_terms else NULL
+        cdef float* out = <float*>address_of(columns)
+        cdef int64_t* sums = <int64_t*>malloc(width * sizeof(int64_t))
+        if sums == NULL:
+            raise MemoryError
         with nogil:
-            for row in range(out.shape[1]):
-                sums[:] = 0
-                for i in range(reader.read(data, bounds[row], bounds[row + 1])):
-                    term = self.number(reader.terms[i].key)
-                    if term >= 0:
-                        sums[0] += table[term, 0] * table[term, 0]
-                        for k in range(1, table.shape[1]):
-                            sums[k] += table[term, k]
-                out[0, row] = reader.n_tokens
-                for k in range(1, table.shape[1]):
-                    out[k, row] = sums[k] / sqrt(sums[0]) if sums[0] else 0
-                if not reader.n_tokens:
-                    out[:, row] = NAN
+            for row in range(n_rows):
+                n_terms = reader.read(text, bounds[row], bounds[row + 1])
+                self.sum_terms(reader.terms, n_terms, entries, width, sums)
+                out[row] = reader.n_tokens if reader.n_tokens else NAN
+                for k in range(1, width):
+                    score = sums[k] / sqrt(sums[0]) if sums[0] else 0
+                    out[k * n_rows + row] = score if reader.n_tokens else NAN
+            free(sums)
         return columns
+
+    cdef void sum_terms(self, const Term* terms, Py_ssize_t n_terms, const int16_t* table,
+                        Py_ssize_t width, int64_t* sums) noexcept nogil:
+        # The known terms' squared weights, and then their coefficients in each score.
+        cdef Py_ssize_t i, k, term
+        for i in range(n_terms):
+            prefetch(&self.slots[home_of(terms[i].key, self.mask)])
+            prefetch(&self.numbers[home_of(terms[i].key, self.mask)])
+        memset(sums, 0, width * sizeof(int64_t))
+        for i in range(n_terms):
+            term = self.number(terms[i].key)
+            if term >= 0:
+                sums[0] += table[term * width] * table[term * width]
+                for k in range(1, width):
+                    sums[k] += table[term * width + k]
