@@ -28,9 +28,9 @@ An input column and those derived from it are known or unknown together, so they
 """
 
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t
 
-from gbdt.inference.bitsets cimport CategoryBitsets
+from gbdt.inference.bitsets cimport CategoryBitsets, fetch
 from gbdt.nodes cimport Node
 from gbdt.explain.routing cimport route
 from gbdt.runtime.buffers cimport OwnDoubles
@@ -43,11 +43,6 @@ cdef enum:
     LANES = 32  # Rows that tour a tree together. No lane affects another.
 
 BLOCK_ROWS = LANES
-
-# A tour is compiled for all lanes, and for a quarter of them. Its type has a bit for each.
-ctypedef fused Lanes:
-    uint8_t
-    uint32_t
 
 
 # A node's quantities at one quadrature point.
@@ -170,7 +165,7 @@ cdef class Explainer:
         Unless ``wants_pairs``, its third axis has length 1. ``x`` holds ``self.columns``, shaped
         ``(slots, rows)`` and padded to whole blocks.
         """
-        cdef Py_ssize_t depth, tree, first = 0, n_levels = self.max_depth + 1
+        cdef Py_ssize_t depth, tree, i, first = 0, n_levels = self.max_depth + 1
         cdef char[::1] edges = np.empty(n_levels * sizeof(Edge), np.byte)
         cdef char[::1] points = np.empty(n_levels * self.max_points * sizeof(Point) + 64, np.byte)
         cdef Point* aligned = <Point*>&points[-<size_t>&points[0] % 64]
@@ -193,13 +188,13 @@ cdef class Explainer:
                     tour.n_points = self.n_points[tree]
                     tour.t = &self.rules[tour.n_points, 0, 0]
                     tour.weights = &self.rules[tour.n_points, 1, 0]
-                    if tour.n_rows <= count(<uint8_t>0):
-                        self.visit(<uint8_t>0, &tour, &self.nodes[self.starts[tree]])
-                    else:
-                        self.visit(<uint32_t>0, &tour, &self.nodes[self.starts[tree]])
+                    # A tour would wait for each node in turn, once a model outgrows the cache.
+                    for i in range(self.starts[tree], self.starts[tree + 1]):
+                        fetch(&self.nodes[i])
+                    self.visit(&tour, &self.nodes[self.starts[tree]])
                 first += LANES
 
-    cdef void visit(self, Lanes lanes, const Tour* tour, const Node* root) noexcept nogil:
+    cdef void visit(self, const Tour* tour, const Node* root) noexcept nogil:
         cdef Edge* here = tour.path
         here.node, here.n_entered = root, 0
         while True:
@@ -207,25 +202,21 @@ cdef class Explainer:
             if node.column >= 0 and here.n_entered == 0:
                 split = node - &self.nodes[0]
                 x = tour.x + self.slots[split] * tour.pitch
-                route(self.bitsets, &self.nodes[0], split, x, count(lanes), here.left)
-                open_split(lanes, tour, here, root + node.left)
+                route(self.bitsets, &self.nodes[0], split, x, LANES, here.left)
+                open_split(tour, here, root + node.left)
             if node.column >= 0 and here.n_entered < 2:
                 here.n_entered += 1
-                here += enter(lanes, tour, here, here.n_entered - 1)
+                here += enter(tour, here, here.n_entered - 1)
                 continue
             if node.column >= 0:
                 if tour.vectors == NULL:
-                    credit_split(lanes, tour, here)
+                    credit_split(tour, here)
                 here.earlier.is_latest = True
             elif tour.vectors != NULL:
-                credit_vector(lanes, tour, here)
+                credit_vector(tour, here)
             if here == tour.path:
                 return
             here -= 1
-
-
-cdef inline Py_ssize_t count(Lanes lanes) noexcept nogil:
-    return 8 * sizeof(lanes)
 
 
 cdef inline double share_of(const Node* siblings, Py_ssize_t side) noexcept nogil:
@@ -243,8 +234,7 @@ cdef void start_path(Edge* root, Py_ssize_t n_points) noexcept nogil:
             root.points[q].reach[lane] = 1
 
 
-cdef void open_split(Lanes lanes, const Tour* tour, Edge* edge,
-                     const Node* children) noexcept nogil:
+cdef void open_split(const Tour* tour, Edge* edge, const Node* children) noexcept nogil:
     cdef Edge* earlier = edge
     cdef double[LANES] lean  # Local, so the compiler knows that no store hits its inputs.
     cdef double p_left = share_of(children, 0), p_right = share_of(children, 1)
@@ -252,7 +242,7 @@ cdef void open_split(Lanes lanes, const Tour* tour, Edge* edge,
     while earlier != tour.path and earlier.column != edge.node.column:
         earlier -= 1
     earlier.is_latest = False
-    for lane in range(count(lanes)):
+    for lane in range(LANES):
         lean[lane] = earlier.follows[lane] * (p_right if edge.left[lane] != 0 else -p_left)
     edge.earlier, edge.children, edge.lean = earlier, children, lean
     edge.shares[0], edge.shares[1] = p_left, p_right
@@ -262,7 +252,7 @@ cdef void open_split(Lanes lanes, const Tour* tour, Edge* edge,
         edge.points[q].weight = tour.weights[q] * earlier.cover * inverse * inverse
 
 
-cdef bint enter(Lanes lanes, const Tour* tour, Edge* parent, int side) noexcept nogil:
+cdef bint enter(const Tour* tour, Edge* parent, int side) noexcept nogil:
     # Extends the path to that side, unless it is a scalar leaf. Returns whether it did.
     cdef Edge* edge = parent + 1
     cdef const Node* node = parent.children + side
@@ -270,28 +260,28 @@ cdef bint enter(Lanes lanes, const Tour* tour, Edge* parent, int side) noexcept 
     cdef double value = node.value, share = parent.shares[side]
     cdef Py_ssize_t q, lane
     if node.column < 0 and tour.vectors == NULL:
-        for lane in range(count(lanes)):
+        for lane in range(LANES):
             parent.points[0].means[side][lane] = value
         return False
     edge.node, edge.column, edge.n_entered, edge.is_latest = node, parent.node.column, 0, True
-    for lane in range(count(lanes)):
+    for lane in range(LANES):
         follows[lane] = parent.earlier.follows[lane] * (parent.left[lane] != side)
     edge.follows, edge.cover = follows, parent.earlier.cover * share
     for q in range(tour.n_points):
         above, reach = parent.points[q].reach, edge.points[q].reach
         pull = (1 - 2 * side) * parent.points[q].pull
-        for lane in range(count(lanes)):
+        for lane in range(LANES):
             reach[lane] = above[lane] * (share + lean[lane] * pull)
     for q in range(tour.n_points if tour.wants_pairs or tour.vectors != NULL else 0):
         # Each divisor is at least t or 1 - t, even where the cover is 0.
         t, slope = tour.t[q], edge.points[q].slope
         slope_on, slope_off = (1 - edge.cover) / (t + (1 - t) * edge.cover), -1 / (1 - t)
-        for lane in range(count(lanes)):
+        for lane in range(LANES):
             slope[lane] = slope_on if follows[lane] != 0 else slope_off
     return True
 
 
-cdef void credit_split(Lanes lanes, const Tour* tour, Edge* edge) noexcept nogil:
+cdef void credit_split(const Tour* tour, Edge* edge) noexcept nogil:
     # Requires the means of both sides, and hands their own mean to the parent.
     cdef double[LANES] credit, lean = edge.lean
     cdef double p_left = edge.shares[0], p_right = edge.shares[1]
@@ -301,31 +291,31 @@ cdef void credit_split(Lanes lanes, const Tour* tour, Edge* edge) noexcept nogil
     cdef double* mean
     cdef Edge* parent = edge + 1 if edge == tour.path else edge - 1  # The root's goes unread.
     cdef int side = edge != tour.path and parent.n_entered == 2
-    for lane in range(count(lanes)):
+    for lane in range(LANES):
         credit[lane] = 0
     for q in range(tour.n_points):
         point, mean = &edge.points[q], &parent.points[q].means[side][0]
         left = &edge.points[q * (edge.children[0].column >= 0)].means[0][0]
         right = &edge.points[q * (edge.children[1].column >= 0)].means[1][0]
-        weigh(lanes, point.reach, left, right, lean, point.weight, point.pull, p_left, p_right,
+        weigh(point.reach, left, right, lean, point.weight, point.pull, p_left, p_right,
               point.term, credit, mean)
     deposit(tour, edge, edge.node.column, edge.node.column, credit, 1)
     if tour.wants_pairs:
-        credit_pairs(lanes, tour, edge, edge, edge.node.column)
+        credit_pairs(tour, edge, edge, edge.node.column)
 
 
-cdef inline void weigh(Lanes lanes, OwnDoubles reach, OwnDoubles left, OwnDoubles right,
-                       OwnDoubles lean, double weight, double pull, double p_left, double p_right,
-                       OwnDoubles term, OwnDoubles credit, OwnDoubles mean) noexcept nogil:
+cdef inline void weigh(OwnDoubles reach, OwnDoubles left, OwnDoubles right, OwnDoubles lean,
+                       double weight, double pull, double p_left, double p_right, OwnDoubles term,
+                       OwnDoubles credit, OwnDoubles mean) noexcept nogil:
     cdef Py_ssize_t lane
-    for lane in range(count(lanes)):
+    for lane in range(LANES):
         gap = lean[lane] * (left[lane] - right[lane])
         term[lane] = weight * reach[lane] * gap
         credit[lane] += term[lane]
         mean[lane] = p_left * left[lane] + p_right * right[lane] + pull * gap
 
 
-cdef void credit_vector(Lanes lanes, const Tour* tour, Edge* leaf) noexcept nogil:
+cdef void credit_vector(const Tour* tour, Edge* leaf) noexcept nogil:
     # Credits each column on the path to `leaf`.
     cdef double[LANES] credit
     cdef Py_ssize_t depth, q, lane
@@ -333,19 +323,19 @@ cdef void credit_vector(Lanes lanes, const Tour* tour, Edge* leaf) noexcept nogi
         edge = &tour.path[depth]
         if not edge.is_latest:
             continue
-        for lane in range(count(lanes)):
+        for lane in range(LANES):
             credit[lane] = 0
         for q in range(tour.n_points):
             point, weight, reach = &edge.points[q], tour.weights[q], leaf.points[q].reach
-            for lane in range(count(lanes)):
+            for lane in range(LANES):
                 point.term[lane] = weight * reach[lane] * point.slope[lane]
                 credit[lane] += point.term[lane]
         deposit(tour, leaf, edge.column, edge.column, credit, 1)
         if tour.wants_pairs:
-            credit_pairs(lanes, tour, leaf, edge, edge.column)
+            credit_pairs(tour, leaf, edge, edge.column)
 
 
-cdef void credit_pairs(Lanes lanes, const Tour* tour, const Edge* last, const Edge* edge,
+cdef void credit_pairs(const Tour* tour, const Edge* last, const Edge* edge,
                        Py_ssize_t column) noexcept nogil:
     # Pairs the terms at `edge`, which are due to `column`, with the other columns down to there.
     # Moves half of each interaction from the two diagonal cells to the two cells of the pair.
@@ -355,10 +345,10 @@ cdef void credit_pairs(Lanes lanes, const Tour* tour, const Edge* last, const Ed
         other = &tour.path[depth]
         if not other.is_latest or other.column == column:
             continue
-        for lane in range(count(lanes)):
+        for lane in range(LANES):
             credit[lane] = 0
         for q in range(tour.n_points):
-            for lane in range(count(lanes)):
+            for lane in range(LANES):
                 credit[lane] += edge.points[q].term[lane] * other.points[q].slope[lane]
         deposit(tour, last, column, other.column, credit, 0.5)
         deposit(tour, last, other.column, column, credit, 0.5)

@@ -32,7 +32,7 @@ cdef enum:
     MIN_SWEPT_ROWS = 20  # A sweep costs the same however full the block is.
     MIN_SWEPT_WORK = 4096  # Fewer rows times trees are walked before a sweep is even prepared.
     LANES = 64  # Walks that advance together.
-    GROUP = 4  # Swept trees whose values are added in one pass.
+    GROUP = 8  # Swept trees whose values are added in one pass.
     CACHE_LINE = 64
 
 BLOCK_ROWS = BLOCK

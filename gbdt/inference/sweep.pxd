@@ -34,6 +34,7 @@ cdef class Sweeper:
     cdef CategoryBitsets bitsets
     cdef const int64_t[::1] starts
     cdef const uint8_t[::1] takes  # By tree: whether it is small, and searches no list.
+    cdef uint8_t[::1] has_bits  # By tree: whether any split's mask clears bits of its page.
     cdef Py_ssize_t n_slots, n_scales, n_pages
     cdef Scale* scales
     cdef double[::1] thresholds

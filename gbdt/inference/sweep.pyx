@@ -32,6 +32,7 @@ cdef class Sweeper:
         self.starts, self.n_slots, self.bitsets = trees.starts, n_slots, bitsets
         self.leaves = np.empty(first_tag(self, len(trees)), np.int32)
         self.values = np.zeros(len(self.leaves) + MAX_PERMUTED_LEAVES)
+        self.has_bits = np.zeros(len(trees), np.uint8)
         self.arena = Arena()
         self.scales = <Scale*>self.arena.zeros(n_slots, sizeof(Scale))
         self.splits = <Split*>self.arena.zeros(len(slots), sizeof(Split))
@@ -75,16 +76,21 @@ cdef class Sweeper:
     cdef void sweep(self, Py_ssize_t tree, const int8_t* pages, uint8_t* tags,
                     Py_ssize_t n_rows) noexcept nogil:
         cdef Py_ssize_t n_splits = (self.starts[tree + 1] - self.starts[tree]) >> 1
+        cdef const Split* splits = self.splits + first_tag(self, tree)
         if n_splits == 0:
             memset(tags, 0, BLOCK)
+        elif n_rows > BLOCK // 2 and self.has_bits[tree]:
+            retag(splits, n_splits, pages, tags, BLOCK, True)
         elif n_rows > BLOCK // 2:
-            retag(self.splits + first_tag(self, tree), n_splits, pages, tags, BLOCK)
+            retag(splits, n_splits, pages, tags, BLOCK, False)
+        elif self.has_bits[tree]:
+            retag(splits, n_splits, pages, tags, BLOCK // 2, True)
         else:
-            retag(self.splits + first_tag(self, tree), n_splits, pages, tags, BLOCK // 2)
+            retag(splits, n_splits, pages, tags, BLOCK // 2, False)
 
 
 cdef inline void retag(const Split* splits, Py_ssize_t n_splits, const int8_t* pages,
-                       uint8_t* tags, Py_ssize_t n_rows) noexcept nogil:
+                       uint8_t* tags, Py_ssize_t n_rows, bint has_bits) noexcept nogil:
     cdef uint8_t[BLOCK] held  # Local, so that given a constant count it can stay in registers.
     cdef Py_ssize_t i, row
     cdef uint8_t old, new, tested
@@ -95,7 +101,7 @@ cdef inline void retag(const Split* splits, Py_ssize_t n_splits, const int8_t* p
         held[row] = <int8_t>(page[row] & mask) > bound
     for i in range(1, n_splits):
         page, new = pages + <Py_ssize_t>splits[i].page * BLOCK, i + 1
-        old, mask, bound = splits[i].tag, splits[i].mask, splits[i].bound
+        old, mask, bound = splits[i].tag, splits[i].mask if has_bits else -1, splits[i].bound
         for row in range(n_rows):
             # The test does not read `held`, so it need not wait for the previous split.
             tested = new if <int8_t>(page[row] & mask) > bound else old
@@ -190,6 +196,7 @@ cdef void assign_tags(Sweeper self, const Node* nodes, Py_ssize_t tree,
             continue
         self.splits[first + n_splits] = self.splits[root + i]
         self.splits[first + n_splits].tag = tags[node.left + 1 - node.missing_left] = tags[i]
+        self.has_bits[tree] |= self.splits[first + n_splits].mask & 127 != 127
         n_splits += 1
         tags[node.left + node.missing_left] = n_splits
 

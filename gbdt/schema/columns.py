@@ -22,7 +22,7 @@ from gbdt.table.levels import (
     kind_of,
     kinds_of,
 )
-from gbdt.table.vectors import Coded, Vector
+from gbdt.table.vectors import Coded, Plain, Vector
 
 # A batch gets a warning if so many of a column's values are unseen.
 FEWEST_UNSEEN_ROWS, UNSEEN_SHARE = 20, 0.9
@@ -60,6 +60,8 @@ class Column:
     reading: Reading = AS_IT_IS
 
     def encode(self, vector: Vector) -> Floats:
+        if self.kind == "number" and type(vector) is Plain and vector.values.dtype.kind in "biuf":
+            return vector.floats()
         kinds = vector.kinds
         if self.kind == "id":
             if "text" in kinds and self.reading.is_retyped:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gbdt._warnings import warn
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.runtime.communicator import Communicator
-from gbdt.schema.columns import AS_IT_IS, NUMBER, Column, Reading, blank
+from gbdt.schema.columns import AS_IT_IS, FEWEST_UNSEEN_ROWS, NUMBER, Column, Reading, blank
 from gbdt.schema.dates import ISO, VERSION_2, plain_format
 from gbdt.schema.derived import Derived
 from gbdt.schema.derived.builders import with_new_levels
@@ -204,6 +204,11 @@ class Schema(Header):
         """Convert a later table. Columns match by name when both sides have names."""
         if (row := self.row_encoder.encode(X)) is not None:
             return DenseTable(row.T, 1)
+        # So few records are quicker one by one, and could get no warning of unseen values.
+        if type(X) is list and 0 < len(X) < FEWEST_UNSEEN_ROWS and self.names:
+            rows = [row for row in map(self.row_encoder.encode, X) if row is not None]
+            if len(rows) == len(X) and set(map(type, X)) == {dict}:
+                return DenseTable(np.concatenate(rows).T, len(X))
         is_matrix = type(X) is np.ndarray and X.shape[1:] == (self.n_columns,)
         if is_matrix and X.dtype.kind == "f" and not (self.derived or self._not_numbers):
             return DenseTable(to_floats(X).T, len(X))
@@ -215,8 +220,10 @@ class Schema(Header):
         encoded, derived = {}, [list[Floats]() for _ in self.derived]
         for position in self._recoded(source):
             vector, encoded[position] = self._read(source, position)
-            column = None if position in quiet else self._columns.get(position)
-            if column and (doubt := column.doubt(vector, encoded[position])):
+            if position not in self._columns and position not in self._derived_by_source:
+                continue
+            column = self.column(position)
+            if position not in quiet and (doubt := column.doubt(vector, encoded[position])):
                 quiet.add(position)
                 warn(f"In the column {self.key(position)!r}, {doubt}")
             for k, each in self.derived_from(position).items():

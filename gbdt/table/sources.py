@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
-from operator import methodcaller
+from operator import itemgetter
 from os import fspath
 from typing import Any
 
@@ -215,13 +215,13 @@ def _open_dict(X: Mapping[Any, Any]) -> Source:
 
 def _open_records(rows: Sequence[Mapping[Any, Any]]) -> Source:
     keys = list(dict.fromkeys(chain.from_iterable(rows)))
+    are_full = min(map(len, rows)) == len(keys)
 
     def read(position: int) -> Vector:
         key = keys[position]
-        has_key = list(map(methodcaller("__contains__", key), rows))
-        if not all(has_key):
+        if not are_full and not all(has_key := [key in row for row in rows]):
             raise ValueError(f"Row {has_key.index(False)} lacks it. Use None for a missing value.")
-        return read_objects(list(map(methodcaller("get", key), rows)))
+        return read_objects(list(map(itemgetter(key), rows)))
 
     return Source(len(rows), len(keys), read, tuple(map(str, keys)))
 

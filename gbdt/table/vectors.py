@@ -26,6 +26,7 @@ from gbdt.table.zones import Zone, zone_of
 FLOAT32_EXACT = 2**24
 FLOAT64_EXACT = 2**53
 
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _PLAIN_KINDS = dict.fromkeys("biuf", "number") | {"M": "datetime", "m": "duration"}
 
 
@@ -125,7 +126,9 @@ class Coded:
 
     def spread(self, numbers: list[float] | Floats) -> Floats:
         """Give each row the number of its object, or NaN."""
-        return narrow(np.append(numbers, np.nan)).take(self.codes)
+        padded = np.empty(len(numbers) + 1)
+        padded[:-1], padded[-1] = numbers, np.nan
+        return narrow(padded).take(self.codes)
 
     def coded(self) -> "Coded":
         return self
@@ -204,10 +207,10 @@ def to_floats(values: NDArray[Any]) -> Floats:
     """Convert plain values of any shape. Native, aligned floats are not copied."""
     dtype = values.dtype
     if dtype.kind == "f":
-        floats: Floats = values.astype("f4" if dtype.itemsize <= 4 else "f8", copy=False)
+        floats: Floats = values.astype(_SINGLE if dtype.itemsize <= 4 else _DOUBLE, copy=False)
         return floats if floats.flags.aligned else floats.copy()
     if dtype.kind in "biu" and values.ndim == 1:
-        return narrow(values.astype(np.float64), FLOAT32_EXACT - 1)
+        return narrow(values.astype(_DOUBLE), FLOAT32_EXACT - 1)
     if dtype.kind in "biu":
         # Rounding keeps order, so a result strictly inside the exact range was not rounded.
         singles = values.astype(np.float32)
