@@ -95,31 +95,38 @@ class Orders:
         self.steps = np.array([(shuffled_ranks(k // n, n) + k) % n for k in range(n_orders)])
 
     def values(self, x: Doubles) -> Doubles:
-        """Of one row: for each of ``inputs``, and then for any ``minor`` ones together."""
+        """By row: for each of ``inputs``, and then for any ``minor`` ones together."""
         n_orders, n = self.steps.shape
-        total, each = np.zeros((n, self.n_outputs)), n_orders // len(self.predictors)
+        totals, each = np.zeros((x.shape[1], n, self.n_outputs)), n_orders // len(self.predictors)
         size = max(1, _MOST_VALUES // (2 * n * max(len(self.plain), self.n_outputs)))
         for first in range(0, n_orders, size):
             steps, rows = self.steps[first:][:size], self.background[:, first:][:, :size]
             # A cycle: all inputs become known in order, and then unknown again in that order.
             since = np.arange(2 * n, dtype=np.int32) - steps.T[..., None].astype(np.int32)
-            is_known = (since > 0) & (since <= n)
-            columns: list[Floats] = [np.zeros(is_known[0].size)] * len(x)
-            for j, k in zip(self.plain, self.input_of, strict=True):
-                columns[j] = np.where(is_known[k], x[j], rows[j, :, None]).ravel()
-            for j, pair in self.pairs.items():
-                columns[j] = pair.compute([columns[k] for k in pair.sources])
-            raw = np.zeros((is_known[0].size, self.n_outputs))
+            is_known = ((since > 0) & (since <= n)).reshape(n, -1)
             ends = (np.arange(0, n_orders + 1, each) - first).clip(0, len(steps)) * 2 * n
-            for predictor, (start, stop) in zip(self.predictors, pairwise(ends), strict=True):
-                if start < stop:
-                    predictor.add(DenseTable(columns, len(raw)), raw, start, stop)
-            raw = raw.reshape(len(steps), 2 * n, -1)
-            changes = np.roll(raw, -1, axis=1) - raw
-            both_ways = changes[:, :n] - changes[:, n:]
-            total += both_ways[np.arange(len(steps))[:, None], steps].sum(axis=0)
-        total /= 2 * each
-        return total
+            columns: list[Floats] = [np.zeros(is_known.shape[1])] * len(x)
+            for j in self.plain:
+                columns[j] = rows[j].repeat(2 * n)
+            for row, total in zip(x.T, totals, strict=True):
+                for j, k in zip(self.plain, self.input_of, strict=True):
+                    np.copyto(columns[j], row[j], where=is_known[k])
+                raw = self._predict(columns, ends.tolist()).reshape(len(steps), 2 * n, -1)
+                changes = np.roll(raw, -1, axis=1) - raw
+                both_ways = changes[:, :n] - changes[:, n:]
+                total += both_ways[np.arange(len(steps))[:, None], steps].sum(axis=0)
+        totals /= 2 * each
+        return totals
+
+    def _predict(self, columns: list[Floats], ends: list[int]) -> Doubles:
+        """Fill in the pair columns, and give each hand the mixtures between two ``ends``."""
+        for j, pair in self.pairs.items():
+            columns[j] = pair.compute([columns[k] for k in pair.sources])
+        raw = np.zeros((len(columns[0]), self.n_outputs))
+        for predictor, (start, stop) in zip(self.predictors, pairwise(ends), strict=True):
+            if start < stop:
+                predictor.add(DenseTable(columns, len(raw)), raw, start, stop)
+        return raw
 
 
 def source_shares(pair: Derived, rows: Doubles) -> Doubles:

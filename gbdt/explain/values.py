@@ -132,8 +132,7 @@ class Mixer:
         rough, minor = np.zeros((len(out), len(x), 1, self.shape[1])), orders.minor
         if minor:
             self.groups.add(x[self.columns], rough, False)
-        for row, values, parts in zip(x.T, out, rough[:, :, 0], strict=True):
-            found = orders.values(row)
+        for found, values, parts in zip(orders.values(x), out, rough[:, :, 0], strict=True):
             values[orders.inputs] = found[: len(orders.inputs)]
             if minor:
                 values[minor] = parts[minor] + (found[-1] - parts[minor].sum(axis=0)) / len(minor)

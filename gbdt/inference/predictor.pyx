@@ -23,6 +23,7 @@ from gbdt.inference.sieve cimport Sieve
 from gbdt.inference.sweep cimport BLOCK, Sweeper, first_tag
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, View, address_of, read, round_up, view_of
+from gbdt.table.strided cimport copy_rows
 
 import numpy as np
 
@@ -244,26 +245,18 @@ cdef void* checked(void* memory) except NULL:
 
 cdef void run_blocks(Predictor self, const Call* call, Py_ssize_t start,
                      Py_ssize_t stop) noexcept nogil:
-    cdef Py_ssize_t n_rows
+    cdef Py_ssize_t slot, n_rows
     while start < stop:
         n_rows = min(<Py_ssize_t>BLOCK, stop - start)
         if call.columns != NULL:
-            copy_dense(call, self.n_slots, start, n_rows)
+            for slot in range(self.n_slots):
+                copy_rows(call.columns[slot], start, n_rows, call.block + slot * call.pitch)
         else:
             copy_sparse(call, start, n_rows, False)
         run_block(self, call, start, n_rows)
         if call.columns == NULL:
             copy_sparse(call, start, n_rows, True)
         start += n_rows
-
-
-cdef void copy_dense(const Call* call, Py_ssize_t n_slots, Py_ssize_t start,
-                     Py_ssize_t n_rows) noexcept nogil:
-    cdef Py_ssize_t slot, row
-    for slot in range(n_slots):
-        column, x = call.columns[slot], call.block + slot * call.pitch
-        for row in range(n_rows):
-            x[row] = read(column, start + row)
 
 
 cdef void copy_sparse(const Call* call, Py_ssize_t start, Py_ssize_t n_rows,

@@ -90,6 +90,23 @@ def test_single_rows_match_a_plain_walk(walk_cost, outputs, sizes, monkeypatch):
     assert_array_equal([predictor.predict_row(row, baseline)[0] for row in X[:, None]], expected)
 
 
+@pytest.mark.parametrize("n_columns", [1, 4, 5, 9])
+def test_a_sieve_takes_thresholds_that_many_splits_share(n_columns, monkeypatch):
+    monkeypatch.setattr(sieve, "WALK_COST", 10**9)
+    rng = np.random.default_rng(n_columns)
+    trees = [random_tree(rng, 12, categories=False) for _ in range(150)]
+    common = rng.choice([-np.inf, 0, 1, np.inf], 400)
+    thresholds = np.concatenate([common, rng.normal(size=100)])
+    for tree in trees:
+        splits = np.flatnonzero(tree.nodes["column"] >= 0)
+        tree.nodes["column"][splits] = rng.integers(n_columns, size=len(splits))
+        tree.nodes["threshold"][splits] = rng.choice(thresholds, len(splits))
+    X = rng.choice([*thresholds[300:], np.nan], (100, n_columns))
+    predictor = Predictor(Trees.join(trees))
+    found = [predictor.predict_row(row, np.zeros(1))[0] for row in X[:, None]]
+    assert_array_equal(found, sum_trees(trees, X, [0]))
+
+
 def test_a_tree_that_is_deep_on_its_left_takes_no_quadratic_room(monkeypatch):
     monkeypatch.setattr(sieve, "WALK_COST", 10**9)
     depth = 400_000  # A sieve would need 40 GB.

@@ -85,6 +85,13 @@ def test_one_row_as_a_dict(row):
     assert_array_equal(table.columns, ENCODED[:, [row]])
 
 
+@pytest.mark.parametrize("n_rows", [1, 19, 20])
+def test_few_records_and_many_give_the_same_rows(n_rows):
+    rows = np.arange(n_rows) % 3
+    records = [{name: values[row] for name, values in RAW.items()} for row in rows]
+    assert_array_equal(Schema.learn(RAW)[0].encode(records).columns, ENCODED[:, rows])
+
+
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_no_rows_at_predict(container):
     assert np.shape(Schema.learn(RAW)[0].encode(container(RAW)[:0]).columns) == (len(ENCODED), 0)

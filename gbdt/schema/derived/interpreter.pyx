@@ -9,7 +9,8 @@ from libc.math cimport NAN, fabs, floor
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc
 
-from gbdt.runtime.buffers cimport Strided, address_of, read, view_of
+from gbdt.runtime.buffers cimport Strided, address_of, view_of
+from gbdt.table.strided cimport copy_rows
 
 import numpy as np
 
@@ -68,7 +69,7 @@ cdef class Program:
         cdef list columns = [to_floats(column) for column in given]
         if len(columns) != self.n_sources or len({len(column) for column in columns}) > 1:
             raise ValueError("An expression needs a column for each source, all of one length.")
-        cdef Py_ssize_t n_rows = len(columns[0]), start = 0, n, i, k
+        cdef Py_ssize_t n_rows = len(columns[0]), start = 0, n, k
         results = np.empty((self.n_results, n_rows), dtype)
         cdef Strided out = view_of(results).last_axis
         cdef double* stack = self.allocate(BLOCK)
@@ -82,8 +83,7 @@ cdef class Program:
                 while start < n_rows:
                     n = min(<Py_ssize_t>BLOCK, n_rows - start)
                     for k in range(self.n_sources):
-                        for i in range(n):
-                            inputs[k * n + i] = read(views[k], start + i)
+                        copy_rows(views[k], start, n, inputs + k * n)
                     self.evaluate(inputs, stack, n, midnights)
                     for k in range(self.n_results):
                         store(stack + k * n, n, out, k * n_rows + start)
