@@ -220,8 +220,12 @@ class Search:
 def find_cells(cross: Derived, columns: Sequence[Floats]) -> Doubles:
     """The distinct cells of these rows, as complex numbers, which sort in lexical order."""
     binned = np.array(_binned(cross, columns), np.float64)
-    binned = binned[:, (is_whole(binned) & (np.abs(binned) < HUGE)).all(axis=0)]
-    return np.unique(binned[0] + 1j * binned[-1])
+    binned = binned.compress((is_whole(binned) & (np.abs(binned) < HUGE)).all(axis=0), axis=1)
+    first, second = renumber(binned[0]), renumber(binned[-1])
+    cells = renumber(first * (second.max(initial=0) + 1) + second)
+    rows = np.empty(cells.max(initial=-1) + 1, np.intp)
+    rows[cells] = np.arange(len(cells))
+    return np.asarray(binned[0, rows] + 1j * binned[-1, rows])
 
 
 def find_range(column: Floats) -> Doubles:

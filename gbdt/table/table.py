@@ -202,15 +202,12 @@ Table: TypeAlias = HeldTable | StreamedTable
 
 def renumber(values: NDArray[Any]) -> NDArray[np.intp]:
     """Each value's place among the distinct ones, in ascending order."""
-    if (
-        values.dtype.kind != "i"
-        or values.min(initial=0) < 0
-        or values.max(initial=0) > 8 * len(values)
-    ):
+    is_small = values.min(initial=0) >= 0 and values.max(initial=0) <= 8 * len(values)
+    if not (is_small and ((whole := values.astype(np.intp, copy=False)) == values).all()):
         return np.unique(values, return_inverse=True)[1]
-    is_present = np.zeros(values.max(initial=0) + 1, bool)  # Much quicker than sorting.
-    is_present[values] = True
-    return np.take(np.cumsum(is_present, dtype=np.intp) - 1, values)
+    is_present = np.zeros(whole.max(initial=0) + 1, bool)  # Much quicker than sorting.
+    is_present[whole] = True
+    return np.take(np.cumsum(is_present, dtype=np.intp) - 1, whole)
 
 
 def as_matrix(table: Table) -> Doubles:

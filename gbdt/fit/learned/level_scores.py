@@ -6,6 +6,7 @@ The finished trees are translated back to splits on sets of levels, and a model 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,14 @@ ROWS_PER_SEARCHED_LEVEL = 200  # Levels this large are searched however many the
 MOST_SINGLE_ROW_LEVELS = 8192  # Splits list levels, so beyond this such levels count as missing.
 CLEAR_EXCESS = 3  # Small levels whose effects stand out less would only be searched for noise.
 STEPS_PER_SPREAD = 4  # Finer scores would only tell the folds apart.
+
+
+class Derivatives(NamedTuple):
+    """One output's, weighted, and as whole numbers, which sum exactly."""
+
+    grad: Doubles
+    hess: Doubles
+    noise: float  # What a level gains by chance.
 
 
 @dataclass(frozen=True)
@@ -66,25 +75,20 @@ def choose_columns(
     for j, n in n_levels.items():
         codes = _codes(dataset.table.column(j), n)
         # The schema may list levels that none of these rows has.
-        n_present = np.count_nonzero(_count_rows(codes, n, rows)[:-1])
+        n_present = np.count_nonzero(_add_up(codes, n + 1, None, rows)[:-1])
         if n_present >= FEWEST_LEVELS:
             scored.append(j)
             if n_present * ROWS_PER_SEARCHED_LEVEL > rows.total and (
                 n_present > MOST_SEARCHED_LEVELS
-                or not any(_has_effect(codes, n, g, h, rows) for g, h in derivatives)
+                or not any(_has_effect(codes, n, each, rows) for each in derivatives)
             ):
                 unsearched.append(j)
     return scored, unsearched
 
 
-def _has_effect(codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, rows: Rows) -> bool:
-    G, H = (
-        rows.communicator.sum(np.bincount(codes, w, n_levels + 1).astype(np.float64))
-        for w in (grad, hess)
-    )
-    excess, chance = _excess(
-        G, H, rows.communicator.mean(np.square(grad)) / rows.communicator.mean(hess)
-    )
+def _has_effect(codes: Indices, n_levels: int, derivatives: Derivatives, rows: Rows) -> bool:
+    G, H = (_add_up(codes, n_levels + 1, values, rows) for values in derivatives[:2])
+    excess, chance = _excess(G, H, derivatives.noise)
     return excess > CLEAR_EXCESS * chance
 
 
@@ -95,59 +99,60 @@ def _excess(grad: Doubles, hess: Doubles, noise: float) -> tuple[float, float]:
 
 
 def _score_levels(
-    source: int,
-    codes: Indices,
-    n: int,
-    derivatives: list[tuple[Doubles, Doubles]],
-    fold: Indices,
-    rows: Rows,
+    source: int, codes: Indices, n: int, derivatives: list[Derivatives], fold: Indices, rows: Rows
 ) -> list[LearnedColumn]:
     """The frequency of each row's level, and then its effect on each output."""
-    counts = _count_rows(codes[fold != OUTSIDE], n, rows)
-    too_rare = int(np.count_nonzero(counts == 1) > MOST_SINGLE_ROW_LEVELS)
-    pooled = np.where(counts > too_rare, np.arange(n + 1), n)
-    codes = pooled[codes]
+    width = OUTSIDE + 1
+    cells = codes * width + fold
+
+    def by_fold(values: Doubles | None) -> Doubles:
+        return _add_up(cells, (n + 1) * width, values, rows).reshape(-1, width)
+
+    def pool(sums: Doubles) -> Doubles:
+        sums[n] += sums[rare].sum(axis=0)
+        sums[rare] = 0
+        return sums
+
+    counts = by_fold(None)
+    counts[:, OUTSIDE] = 0
+    totals = counts.sum(axis=1)
+    too_rare = int(np.count_nonzero(totals == 1) > MOST_SINGLE_ROW_LEVELS)
+    rare = np.flatnonzero(totals[:n] <= too_rare)
     # Each has a score for each level, without each inner fold and then with all.
-    tables = [_frequencies(codes, n, fold, rows)]
-    tables += [_effects(codes, n, g, h, fold, rows) for g, h in derivatives]
-    return [LearnedColumn(source, table[codes, fold], table[pooled, OUTSIDE]) for table in tables]
+    tables = [_frequencies(counts)]
+    tables += [_effects(pool(by_fold(g)), pool(by_fold(h)), noise) for g, h, noise in derivatives]
+    for table in tables:
+        table[rare] = table[n]
+    return [LearnedColumn(source, table.take(cells), table[:, OUTSIDE].copy()) for table in tables]
 
 
-def _by_fold(codes: Indices, n_levels: int, fold: Indices, values: Doubles, rows: Rows) -> Doubles:
-    shape = (n_levels + 1, OUTSIDE + 1)
-    sums = np.bincount(codes * shape[1] + fold, values, shape[0] * shape[1]).astype(np.float64)
-    return rows.communicator.sum(sums.reshape(shape))
+def _add_up(cells: Indices, n_cells: int, values: Doubles | None, rows: Rows) -> Doubles:
+    return rows.communicator.sum(np.bincount(cells, values, n_cells).astype(np.float64))
 
 
-def _frequencies(codes: Indices, n_levels: int, fold: Indices, rows: Rows) -> Floats:
+def _frequencies(counts: Doubles) -> Floats:
     """Each level's rows, coarsely. One that only a row's own fold has looks as new as it would."""
-    counts = _by_fold(codes, n_levels, fold, (fold < OUTSIDE).astype(np.float64), rows)
     totals = counts.sum(axis=1, keepdims=True)
     frequencies: Floats = np.round(4 * np.log1p(totals * (counts < totals))).astype(np.float32)
     frequencies[-1] = 0
     return frequencies
 
 
-def _on_grid(
-    grad: Doubles, hess: Doubles, weight: Doubles | None, rows: Rows
-) -> list[tuple[Doubles, Doubles]]:
-    """Each telling output's weighted derivatives, as whole numbers, which sum exactly."""
+def _on_grid(grad: Doubles, hess: Doubles, weight: Doubles | None, rows: Rows) -> list[Derivatives]:
+    """Those of each output that tells anything."""
     values = np.array([grad, np.maximum(hess, 0)]) * (1 if weight is None else weight)
     largest = rows.communicator.max(np.abs(values).max(axis=2, keepdims=True, initial=0))
     grid = np.round(values / np.where(largest > 0, largest, 1) * 2**22)
     is_telling, scale = largest.all(axis=(0, 2)), largest[1, :, 0]
     totals = rows.communicator.sum(grid[1].sum(axis=1)) * scale * is_telling
-    return [(grid[0, k], grid[1, k]) for k in heaviest(totals) if is_telling[k]]
+    telling, mean = (grid[:, k] for k in heaviest(totals) if is_telling[k]), rows.communicator.mean
+    return [Derivatives(g, h, mean(np.square(g)) / mean(h)) for g, h in telling]
 
 
-def _effects(
-    codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, fold: Indices, rows: Rows
-) -> Floats:
-    """Each level's shrunk Newton step without each fold."""
-    G, H = (_by_fold(codes, n_levels, fold, values, rows) for values in (grad, hess))
+def _effects(G: Doubles, H: Doubles, noise: float) -> Floats:
+    """Each level's shrunk Newton step without each fold, from its sums by fold."""
     all_g, all_h = G.sum(axis=1, keepdims=True), H.sum(axis=1, keepdims=True)
     # Levels differ by chance too. What is left over is the variance of their true effects.
-    noise = rows.communicator.mean(np.square(grad)) / rows.communicator.mean(hess)
     variance = max(_excess(all_g, all_h, noise)) / all_h.sum()
     effects = -(all_g - G) / (all_h - H + noise / variance)
     steps: Floats = np.round(effects / (np.sqrt(variance) / STEPS_PER_SPREAD)).astype(np.float32)
@@ -156,10 +161,6 @@ def _effects(
 
 def _codes(values: Floats, n_levels: int) -> NDArray[np.intp]:
     return np.where(np.isnan(values), n_levels, values).astype(np.intp)
-
-
-def _count_rows(codes: Indices, n_levels: int, rows: Rows) -> NDArray[np.intp]:
-    return rows.communicator.sum(np.bincount(codes, minlength=n_levels + 1))
 
 
 def translate(trees: Trees, learned: list[LearnedColumn], first_position: int) -> Trees:
