@@ -27,6 +27,8 @@ from gbdt.schema.streaming import learn_schema, stream_table
 from gbdt.table.sources import is_streamed, open_table
 from gbdt.table.table import Table
 
+WIDEST_LOG_OFFSET = 100  # No two exposures differ by so many powers of e.
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -99,7 +101,7 @@ def make_problem(given: Parameters, inputs: Inputs, eval_set: dict[str, Any] | N
         validation=validation,
         earlier=earlier,
         times=times,
-        units=cache(partial(find_units, dataset, schema)),
+        units=cache(partial(find_units, dataset, schema, times)),
         starts_from_zero=given.init == "zero",
         monotonic_cst=given.monotonic_cst,
         interaction_cst=given.interaction_cst,
@@ -198,6 +200,14 @@ def _check_offset(dataset: Dataset, objective: Objective) -> None:
             raise ValueError(
                 f"offset must have a column for each of the model's {objective.n_outputs} "
                 f"outputs, but it has {len(dataset.offset)}."
+            )
+        above, communicator = dataset.offset.clip(min=0), dataset.rows.communicator
+        largest = communicator.max(above.max(initial=0))
+        span = largest - communicator.min(above.min(initial=np.inf))
+        if objective.link == "exp" and span > WIDEST_LOG_OFFSET:
+            raise ValueError(
+                f"offset reaches {largest:g}, but this loss adds it to the logarithm of the "
+                "prediction. If it is an exposure, pass its logarithm."
             )
 
 

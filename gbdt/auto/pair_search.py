@@ -79,6 +79,7 @@ class Search:
     columns: dict[int, Floats]
     categories: list[int]
     numbers: list[int]
+    times: list[int]  # Never levels, since no later row would have one of them.
     threads: ThreadPool
 
     def ids(self, residuals: Residuals) -> list[Derived]:
@@ -90,7 +91,8 @@ class Search:
     def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Derived]:
         """Pairs with at least one column of levels, which is a category or one of ``ids``."""
         labels = {*self.categories, *ids}
-        leading = _leading([*self.categories, *self.numbers], importances, N_LEADING_LEVELS)
+        sources = [j for j in (*self.categories, *self.numbers) if j not in self.times]
+        leading = _leading(sources, importances, N_LEADING_LEVELS)
         pairs = [(a, b) for a, b in combinations(leading, 2) if a in labels or b in labels]
         crossed = sorted({j for pair in pairs for j in pair})
         edges = {j: () if j in labels else self._edges(j) for j in crossed}
@@ -200,6 +202,7 @@ class Search:
             j
             for j in self.numbers
             if FEWEST_IDS <= self._n_values[j] <= MOST_ID_SHARE * len(self.columns[j])
+            and j not in self.times
             and _are_whole(self.columns[j])
         ]
 

@@ -157,6 +157,7 @@ def _make_search(sample: Problem, importances: Doubles, context: Context) -> Sea
         {j: table.column(j) for j in leading},
         [j for j in leading if schema.kinds[j] == "category"],
         [j for j in leading if schema.kinds[j] in AMOUNTS],
+        sample.time_positions,
         context.threads,
     )
 

@@ -31,29 +31,31 @@ class Trend:
     column: int | None
 
     def slopes(self, problem: Problem, raw: Doubles, is_used: np.ndarray) -> Doubles:
-        """``(n_outputs, n_levels + 1)``, with the slope of all levels last."""
+        """``(n_outputs, n_levels + 1)``, with the slope of all levels last.
+
+        They are shrunk as far as the slopes of earlier stretches failed to foretell the next ones.
+        """
         collect, n_levels = problem.dataset.rows.collect, self._count_levels(problem)
-        is_used, times = collect(is_used), _times(problem)
-        first, last = times[is_used].min(), times[is_used].max()
-        is_used = is_used & (times >= last - self.share * (last - first))
-        codes, times = collect(self._codes(problem))[is_used], times[is_used] - last
+        is_used = collect(is_used)
         raw = raw if problem.dataset.offset is None else raw - problem.dataset.offset
+        codes, raw = collect(self._codes(problem))[is_used], collect(raw.T)[is_used].T
+        times = _times(problem)[is_used]
+        times -= times.max()
 
-        def by_level(values: Doubles | None) -> Doubles:
-            return np.bincount(codes, values, n_levels + 1).astype(np.float64)
+        def between(start: float, end: float) -> Doubles:
+            rows = (times >= start * times.min()) & (times <= end * times.min())
+            return _fit_lines(times[rows], raw[:, rows], codes[rows], n_levels)
 
-        counts = by_level(None)
-        times -= (by_level(times) / np.maximum(counts, 1))[codes]
-        xx, xy = (
-            by_level(times * times),
-            np.array([by_level(times * each) for each in collect(raw.T)[is_used].T]),
+        n_stretches = max(round(1 / self.share), 2)
+        past = [between((k + 1) / n_stretches, k / n_stretches) for k in range(n_stretches)]
+        later, earlier = np.array(past[:-1]), np.array(past[1:])
+        counts = np.bincount(codes, minlength=n_levels + 1)
+        agreed, size = (
+            (counts * each).sum(axis=(0, 2))
+            for each in (2 * earlier * later, earlier**2 + later**2)
         )
-        overall = xy.sum(axis=1, keepdims=True) / (xx.sum() or 1)
-        # As if each level had one more row, on the overall line.
-        prior = (xx.sum() or 1) / len(times)
-        slopes: Doubles = (xy + prior * overall) / (xx + prior)
-        slopes[:, -1:] = overall
-        return slopes
+        persistence = np.divide(agreed, size, out=np.ones_like(size), where=size > 0).clip(min=0)
+        return np.asarray(between(self.share, 0) * persistence[:, None])
 
     def on_held_out(self, run: Run) -> Doubles:
         """What each fold's own trend adds to the rows that it holds out."""
@@ -79,8 +81,7 @@ class Trend:
             np.ptp(times) - steps[-1] * period, 0
         )
         thresholds, parts = times.max() + (ahead[1:] + ahead[:-1]) / 2, []
-        assert problem.time_column is not None
-        (time,) = problem.schema.positions([problem.time_column], "time_column")
+        (time,) = problem.time_positions
 
         def stairs(slope: float, output: int, n_rows: int) -> Trees:
             tree = staircase(time, thresholds, slope * ahead.clip(max=np.ptp(times)), output)
@@ -101,7 +102,7 @@ class Trend:
 
     def describe(self, problem: Problem) -> str:
         by = "" if self.column is None else f", by {problem.schema.encoded_label(self.column)}"
-        return f"that of the last {self.share:.0%} of the time{by}"
+        return f"at most that of the last {self.share:.0%} of the time{by}"
 
     def _count_levels(self, problem: Problem) -> int:
         return 0 if self.column is None else len(problem.schema.encoded_levels[self.column])
@@ -113,11 +114,25 @@ class Trend:
         return np.where(values == values, values, self._count_levels(problem)).astype(np.intp)
 
 
+def _fit_lines(times: Doubles, raw: Doubles, codes: Indices, n_levels: int) -> Doubles:
+    def by_level(values: Doubles | None) -> Doubles:
+        return np.bincount(codes, values, n_levels + 1).astype(np.float64)
+
+    times = times - (by_level(times) / np.maximum(by_level(None), 1))[codes]
+    xx, xy = by_level(times * times), np.array([by_level(times * each) for each in raw])
+    overall = xy.sum(axis=1, keepdims=True) / (xx.sum() or 1)
+    prior = (xx.sum() or 1) / max(
+        len(times), 1
+    )  # One more row for each level, on the overall line.
+    slopes: Doubles = (xy + prior * overall) / (xx + prior)
+    slopes[:, -1:] = overall
+    return slopes
+
+
 def why_no_trend(given: Parameters, problem: Problem) -> str:
     """What rules out a trend, if anything does."""
     if problem.time_column is None:
         return "there is no time_column"
-    time = problem.schema.positions([problem.time_column], "time_column")
     reasons = {
         "a trend is tested on the latest rows, and not on an eval_set": problem.validation,
         "a continued model keeps the trend that it has": problem.earlier,
@@ -125,7 +140,7 @@ def why_no_trend(given: Parameters, problem: Problem) -> str:
         "a ranking compares rows of one query": problem.objective.loss.needs_queries,
         "a trend might go against the time's monotonic_cst": read_directions(
             problem.monotonic_cst, problem.schema, False
-        )[time].any(),
+        )[problem.time_positions].any(),
         "some times are infinite": not np.isfinite(_times(problem)).all(),
     }
     return next((reason for reason, applies in reasons.items() if applies), "")

@@ -38,6 +38,12 @@ class Problem:
     time_column: str | int | None
     barred: int | None = None  # A category whose levels no split may read. Its text's parts it may.
 
+    @property
+    def time_positions(self) -> list[int]:
+        """That of `time_column`, if there is one."""
+        named = [] if self.time_column is None else [self.time_column]
+        return [*self.schema.positions(named, "time_column")]
+
     def with_validation_rows(self) -> "Problem":
         """The problem of training on the rows of ``eval_set`` too."""
         assert self.validation

@@ -13,6 +13,7 @@ from gbdt.schema.schema import Schema
 from gbdt.table.table import renumber
 
 TINY = 50  # Fewer rows show no pattern of copies.
+ROWS_PER_EVENT = 10  # A time that more rows share, on average, is a period.
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def _deal_in_turn(order: Indices, share: float) -> NDArray[np.intp]:
     return folds
 
 
-def find_units(dataset: Dataset, schema: Schema) -> Units:
+def find_units(dataset: Dataset, schema: Schema, times: Doubles | None = None) -> Units:
     if dataset.group is not None:
         return Units("whole groups", renumber(dataset.rows.collect(dataset.group)))
     if dataset.rows.total < TINY:
@@ -96,6 +97,10 @@ def find_units(dataset: Dataset, schema: Schema) -> Units:
         # Numbered by their values, so that neither order nor repeats in place of weights matter.
         texts = hash_texts(dataset, schema, ("text", "id"))
         return Units("random rows", renumber(hash_columns(dataset, np.flatnonzero(counts), texts)))
+    if times is not None:  # No later row shares an event with a training row.
+        instants = renumber(dataset.rows.collect(times))
+        if TINY <= instants.max() + 1 < len(instants) <= ROWS_PER_EVENT * (instants.max() + 1):
+            return Units("whole instants", instants)
     originals = find_originals(dataset, schema)
     if originals is not None and len(np.unique(originals)) >= TINY // 2:
         return Units("random rows with their copies", renumber(originals), are_copies=True)

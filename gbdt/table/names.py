@@ -46,7 +46,10 @@ class Header:
                 return self._position_of[column]
             remedy = "X has no column names, so use positions."
             if self.names is not None:
-                remedy = suggest(column, self.names) or "Check it against the columns of X."
+                remedy = suggest(column, self.names) or (
+                    "Check it against the columns of X. An index is no input, and nor is a column "
+                    "that y, sample_weight, offset or group names."
+                )
             raise ValueError(f"{parameter} names the unknown column {column!r}. {remedy}")
         if isinstance(column, bool) or not isinstance(column, int | np.integer):
             raise TypeError(f"{parameter} takes column names or positions, but got {column!r}.")

@@ -230,5 +230,6 @@ def _check_two_dimensions(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"{name} must be a table of rows and columns, but its shape is {shape}. Reshape your "
-            "data: reshape(-1, 1) makes one column, and reshape(1, -1) makes one row."
+            "data: reshape(-1, 1) makes one column, and reshape(1, -1) makes one row. Of a pandas "
+            "frame, X.iloc[[0]] is one row."
         )

@@ -129,3 +129,35 @@ def test_a_model_continued_with_its_own_parameters_keeps_its_trend():
 def test_ctrl_c_during_a_blend_keeps_the_trend():
     model = interrupt_last_round(X, Y, effort=4, **TIMED)
     assert_allclose(slopes(model), [0.1, 0.3, -0.2], atol=0.02)
+
+
+def test_a_slope_that_has_always_turned_is_not_carried_on():
+    day = np.arange(400)
+    y = np.abs(day % 200 - 100) + np.random.default_rng(0).normal(size=400)
+    model = fit({"day": day}, y, **TIMED, trend=True)
+    assert np.ptp(model.predict({"day": [399, 450]})) < 5  # The last slope would give 51.
+
+
+def test_the_time_is_never_read_as_levels():
+    rng = np.random.default_rng(0)
+    year, shop = rng.integers(20, size=3000), rng.integers(8, size=3000)
+    X = {"year": year, "shop": np.array([*"abcdefgh"])[shop]}
+    y = rng.normal(size=(20, 8))[year, shop] + rng.normal(size=3000)
+    assert "cross" in [each.kind for each in fit(X, y).schema.derived]
+    assert "cross" not in [each.kind for each in fit(X, y, time_column="year").schema.derived]
+
+
+def test_the_rows_of_one_event_do_not_vouch_for_each_other():
+    rng = np.random.default_rng(0)
+    event = np.arange(2400) // 4
+    X = pd.DataFrame(rng.normal(size=(600, 3))[event], columns=[*"abc"])
+    X = X.assign(time=event, own=rng.normal(size=2400))
+    y = X.own + rng.normal(size=600)[event]
+    model = fit(X[:1600], y[:1600], time_column="time")
+    assert np.std(model.predict(X[1600:]) - X.own[1600:]) < 0.3
+
+
+def test_an_exposure_without_its_logarithm_is_refused():
+    exposure = np.linspace(1, 500, len(Y))
+    with pytest.raises(ValueError, match=r"offset reaches 500.*pass its logarithm"):
+        gbdt.train(X, np.abs(Y), loss="poisson", offset=exposure)
