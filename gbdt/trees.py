@@ -88,9 +88,8 @@ class Trees:
             return np.repeat(counts.cumsum() - counts, [len(part.nodes) for part in parts])
 
         # Joining bytes skips NumPy's slow comparison of structured types.
-        nodes = np.concatenate([_NO_BYTES, *(part.nodes.view(np.uint8) for part in parts)]).view(
-            NODE
-        )
+        as_bytes = [part.nodes.view(np.uint8) for part in parts]
+        nodes = np.concatenate([_NO_BYTES, *as_bytes]).view(NODE)
         levels, vectors = [part.levels for part in parts], [part.vectors for part in parts]
         if any(map(len, levels[:-1])):
             nodes["first_level"] += count_before(levels)
@@ -104,12 +103,14 @@ class Trees:
     def __len__(self) -> int:
         return len(self.outputs)
 
+    def by_node(self, by_tree: NDArray[Any]) -> NDArray[Any]:
+        """Repeat each tree's item for each of its nodes."""
+        return np.repeat(by_tree, np.diff(self.starts))
+
     @property
     def has_vector(self) -> NDArray[np.bool_]:
         """For each node, whether it is a vector leaf."""
-        in_vector_tree = np.repeat(self.outputs == ALL_OUTPUTS, np.diff(self.starts))
-        found: NDArray[np.bool_] = in_vector_tree & (self.nodes["column"] < 0)
-        return found
+        return np.asarray(self.by_node(self.outputs == ALL_OUTPUTS) & (self.nodes["column"] < 0))
 
     def level_lists(self) -> LevelLists:
         splits, span = np.flatnonzero(self.nodes["n_levels"]), len(self.levels) + 1
@@ -162,7 +163,7 @@ class Trees:
         copy = np.arange(len(trees)) - np.repeat(n_copies.cumsum() - n_copies, n_copies)
         outputs = np.where(trees.outputs == ALL_OUTPUTS, copy, trees.outputs).astype(np.int32)
         nodes, leaves = trees.nodes, trees.has_vector
-        columns = np.repeat(outputs, np.diff(trees.starts))[leaves]
+        columns = trees.by_node(outputs)[leaves]
         nodes["value"][leaves] = self.vectors[nodes["left"][leaves], columns]
         nodes["left"][leaves] = 0
         return Trees(nodes, self.levels, trees.starts, outputs)

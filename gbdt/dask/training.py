@@ -28,6 +28,7 @@ SECONDS_TO_WIND_DOWN = 5.0
 SECONDS_WITHOUT_WORKERS = 30.0
 MOST_FRUITLESS_ATTEMPTS = 3
 _WHERE = ("", "eval_set's ")
+_LOST = (CancelledError, distributed.KilledWorker)  # What a task raises if its worker is lost.
 
 
 class WorkersLostError(RuntimeError):
@@ -135,7 +136,7 @@ class _ClusterFit:
                     raise WorkersLostError("The cluster has no workers. Start some, and try again.")
                 time.sleep(POLL_SECONDS)
             return [self.client.gather(table) for table in futures]
-        except (CancelledError, distributed.KilledWorker) as error:
+        except _LOST as error:
             raise WorkersLostError(
                 "Some partitions were lost or cancelled, and Dask cannot recompute them. Load the "
                 "rows from storage rather than scattering them, or replicate them."
@@ -184,7 +185,7 @@ class _ClusterFit:
             if not self.tasks.keys() <= self.client.nthreads().keys():
                 return False
             for worker, task in self.tasks.items():
-                if task.status == "error" and not self._is_loss(task):
+                if task.status == "error" and not isinstance(task.exception(), _LOST):
                     error = task.exception().with_traceback(task.traceback())
                     error.add_note(f"On the worker {worker}. Row numbers count its own rows.")
                     raise error
@@ -199,10 +200,6 @@ class _ClusterFit:
         return False
 
     @staticmethod
-    def _is_loss(task: Any) -> bool:
-        return isinstance(task.exception(), distributed.KilledWorker | CancelledError)
-
-    @staticmethod
     def _result(task: Any) -> Report | None:
         if task is not None and task.status == "finished":
             with suppress(TimeoutError, CancelledError):
@@ -212,14 +209,11 @@ class _ClusterFit:
     def _note(self, report: Report) -> None:
         if report.journal_start + len(report.journal) >= len(self.journal) or report.is_final:
             self.journal = self.journal[: report.journal_start] + report.journal
-            if report.model and (report.is_final or report.model.n_rounds >= self._n_rounds):
+            n_rounds = self.model.n_rounds if self.model else 0
+            if report.model and (report.is_final or report.model.n_rounds >= n_rounds):
                 self.model = report.model
                 # A worker's thread count says nothing about where the model will predict.
                 self.model.n_jobs = self.model.parameters["n_jobs"] = self.parameters.get("n_jobs")
-
-    @property
-    def _n_rounds(self) -> int:
-        return self.model.n_rounds if self.model else 0
 
     def _answer(self, attempt: str, worker: str, report: Report) -> None:
         self._note(report)

@@ -52,9 +52,9 @@ class Reporter:
             cluster.report(Report(self.n_reported, news, model, progress.round, progress.metrics))
             self.n_reported = len(cluster.journal)
             self.due = now + max(SECONDS_BETWEEN_REPORTS, 50 * (time.monotonic() - now))
-        return self.has_callbacks and bool(
-            cluster.max(cluster.rank == 0 and cluster.receive(CLIENT))
-        )
+        if not self.has_callbacks:
+            return False
+        return bool(cluster.max(cluster.rank == 0 and cluster.receive(CLIENT)))
 
 
 def train_share(
@@ -70,13 +70,8 @@ def train_share(
         data, *eval_sets = map(partial(Share.join, cluster=cluster), shares, partitions)
         # One progress bar is enough.
         overrides = {"n_jobs": n_jobs} | ({"verbose": False} if rank else {})
-        model = fit(
-            read_parameters(job.parameters | overrides),
-            data,
-            eval_sets[0] if eval_sets else None,
-            [Reporter(cluster, job.has_callbacks)],
-            cluster,
-        )
+        given, eval_set = read_parameters(job.parameters | overrides), next(iter(eval_sets), None)
+        model = fit(given, data, eval_set, [Reporter(cluster, job.has_callbacks)], cluster)
     except Abandoned as interrupt:
         worker.loop.add_callback(close_mailbox, job.attempt, worker)  # The client may be gone.
         return Report(0, cluster.journal, getattr(interrupt, "model", None))

@@ -46,11 +46,8 @@ class Dataset:
 
     def mean(self, values: NDArray[Any]) -> float:
         """The weighted mean over rows, which come last, and over any outputs."""
-        if self.weight is None:
-            return self.rows.communicator.mean(values)
-        return self.rows.communicator.mean(values * self.weight) / self.rows.communicator.mean(
-            self.weight
-        )
+        mean, weight = self.rows.communicator.mean, self.weight
+        return mean(values) if weight is None else mean(values * weight) / mean(weight)
 
     def row_weights(self) -> Doubles:
         """`weight`, even if all are equal. Never write to it."""
@@ -123,9 +120,8 @@ class Dataset:
             weight = np.append(self.row_weights(), scale * other.row_weights())
         if self.group is not None:
             others = other.rows.numbers() if other.group is None else other.group
-            group = np.append(
-                self.group, others + 1 + self.rows.communicator.max(self.group.max(initial=0))
-            )
+            last = self.rows.communicator.max(self.group.max(initial=0))
+            group = np.append(self.group, others + 1 + last)
         offset = None
         if self.offset is not None and other.offset is not None:
             n_outputs = max(len(self.offset), len(other.offset))
@@ -163,23 +159,19 @@ def read_dataset(
 
 def tidy(dataset: Dataset, has_queries: bool) -> Dataset:
     """Bring each query's rows together, drop rows of weight 0, and rescale the other weights."""
-    rows = dataset.rows
-    if (
-        has_queries
-        and dataset.group is not None
-        and rows.communicator.max((np.diff(dataset.group) < 0).any())
-    ):
-        dataset = dataset.take(np.argsort(dataset.group, kind="stable"))
+    communicator, group = dataset.rows.communicator, dataset.group
+    if has_queries and group is not None and communicator.max((np.diff(group) < 0).any()):
+        dataset = dataset.take(np.argsort(group, kind="stable"))
     if dataset.weight is None:
         return dataset
     weight = dataset.weight[dataset.weight > 0]
-    if rows.communicator.sum(len(weight)) < rows.total:
+    if communicator.sum(len(weight)) < dataset.rows.total:
         dataset = dataset.take(np.flatnonzero(dataset.weight))
-    heaviest = float(rows.communicator.max(weight.max(initial=0)))
-    if rows.communicator.min(weight.min(initial=np.inf)) == heaviest:
+    heaviest = float(communicator.max(weight.max(initial=0)))
+    if communicator.min(weight.min(initial=np.inf)) == heaviest:
         return replace(dataset, weight=None, weight_scale=heaviest)
-    mean = heaviest * rows.communicator.mean(weight / heaviest)
-    if mean <= MOST_REPEATS and rows.communicator.min((weight == np.rint(weight)).all()):
+    mean = heaviest * communicator.mean(weight / heaviest)
+    if mean <= MOST_REPEATS and communicator.min((weight == np.rint(weight)).all()):
         return dataset
     return replace(dataset, weight=weight / mean, weight_scale=mean)
 

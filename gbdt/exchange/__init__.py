@@ -1,1 +1,1 @@
-"""Models from and for other libraries, none of which is imported before it is needed."""
+"""Models from other libraries, none of which is imported before it is needed."""

@@ -1,7 +1,6 @@
 """Turn another library's fitted ensemble into a `Model`, and check that it predicts the same."""
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from gbdt.model.peer_files import load_peer
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.extras import require
 from gbdt.schema.schema import Schema
+from gbdt.table.frames import is_a
 from gbdt.table.levels import canonical, object_array
 
 _PROBE_ROWS = 256
@@ -51,7 +51,6 @@ def convert(other: Any, X: Any = None) -> Model:
         other = load_peer(Path(other))
     foreign = _read(other, X)
     trees, baseline = foreign.read_trees()
-    n_columns = foreign.n_columns
 
     def build(schema: Schema) -> Model:
         return Model(
@@ -68,12 +67,12 @@ def convert(other: Any, X: Any = None) -> Model:
         )
 
     codes = {j: object_array(list(found)) for j, found in foreign.levels.items()}
-    _check_agreement(build(Schema(n_columns, None, codes)), foreign)
+    _check_agreement(build(Schema(foreign.n_columns, None, codes)), foreign)
     levels = {
         j: object_array(list(map(canonical, found.values()))) for j, found in foreign.levels.items()
     }
     kinds = dict.fromkeys(foreign.ignored, "ignore")
-    return build(Schema(n_columns, _names(foreign, X), levels, kinds, foreign.takes_sparse))
+    return build(Schema(foreign.n_columns, _names(foreign, X), levels, kinds, foreign.takes_sparse))
 
 
 def _read(other: Any, X: Any) -> Foreign:
@@ -93,9 +92,7 @@ def _library(definition: Any) -> str:
 
 def _reader(other: Any) -> Callable[[Any, Any], Foreign]:
     for module, (classes, read) in _READERS.items():
-        # Whoever holds a library's model has imported that library.
-        library = sys.modules.get(module)
-        if isinstance(other, tuple(getattr(library, name, ()) for name in classes)):
+        if is_a(other, module, *classes):
             for method in ("predict", "predict_proba"):
                 own = getattr(type(other), method, None)
                 if own is not None and _library(own) != module.partition(".")[0]:

@@ -24,7 +24,7 @@ class Foreign(ABC):
     n_rounds: int
     link: str
     classes: NDArray[Any] | None
-    names: list[str] | None
+    names: list[str] | None = None
     levels: dict[int, dict[int, Any]]  # For each category column, the level of each code.
     # The library's own raw predictions for rows of numbers and codes, to check the result with.
     predict_raw: Callable[[Doubles], Any]

@@ -153,8 +153,8 @@ def _link_and_classes(other: Any, document: dict[str, Any]) -> tuple[str, Any]:
     if n_outputs == 1 and threshold != 0.5:
         raise refusal(
             f"a probability threshold of {threshold:g}",
-            "gbdt predicts the most probable class. Call model.set_probability_threshold(0.5) "
-            "first, and apply your threshold to predict_proba.",
+            "only the trees carry over. Call model.set_probability_threshold(0.5) first, and then "
+            "set the converted model's threshold.",
         )
     class_params = info.get("class_params", {})
     if max(len(classes), class_params.get("classes_count", 0)) > max(2, n_outputs):

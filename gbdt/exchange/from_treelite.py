@@ -31,26 +31,22 @@ class ViaTreelite(Foreign):
         self.n_columns = self.ensemble.num_feature
 
     def read_trees(self) -> tuple[Trees, Doubles]:
-        return _read_trees(self)
-
-
-def _read_trees(foreign: ViaTreelite) -> tuple[Trees, Doubles]:
-    header = foreign.ensemble.get_header_accessor().get_field
-    n_outputs = int(header("num_target")[0] * header("num_class")[0])
-    baseline = header("base_scores") if foreign.baseline is None else foreign.baseline
-    baseline = baseline[:n_outputs].astype(np.float64)
-    # A model has several targets or several classes, never both. -1 stands for all of them.
-    outputs = header("target_id" if header("num_target")[0] > 1 else "class_id").tolist()
-    codes = {column: np.array(list(levels), int) for column, levels in foreign.levels.items()}
-    scales = np.broadcast_to(foreign.leaf_scale, len(outputs))
-    trees = [
-        tree
-        for position, output in enumerate(outputs)
-        for tree in _read_tree(foreign, position, output, scales[position], codes)
-    ]
-    if foreign.link == "shares" and n_outputs == 2:  # The second share says it all.
-        return Trees.join([tree._replace(output=0) for tree in trees[1::2]]), baseline[1:]
-    return Trees.join(trees), baseline
+        header = self.ensemble.get_header_accessor().get_field
+        n_outputs = int(header("num_target")[0] * header("num_class")[0])
+        baseline = header("base_scores") if self.baseline is None else self.baseline
+        baseline = baseline[:n_outputs].astype(np.float64)
+        # A model has several targets or several classes, never both. -1 stands for all of them.
+        outputs = header("target_id" if header("num_target")[0] > 1 else "class_id").tolist()
+        codes = {column: np.array(list(levels), int) for column, levels in self.levels.items()}
+        scales = np.broadcast_to(self.leaf_scale, len(outputs))
+        trees = [
+            tree
+            for position, output in enumerate(outputs)
+            for tree in _read_tree(self, position, output, scales[position], codes)
+        ]
+        if self.link == "shares" and n_outputs == 2:  # The second share says it all.
+            return Trees.join([tree._replace(output=0) for tree in trees[1::2]]), baseline[1:]
+        return Trees.join(trees), baseline
 
 
 def listed_codes(ensemble: Any) -> dict[int, set[int]]:

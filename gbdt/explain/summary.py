@@ -64,7 +64,7 @@ class Summary:
     def _column(self, position: int) -> ColumnSummary:
         schema, importance = self._schema, float(self._importances[position])
         said = (each.describe() for each in schema.derived_from(position).values())
-        derived = [text if text.isprintable() else ascii(text) for text in dict.fromkeys(said)]
+        derived = list(map(in_full, dict.fromkeys(said)))
         if pairs := [j for j, pair in schema.pairs.items() if position in pair.sources]:
             more = f" and {len(pairs) - 1} more" * (len(pairs) > 1)
             label = printable(schema.encoded_label(pairs[0]))
@@ -103,11 +103,10 @@ def _model_facts(model: "Explained") -> dict[str, str]:
 
 def _fit_facts(model: "Explained") -> dict[str, str]:
     """How the fit was validated, and how it ended."""
-    said = {
-        "validation" if key == "scheme" else printable(key): words
+    facts = {
+        "validation" if key == "scheme" else printable(key): in_full(words)
         for key, words in model.validation.items()
     }
-    facts = {name: words if words.isprintable() else ascii(words) for name, words in said.items()}
     best = best_round(model)
     scores = {name: each[best - 1] for name, each in model.history.items() if 0 < best <= len(each)}
     facts |= {printable(name): f"{score:.6g}" for name, score in scores.items()}
@@ -159,6 +158,11 @@ def printable(value: object) -> str:
     """One short line, with nothing that a terminal would act on."""
     text = shorten(value)
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def in_full(text: str) -> str:
+    """As `printable`, but never shortened."""
+    return text if text.isprintable() else ascii(text)
 
 
 def align(rows: Sequence[tuple[str, ...]]) -> list[str]:

@@ -17,7 +17,7 @@ Columns = dict[str, NDArray[Any]]
 
 def tree_table(model: Ensemble) -> Columns:
     trees, nodes = model.trees, model.trees.nodes
-    tree = np.repeat(np.arange(len(trees)), np.diff(trees.starts))
+    tree = trees.by_node(np.arange(len(trees)))
     is_split, root = nodes["column"] >= 0, trees.starts[tree]
     left, missing_right = nodes["left"], 1 - nodes["missing_left"]
     yes_right = yes_is_right(trees, model.schema)
@@ -41,7 +41,7 @@ def tree_table(model: Ensemble) -> Columns:
 def parents_and_depths(trees: Trees) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """By node. A parent is counted from its root, whose own is -1."""
     splits = np.flatnonzero(trees.nodes["column"] >= 0)
-    roots = np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    roots = trees.by_node(trees.starts[:-1])
     left = (roots + trees.nodes["left"])[splits]
     above = roots.copy()
     above[left] = above[left + 1] = splits
@@ -65,9 +65,8 @@ def questions(trees: Trees, schema: Schema) -> Columns:
     used, which = np.unique(nodes["column"], return_inverse=True)
     inputs = [None if j < 0 else _inputs(schema, j) for j in used.tolist()]
     labels = [None if j < 0 else schema.encoded_label(j) for j in used.tolist()]
-    threshold = np.where(
-        (nodes["column"] >= 0) & (nodes["n_levels"] == 0), nodes["threshold"], np.nan
-    )
+    has_threshold = (nodes["column"] >= 0) & (nodes["n_levels"] == 0)
+    threshold = np.where(has_threshold, nodes["threshold"], np.nan)
 
     # Splits that ask about the same levels share one tuple.
     levels = np.full(len(nodes), None)
@@ -80,7 +79,7 @@ def questions(trees: Trees, schema: Schema) -> Columns:
     levels[at] = object_array(named)[asked.ravel()]
     # A threshold cuts a category by position: an ordered one, or one with no level to list.
     known, yes_right = schema.levels | schema.encoded_levels, yes_is_right(trees, schema)
-    at = np.flatnonzero(np.isin(nodes["column"], list(known)) & (nodes["n_levels"] == 0))
+    at = np.flatnonzero(np.isin(nodes["column"], list(known)) & has_threshold)
 
     @cache
     def cut(j: int, highest_left: float, is_right: bool) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """Losses for class labels, which arrive as their positions among the sorted classes."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,9 +113,6 @@ class Softmax(Objective):
                 break
         centred: Doubles = baseline - baseline.mean()
         return centred
-
-    def adapt(self, dataset: Dataset, raw: Doubles, rows: Leaves) -> Self:
-        return self
 
     def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
         softmax(dataset.y[0], raw, grad, hess, self.loss._threads)

@@ -67,9 +67,8 @@ class Objective:
         return np.array([loss.baseline(y, offset[k], rows) for k, loss, y in self._each(dataset)])
 
     def adapt(self, dataset: Dataset, raw: Doubles, rows: Leaves) -> Self:
-        return self._with_losses(
-            [loss.adapt(y, raw[k], rows) for k, loss, y in self._each(dataset)]
-        )
+        adapted = [loss.adapt(y, raw[k], rows) for k, loss, y in self._each(dataset)]
+        return self._with_losses(adapted)
 
     def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
         for k, loss, y in self._each(dataset):

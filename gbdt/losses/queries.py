@@ -32,6 +32,5 @@ class Queries:
     def ndcg(self, raw: Doubles, top: int, threads: ThreadPool) -> Doubles:
         """Return each query's NDCG. One with nothing relevant cannot be misranked, and gets 1."""
         is_void = np.add.reduceat(self._gain, self.starts[:-1]) == 0
-        return np.where(
-            is_void, 1.0, dcg(self.starts, self.gain_shares(top, threads), raw, top, threads)
-        )
+        scores = dcg(self.starts, self.gain_shares(top, threads), raw, top, threads)
+        return np.where(is_void, 1.0, scores)

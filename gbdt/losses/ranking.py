@@ -55,10 +55,9 @@ class LambdaRank(CompiledLoss):
                 f"Ranking needs one grade per row, but y has {len(dataset.y)} columns."
             )
         changes = np.flatnonzero(np.diff(dataset.y[0])) + 1
-        is_rankable = dataset.rows.communicator.max(
-            not np.isin(changes, dataset.cached(Queries.of).starts).all()
-        )
-        if not is_rankable and len(dataset.rows.communicator.union(dataset.y[0])) > 1:
+        starts, communicator = dataset.cached(Queries.of).starts, dataset.rows.communicator
+        is_rankable = communicator.max(not np.isin(changes, starts).all())
+        if not is_rankable and len(communicator.union(dataset.y[0])) > 1:
             raise ValueError(
                 "Ranking learns from rows of one query, but no query has two different grades. "
                 "Give the rows that compete the same id in group."

@@ -30,15 +30,8 @@ def read_data(
     rows = opened["rows"] or Rows(table.n_rows)
     check_size(table, rows, where)
     classes, y = loss.read_target(opened["y"], f"{where}y", table.n_rows, rows, classes)
-    dataset = read_dataset(
-        table,
-        rows,
-        y,
-        opened.get("sample_weight"),
-        opened.get("offset"),
-        opened.get("group"),
-        where,
-    )
+    weight, offset, group = map(opened.get, ("sample_weight", "offset", "group"))
+    dataset = read_dataset(table, rows, y, weight, offset, group, where)
     for target in Objective([loss], loss.link).targets(dataset):
         loss.check(target)
     if loss.needs_queries and dataset.group is None:

@@ -95,9 +95,8 @@ class ProportionalHazards(Survival):
         return adapted
 
     def derivatives(self, dataset: Dataset, raw: Doubles, grad: Doubles, hess: Doubles) -> None:
-        _cox_derivatives(
-            dataset.cached(Lifetimes.of), raw[0], self.training_weight, grad[0], hess[0]
-        )
+        lifetimes = dataset.cached(Lifetimes.of)
+        _cox_derivatives(lifetimes, raw[0], self.training_weight, grad[0], hess[0])
 
     def value(self, dataset: Dataset, raw: Doubles) -> Doubles:
         return dataset.cached(Lifetimes.of).cox_losses(raw[0], dataset.weight)[None]

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -45,7 +45,10 @@ class UserMetric:
 
     def _positive_class(self, labels: NDArray[Any]) -> int:
         """The second, unless the function's ``pos_label`` names the first, as 1 does of 1 and 2."""
-        named = _parameters(self.function).get("pos_label")
+        try:
+            named = inspect.signature(self.function).parameters.get("pos_label")
+        except ValueError:  # A compiled function may have no signature.
+            return 1
         return 0 if named and labels[:1].tolist() == [named.default] else 1
 
 
@@ -66,11 +69,10 @@ def study(
             "The rows have weights, from sample_weight or class_weight, but the eval_metric "
             f"{name!r} takes none. Define it as (y, prediction, sample_weight=None)."
         )
-    trials = (
-        _trials(objective.best_predictions(y))
-        if classes is None
-        else _class_trials(y, len(classes))
-    )
+    if classes is None:
+        trials = _trials(objective.best_predictions(y))
+    else:
+        trials = _class_trials(y, len(classes))
     chosen, errors = None, []
     for metric in _forms(function, classes, objective.is_multilabel):
         try:
@@ -127,13 +129,6 @@ def _class_trials(y: Doubles, n_classes: int) -> list[Doubles]:
         NEARLY * (np.arange(n_classes) == chosen) + (1 - NEARLY) / n_classes
         for chosen in (y, (y + 1) % n_classes)
     ]
-
-
-def _parameters(function: Callable[..., float]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(function).parameters
-    except ValueError:
-        return {}
 
 
 def _takes_weights(function: Callable[..., float]) -> bool:

@@ -159,7 +159,7 @@ def _draw_swarms(ax: "Axes | None", swarms: list[_Swarm], span: float) -> "Axes"
             colours[ranked] = scale.to_rgba(_ranks(swarm.numbers[ranked]))
         elif isinstance(colours, str):
             label.set(color=colours, fontsize="small")
-        ax.scatter(x, height + _swarm(x, span), s=7, c=colours, linewidths=0)
+        ax.scatter(x, height + _jitter(x, span), s=7, c=colours, linewidths=0)
     bar = ax.figure.colorbar(scale, ax=ax, aspect=30, label="Value (grey: missing or other)")
     bar.set_ticks([0, 1], labels=["low", "high"])
     return ax
@@ -230,7 +230,7 @@ def _draw_curves(ax: "Axes", kind: str, grid: Doubles, means: Doubles, present: 
     return lines
 
 
-def _swarm(values: Doubles, span: float) -> Doubles:
+def _jitter(values: Doubles, span: float) -> Doubles:
     """Vertical shifts that spread the dots most where they are densest."""
     bins = ((values - values.min()) / (span or 1.0) * 100).astype(int)
     counts = np.bincount(bins)

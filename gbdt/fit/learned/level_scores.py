@@ -78,14 +78,15 @@ def choose_columns(
 
 
 def _has_effect(codes: Indices, n_levels: int, grad: Doubles, hess: Doubles, rows: Rows) -> bool:
-    G, H = (
-        rows.communicator.sum(np.bincount(codes, w, n_levels + 1).astype(np.float64))
-        for w in (grad, hess)
-    )
-    excess, chance = _excess(
-        G, H, rows.communicator.mean(np.square(grad)) / rows.communicator.mean(hess)
-    )
+    sums = (np.bincount(codes, each, n_levels + 1).astype(np.float64) for each in (grad, hess))
+    G, H = map(rows.communicator.sum, sums)
+    excess, chance = _excess(G, H, _noise(grad, hess, rows))
     return excess > CLEAR_EXCESS * chance
+
+
+def _noise(grad: Doubles, hess: Doubles, rows: Rows) -> float:
+    """What one level gains by chance."""
+    return rows.communicator.mean(np.square(grad)) / rows.communicator.mean(hess)
 
 
 def _excess(grad: Doubles, hess: Doubles, noise: float) -> tuple[float, float]:
@@ -147,7 +148,7 @@ def _effects(
     G, H = (_by_fold(codes, n_levels, fold, values, rows) for values in (grad, hess))
     all_g, all_h = G.sum(axis=1, keepdims=True), H.sum(axis=1, keepdims=True)
     # Levels differ by chance too. What is left over is the variance of their true effects.
-    noise = rows.communicator.mean(np.square(grad)) / rows.communicator.mean(hess)
+    noise = _noise(grad, hess, rows)
     variance = max(_excess(all_g, all_h, noise)) / all_h.sum()
     effects = -(all_g - G) / (all_h - H + noise / variance)
     steps: Floats = np.round(effects / (np.sqrt(variance) / STEPS_PER_SPREAD)).astype(np.float32)

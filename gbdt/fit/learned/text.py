@@ -28,7 +28,7 @@ from gbdt.schema.derived.readers import LARGEST_ENTRY, TextReader
 from gbdt.table.levels import object_array
 
 MOST_ROWS, MOST_BYTES = 2**18, 2**26  # What the sample is expected to hold.
-MOST_COPIES = 16  # A document with more rows is a set phrase, which new rows will have too.
+MOST_COPIES = 16  # A document with more rows is common, so new rows will have it too.
 # With more outputs than these add up to, those with the same remainder by one share a score.
 MODULI = (20, 21, 23)
 PENALTIES = (27, 9, 3, 1, 1 / 3, 1 / 9, 1 / 27)  # For a mean hessian of 1.
@@ -137,10 +137,8 @@ class TextLearner:
             parts = batches(documents[rows := inner == k])
             found = np.hstack([corpus.vocabulary.score(*part, table) for part in parts])
             inside, outside = found[1 : 1 + len(fits)], found[len(found) - len(fits) :]
-            values[0, rows], values[1:, rows] = (
-                found[0],
-                np.where(is_outside[:, rows], outside, inside),
-            )
+            values[0, rows] = found[0]
+            values[1:, rows] = np.where(is_outside[:, rows], outside, inside)
 
         threads.map(score, OUTSIDE + 1)
         return values[0], values[1:]
@@ -165,9 +163,8 @@ def choose_text_scores(
     corpus, has_words = read_corpus(examples.documents, threads), (lengths > 0)[examples.of_sampled]
 
     def fit(k: int, _thread: int) -> Score | None:
-        return _fit_score(
-            corpus, examples, *_standardised(grad[k] * has_words, hess[k] * has_words)
-        )
+        derivatives = _standardised(grad[k] * has_words, hess[k] * has_words)
+        return _fit_score(corpus, examples, *derivatives)
 
     scores = [score for score in threads.map(fit, len(grad)) if score]
     if scores or _length_matters(grad, hess, lengths[examples.of_sampled]):
@@ -199,10 +196,10 @@ def _draw_examples(
     # A copy in another fold would give a row's target away, so copies join the first of them.
     firsts: dict[bytes, int] = {}
     first_copy = np.array([firsts.setdefault(text, row) for row, text in enumerate(texts)])
-    is_phrase = np.bincount(first_copy)[first_copy] > MOST_COPIES
-    leader = np.where(is_phrase, np.arange(len(texts)), first_copy)
+    is_common = np.bincount(first_copy)[first_copy] > MOST_COPIES
+    leader = np.where(is_common, np.arange(len(texts)), first_copy)
     leaders, example = np.unique(leader, return_inverse=True)
-    position = {texts[row]: i for i, row in enumerate(leaders) if not is_phrase[row]}
+    position = {texts[row]: i for i, row in enumerate(leaders) if not is_common[row]}
     return Examples(
         drawn=drawn,
         rows=sample,
@@ -234,11 +231,8 @@ def _fit_score(
 ) -> Score | None:
     """Lower the penalty for as long as held-out rows gain."""
     grad, hess = examples.total(by_row), examples.total(row_hess)
-    ridge, best, best_evidence = (
-        _make_ridge(corpus, examples, grad, hess),
-        None,
-        1.0 * LEAST_EVIDENCE,
-    )
+    ridge = _make_ridge(corpus, examples, grad, hess)
+    best, best_evidence = None, float(LEAST_EVIDENCE)
     # Copies whose targets agree are no more evidence than one of them.
     overdispersion = max(1, np.square(grad).sum() / (hess.sum() or 1))
     for penalty in PENALTIES:
