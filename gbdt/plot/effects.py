@@ -28,7 +28,7 @@ from gbdt.schema.schema import Schema
 from gbdt.table.levels import object_array
 from gbdt.table.sources import open_once
 from gbdt.table.table import as_matrix
-from gbdt.table.vectors import Plain
+from gbdt.table.vectors import Coded, Plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -205,8 +205,11 @@ def _mean_predictions(
     """Shaped ``(len(grid), n_outputs)``. Overwrites in ``rows`` what comes from ``column``."""
     twin, means = _taking_codes(model, schema), []
     predict = twin.predict if model.classes is None else twin.predict_proba
+    levels = schema.levels.get(column)
     for value in grid:
-        given = Plain(one := np.array([value]))
+        one = np.array([value])
+        # Derived columns read a level itself, and not its code.
+        given = Plain(one) if levels is None else Coded([levels[int(value)]], np.zeros(1, np.intp))
         derived = [each.evaluate([one], given) for each in schema.derived_from(column).values()]
         rows[:, schema.sources == column] = np.concatenate([[one], *derived]).ravel()
         for position, pair in schema.pairs.items():

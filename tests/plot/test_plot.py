@@ -91,6 +91,15 @@ def test_partial_dependence_is_the_mean_prediction():
     gbdt.plot.shap(model, FRAME)  # SHAP values do not depend on the offset.
 
 
+def test_partial_dependence_reads_the_numbers_in_levels():
+    rooms = np.random.default_rng(0).integers(1, 200, 1500)
+    X = pd.DataFrame({"size": [f"{n} rooms" for n in rooms]})
+    model = gbdt.train(X, rooms / 10, **SETTINGS)
+    assert "number" in [each.kind for each in model.schema.derived]
+    ax = gbdt.plot.partial_dependence(model, X, "size")
+    assert_allclose(ax.lines[0].get_xdata(), model.predict({"size": row_names(ax)}))
+
+
 @pytest.mark.parametrize("levels", [[10, 20, 30], [1, 2, 3]])
 def test_one_row_with_integer_levels_is_encoded_once(levels):
     X = np.c_[np.resize(levels, 300), np.arange(300) % 2]
