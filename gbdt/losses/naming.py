@@ -32,5 +32,9 @@ def parse_loss(text: str) -> str | Loss:
         if name == loss.__name__ and text.endswith(")"):
             pairs = [setting.partition("=") for setting in settings.split(",") if setting]
             with suppress(SyntaxError, TypeError, ValueError):
-                return loss(**{key.strip(): ast.literal_eval(entry) for key, _, entry in pairs})
+                return loss(**{key.strip(): _literal(entry) for key, _, entry in pairs})
     return text
+
+
+def _literal(text: str) -> Any:
+    return np.inf if text == "inf" else ast.literal_eval(text)

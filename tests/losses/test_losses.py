@@ -177,3 +177,10 @@ def test_softmax_loss_matches_scipy(n_classes):
     y = rng.integers(n_classes, size=5000)
     expected = -log_softmax(raw, axis=0)[y, np.arange(5000)]
     assert_allclose(softmax_loss(y * 1.0, raw, ThreadPool(1))[0], expected, rtol=1e-12, atol=1e-15)
+
+
+def test_a_model_recalls_a_loss_with_an_infinite_setting():
+    X = np.arange(40.0)[:, None]
+    model = gbdt.train(X, X[:, 0], loss=Huber(delta=np.inf), n_estimators=2)
+    errors = model.predict(X) - X[:, 0]
+    assert model.permutation_importance(X, X[:, 0]).score == pytest.approx(np.mean(errors**2) / 2)
