@@ -28,7 +28,7 @@ from gbdt.schema.schema import Schema
 from gbdt.table.levels import object_array
 from gbdt.table.sources import open_once
 from gbdt.table.table import as_matrix
-from gbdt.table.vectors import Plain
+from gbdt.table.vectors import Coded, Plain
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -159,7 +159,7 @@ def _draw_swarms(ax: "Axes | None", swarms: list[_Swarm], span: float) -> "Axes"
             colours[ranked] = scale.to_rgba(_ranks(swarm.numbers[ranked]))
         elif isinstance(colours, str):
             label.set(color=colours, fontsize="small")
-        ax.scatter(x, height + _swarm(x, span), s=7, c=colours, linewidths=0)
+        ax.scatter(x, height + _jitter(x, span), s=7, c=colours, linewidths=0)
     bar = ax.figure.colorbar(scale, ax=ax, aspect=30, label="Value (grey: missing or other)")
     bar.set_ticks([0, 1], labels=["low", "high"])
     return ax
@@ -205,8 +205,11 @@ def _mean_predictions(
     """Shaped ``(len(grid), n_outputs)``. Overwrites in ``rows`` what comes from ``column``."""
     twin, means = _taking_codes(model, schema), []
     predict = twin.predict if model.classes is None else twin.predict_proba
+    levels = schema.levels.get(column)
     for value in grid:
-        given = Plain(one := np.array([value]))
+        one = np.array([value])
+        # Derived columns read a level itself, and not its code.
+        given = Plain(one) if levels is None else Coded([levels[int(value)]], np.zeros(1, np.intp))
         derived = [each.evaluate([one], given) for each in schema.derived_from(column).values()]
         rows[:, schema.sources == column] = np.concatenate([[one], *derived]).ravel()
         for position, pair in schema.pairs.items():
@@ -230,7 +233,7 @@ def _draw_curves(ax: "Axes", kind: str, grid: Doubles, means: Doubles, present: 
     return lines
 
 
-def _swarm(values: Doubles, span: float) -> Doubles:
+def _jitter(values: Doubles, span: float) -> Doubles:
     """Vertical shifts that spread the dots most where they are densest."""
     bins = ((values - values.min()) / (span or 1.0) * 100).astype(int)
     counts = np.bincount(bins)
