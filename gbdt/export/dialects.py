@@ -125,7 +125,9 @@ class Dialect:
     def template(self, op: str) -> str:
         """Empty if the dialect has no such operation."""
         template = _OWN.get(self.name, {}).get(op, _TEMPLATES.get(op, ""))
-        template = template.replace("AS DOUBLE", "AS FLOAT8") if self.name == "postgres" else template
+        template = (
+            template.replace("AS DOUBLE", "AS FLOAT8") if self.name == "postgres" else template
+        )
         template = re.sub(r"\{([a-z_]+)\}", lambda inner: self.template(inner[1]), template)
         if self.name in _OWN or not template:
             return template
@@ -147,7 +149,9 @@ class Dialect:
     def literal(self, value: Any) -> str:
         if isinstance(value, str):
             parts = enumerate(_CONTROL.split(value))
-            texts = [self.write("character", ord(x)) if k % 2 else self._text(x) for k, x in parts if x]
+            texts = [
+                self.write("character", ord(x)) if k % 2 else self._text(x) for k, x in parts if x
+            ]
             return self.chain("join", texts) if texts else "''"
         if not math.isfinite(value):
             infinity = "9e999" if self.name == "sqlite" else self.write("double", "'Infinity'")

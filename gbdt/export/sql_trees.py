@@ -37,7 +37,9 @@ def sum_trees(model: Ensemble, columns: Columns, dialect: Dialect) -> list[Value
     names: dict[int, Any] = {}
     if is_readable:  # Compare levels by name.
         is_listed = trees.nodes["n_levels"] > 0
-        for k, j in set(zip(*(x.nodes["column"][is_listed] for x in (trees, model.trees)), strict=True)):
+        for k, j in set(
+            zip(*(x.nodes["column"][is_listed] for x in (trees, model.trees)), strict=True)
+        ):
             levels = model.schema.levels.get(j, ())
             if len(levels) and all(isinstance(x, str) and x.isprintable() for x in levels):
                 names[k], used[k] = levels, used[k].take(levels).called(used[k].label)
@@ -45,7 +47,10 @@ def sum_trees(model: Ensemble, columns: Columns, dialect: Dialect) -> list[Value
     trees = trees if has_arrays else trees.unrolled()
 
     own = model.trees if has_arrays else model.trees.unrolled()
-    is_flat = [is_readable and len(set(x[x >= 0])) <= 2 for x in np.split(own.nodes["column"], own.starts[1:])]
+    is_flat = [
+        is_readable and len(set(x[x >= 0])) <= 2
+        for x in np.split(own.nodes["column"], own.starts[1:])
+    ]
 
     def total(output: int, *aliases: str) -> str:
         chosen = np.flatnonzero(trees.outputs == output).tolist()
@@ -85,7 +90,12 @@ class _Range(NamedTuple):
 
 class _Tree:
     def __init__(
-        self, trees: Trees, t: int, aliases: tuple[str, ...], names: dict[int, Any], dialect: Dialect
+        self,
+        trees: Trees,
+        t: int,
+        aliases: tuple[str, ...],
+        names: dict[int, Any],
+        dialect: Dialect,
     ) -> None:
         nodes = trees.nodes[trees.starts[t] : trees.starts[t + 1]]
         self.nodes = {name: nodes[name].tolist() for name in nodes.dtype.names or ()}
@@ -109,7 +119,9 @@ class _Tree:
         while self.column[i] >= 0:
             left = self.left[i]
             goes_left = self.sizes[left] <= self.sizes[left + 1]
-            whens.append(f"WHEN {self._test(i, goes_left)} THEN {self._nested(left + 1 - goes_left)}")
+            whens.append(
+                f"WHEN {self._test(i, goes_left)} THEN {self._nested(left + 1 - goes_left)}"
+            )
             i = left + goes_left
         return f"CASE {' '.join(whens)} ELSE {self._leaf(i)} END" if whens else self._leaf(i)
 
@@ -123,7 +135,11 @@ class _Tree:
                     tests = (self._within(*pair) for pair in ranges.items())
                     yield " AND ".join(filter(None, tests)), self._leaf(i)
                 continue
-            own, left, missing_left = ranges.get(j, _Range()), self.left[i], self.nodes["missing_left"][i]
+            own, left, missing_left = (
+                ranges.get(j, _Range()),
+                self.left[i],
+                self.nodes["missing_left"][i],
+            )
             if listed := frozenset(self._listed(i)):
                 free = listed - own.taken if own.levels is None else listed & own.levels - own.taken
                 first, second = own._replace(levels=free), own._replace(taken=own.taken | listed)
@@ -142,7 +158,9 @@ class _Tree:
             return self._among(j, sorted(own.levels))
         if own.high is None:
             return ""
-        return self._or_missing(j, f"{self.aliases[j]} <= {self.dialect.literal(own.high)}", own.has_missing)
+        return self._or_missing(
+            j, f"{self.aliases[j]} <= {self.dialect.literal(own.high)}", own.has_missing
+        )
 
     def _test(self, i: int, goes_left: bool) -> str:
         j, has_missing = self.column[i], self.nodes["missing_left"][i] == goes_left
@@ -157,7 +175,9 @@ class _Tree:
         return f"({test} OR {self.aliases[j]} IS NULL)" if has_missing else test
 
     def _among(self, j: int, codes: list[int]) -> str:
-        items = map(self.dialect.literal, self.names[j][codes]) if j in self.names else map(str, codes)
+        items = (
+            map(self.dialect.literal, self.names[j][codes]) if j in self.names else map(str, codes)
+        )
         return self.dialect.write("among", self.aliases[j], ", ".join(items))
 
     def _listed(self, i: int) -> list[int]:

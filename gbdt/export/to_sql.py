@@ -38,7 +38,9 @@ def to_sql(
     if (doubt := columns.inputs.doubt()) is not None:
         outputs = {name: apply("unless", doubt, x) for name, x in outputs.items()}
     _check_distinct([*keep, *outputs], dialect, "Leave one out of keep, or rename it in a view.")
-    outputs = {name: apply("keep", Value("column", (), name)).called(name) for name in keep} | outputs
+    outputs = {
+        name: apply("keep", Value("column", (), name)).called(name) for name in keep
+    } | outputs
     read = {x.constant for x in in_order(outputs.values()) if x.op == "column"}
     keys = set(map(dialect.key, read))
     names = [x for x in read.union(model.schema.names or ()) if dialect.key(x) in keys]
@@ -92,7 +94,9 @@ def _check_distinct(names: list[str], dialect: Dialect, remedy: str) -> None:
     seen: dict[bytes, str] = {}
     for name in names:
         if (key := dialect.key(name)) in seen:
-            raise ValueError(f"To {dialect.name}, {seen[key]!r} and {name!r} are one name. {remedy}")
+            raise ValueError(
+                f"To {dialect.name}, {seen[key]!r} and {name!r} are one name. {remedy}"
+            )
         seen[key] = name
 
 
@@ -128,7 +132,9 @@ class _Query:
 
     def text(self) -> str:
         final = max(self.steps.values(), default=0) + 1
-        last_use = dict.fromkeys(set().union(*map(self.needs.__getitem__, self.outputs.values())), final)
+        last_use = dict.fromkeys(
+            set().union(*map(self.needs.__getitem__, self.outputs.values())), final
+        )
         for value, step in self.steps.items():
             for needed in self._mentioned[value]:
                 last_use[needed] = max(last_use.get(needed, 0), step)
@@ -146,7 +152,8 @@ class _Query:
             steps.append(f"{name} AS {mode}(\n  SELECT {items}\n  FROM {source}{fence}\n)")
             source = name
         items = ",\n  ".join(
-            f"{self.texts[x]} AS {self.dialect.identifier(name)}" for name, x in self.outputs.items()
+            f"{self.texts[x]} AS {self.dialect.identifier(name)}"
+            for name, x in self.outputs.items()
         )
         start = "WITH " + ", ".join(steps) + "\n" if steps else ""
         return f"{start}SELECT {items}\nFROM {source}"
@@ -183,7 +190,9 @@ class _Query:
             case "sums":
                 return "totals"
             case "look_up" | "look_up_loosely":
-                return dialect.look_up(operands[0], constant if value.op == "look_up" else constant[0])
+                return dialect.look_up(
+                    operands[0], constant if value.op == "look_up" else constant[0]
+                )
             case "take":
                 return dialect.take(operands[0], constant)
             case "has_any":

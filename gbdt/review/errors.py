@@ -17,7 +17,7 @@ from gbdt.schema.columns import Column
 from gbdt.table.table import renumber
 
 FEWEST_ROWS = 20  # In a segment, or behind a point of the calibration.
-SEGMENT_BINS, MOST_SEGMENTS, MOST_CONFUSED = 5, 6, 10
+SEGMENT_BINS, MOST_SEGMENTS, MOST_CONFUSED = 5, 6, 1000
 WORSE, STANDARD_ERRORS = 1.1, 3  # A segment's error must be this much above that of all rows.
 
 
@@ -166,7 +166,8 @@ def _row_errors(judged: Judged) -> tuple[str, Doubles]:
         return "log_loss", -np.log(right.clip(TINY))
     if model.is_multilabel or loss.predicts_quantile or loss.needs_queries:
         name = "1 - ndcg" if loss.needs_queries else loss.name
-        return name, judged.objective.value(dataset, judged.raw.T.copy()).mean(axis=0)
+        raw = LINKS[model.link](judged.raw) if loss.predicts_quantile else judged.raw
+        return name, judged.objective.value(dataset, raw.T.copy()).mean(axis=0)
     return "mae", np.abs(dataset.y.T - LINKS[model.link](judged.raw)).mean(axis=1)
 
 

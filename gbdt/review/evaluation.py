@@ -7,7 +7,7 @@ from pathlib import Path
 from gbdt.explain.summary import align, printable
 from gbdt.review.errors import Calibration, Confusion, Segment
 from gbdt.review.findings import Finding, percent
-from gbdt.review.page import document, figure, fragment
+from gbdt.review.page import document, figure, figures, fragment, worded
 from gbdt.runtime.arrays import Doubles
 from gbdt.runtime.files import write_atomically
 
@@ -30,7 +30,7 @@ class Evaluation:
     baselines : the same for the constant prediction with the lowest loss on these rows.
     intervals : the same, as the ends of a 95% interval. NaN if there are too few rows.
     calibration : what was predicted beside what was observed. None for a ranking.
-    confusion : for up to ten classes, which are taken for which.
+    confusion : for up to 1,000 classes, which are taken for which.
     thresholds : for two classes, equally long columns: each ``"threshold"``, its ``"precision"``,
         ``"recall"`` and ``"f1"``, and the share of rows ``"flagged"``.
     threshold : the model's own, by which labels were scored.
@@ -71,11 +71,12 @@ class Evaluation:
             findings.append(f"... and {n_left:,} more")
         segments = [
             f"{printable(each.column)} is {each.values} ({percent(each.share)} of rows): "
-            f"{each.metric} {figure(each.score)}, against {figure(each.overall)} overall"
+            f"{worded(each.metric)} {figure(each.score)}, against {figure(each.overall)} overall"
             for each in self.segments
         ]
-        leading = [(printable(name), figure(value)) for name, value in self.importances.items()]
-        measure = f"{self.importance_metric} lost when shuffled" if metrics else "share of the gain"
+        names, metric = map(printable, self.importances), self.importance_metric
+        leading = [*zip(names, figures(self.importances.values()), strict=True)]
+        measure = f"harm to {worded(metric)} when shuffled" if metric else "share of the gain"
         sections = {
             "Metrics": align([*heading, *metrics]),
             "Differences from the training rows": findings,

@@ -4,14 +4,14 @@ Each finding is about a kind of row whose share has changed by more than luck, a
 """
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import numpy as np
 
 from gbdt.explain.summary import printable
-from gbdt.review.profile import HUGE, MOST_BINS, ColumnProfile, Profile, presence, show
+from gbdt.review.profile import HUGE, MOST_BINS, PROBED_ROWS, ColumnProfile, Profile, presence, show
 from gbdt.runtime.arrays import Doubles, Floats
 from gbdt.schema.columns import Column
 from gbdt.schema.schema import Schema
@@ -21,6 +21,7 @@ from gbdt.table.vectors import Vector
 
 FALSE_ALARMS = 0.01  # At most, for a whole table that is like the training rows.
 LARGE_CHANGE, SMALL_CHANGE = 0.1, 0.005  # Of a share. A small one must double it, or halve it.
+WATCHED_COLUMNS = 20  # At predict.
 
 Bar = tuple[str, float, float]  # Some rows, their share in training, and their share now.
 
@@ -77,7 +78,7 @@ def compare(
         j, column = before.position, schema.column(before.position)
         values = presence(read(j)) if column.kind == "text" else table.column(j)
         is_lost = column.levels is not None and np.isnan(values).any()
-        unseen = _unseen(read(j), values) if is_lost else {}
+        unseen = _unseen(read(j), values) if is_lost else Counter()
         bars, found = _compare(column, before, values.astype(np.float64), unseen, test)
         findings += [Finding(schema.label(j), *each, bars) for each in found]
     # Whatever else `predict` would warn of.
@@ -90,24 +91,53 @@ def compare(
     return findings
 
 
-def _unseen(vector: Vector, values: Floats) -> dict[object, int]:
+def lost_values(
+    schema: Schema, profile: Profile, table: Table, read: Callable[[int], Vector]
+) -> Iterator[str]:
+    """A warning for each leading column in which far more values count as missing than at fit."""
+    step = 1 + table.n_rows // PROBED_ROWS
+    test = _Test(profile.n_rows, table.n_rows // step, WATCHED_COLUMNS)
+    for j, missing, unknown, *_ in profile.columns[:WATCHED_COLUMNS]:
+        column, values = schema.column(j), table.column(j)
+        usual, is_lost = missing + (1 - missing) * unknown, np.isnan(values[::step])
+        share = int(np.count_nonzero(is_lost)) / len(is_lost)
+        if column.kind == "text" or share < 2 * usual + LARGE_CHANGE:
+            continue
+        # If the column has a doubt, encoding has warned of it.
+        if test.differs(usual, share) and not column.doubt(vector := read(j), values):
+            unseen = _unseen(vector, values) if column.levels is not None else None
+            what = f"missing or unseen (such as {_commonest(unseen)})" if unseen else "missing"
+            yield (
+                f"In the column {schema.key(j)!r}, {_against(f'of rows are {what}', usual, share)} "
+                "Check that it is filled and spelled as it was at fit."
+            )
+
+
+def _unseen(vector: Vector, values: Floats) -> Counter[object]:
     """The rows of each level that the model does not know."""
     coded = vector.coded()
     codes, counts = np.unique(coded.codes[np.isnan(values) & ~coded.missing()], return_counts=True)
-    levels = zip((coded.levels[code] for code in codes.tolist()), counts.tolist(), strict=True)
-    return {level: count for level, count in levels if not is_gap(level)}
+    unseen = Counter[object]()
+    for code, count in zip(codes.tolist(), counts.tolist(), strict=True):
+        if not is_gap(level := coded.levels[code]):
+            unseen[level] += count  # Two codes may stand for one level.
+    return unseen
+
+
+def _commonest(unseen: Counter[object]) -> str:
+    return ", ".join(f"'{printable(level)}'" for level, _ in unseen.most_common(3))
 
 
 def _compare(
-    column: Column, before: ColumnProfile, values: Doubles, unseen: dict[object, int], test: _Test
+    column: Column, before: ColumnProfile, values: Doubles, unseen: Counter[object], test: _Test
 ) -> tuple[list[Bar], list[tuple[str, str]]]:
     """The picture of a column, and the kind and the message of each finding."""
     known, found = values[~np.isnan(values)].clip(-HUGE, HUGE), []
-    n_values = len(known) + sum(unseen.values())
+    n_values = len(known) + unseen.total()
     missing, bars = 1 - n_values / len(values), list[Bar]()
     if test.differs(before.missing, missing):
         found.append(("gaps", _against("of rows are missing", before.missing, missing)))
-    if n_values and (before.marks or column.levels is not None):
+    if n_values and before.unknown < 1 and (before.marks or column.levels is not None):
         test = test.among(1 - before.missing, 1 - missing)
         if column.levels is None:
             bars, cuts, strange, fault = _of_numbers(column, before, known, test)
@@ -130,7 +160,7 @@ def _of_numbers(
     edges, names, ascending = before.marks, show(column, before.marks), np.sort(known)
     up_to = (ascending.searchsorted(edges, "right") / len(known)).tolist()
     below, above = int(ascending.searchsorted(edges[0])) / len(known), 1 - up_to[-1]
-    labels = [names[0], *(f"{low} to {high}" for low, high in pairwise(names))]
+    labels = [names[0], *(f"up to {name}" for name in names[1:])]
     bars = [*zip(labels, before.shares, np.diff([below, *up_to]).tolist(), strict=True)]
     bars = [(f"below {names[0]}", 0.0, below), *bars, (f"above {names[-1]}", 0.0, above)]
     cuts = [
@@ -152,24 +182,26 @@ def _of_numbers(
 
 
 def _of_levels(
-    column: Column, before: ColumnProfile, known: Doubles, unseen: dict[object, int], test: _Test
+    column: Column, before: ColumnProfile, known: Doubles, unseen: Counter[object], test: _Test
 ) -> tuple[list[Bar], list[Bar], float, list[tuple[str, str]]]:
     """As `_of_numbers`."""
-    n_values = len(known) + sum(unseen.values())
+    n_values = len(known) + unseen.total()
     shares = [int(np.count_nonzero(known == code)) / n_values for code in before.marks]
     cuts = [*zip(show(column, before.marks), before.shares, shares, strict=True)]
     strange, rest = 1 - len(known) / n_values, 1 - sum(before.shares) - before.unknown
     rest_now = 1 - sum(shares) - strange
     others = ("other levels", max(round(rest, 3), 0.0), max(round(rest_now, 9), 0.0))
     bars = [*cuts, others, ("unseen", before.unknown, strange)]
+    # The commonest levels were partly the luckiest, so the others were bound to gain on them.
+    luck = 2 * sum(math.sqrt(share / max(test.n_before, 1)) for share in before.shares)
+    cuts += [others] * (not 0 < rest_now - rest < LARGE_CHANGE + luck)
     # Where the model knows every training level, and none was rare, even one new level is news.
     if strange <= before.unknown or (before.unknown and not test.differs(before.unknown, strange)):
-        return bars, [*cuts, others], strange, []
-    commonest = sorted(unseen, key=unseen.__getitem__, reverse=True)[:3]
-    such_as = ", ".join(f"'{printable(level)}'" for level in commonest)
+        return bars, cuts, strange, []
+    such_as = _commonest(unseen)
     message = f"{percent(strange)} of values are unseen, such as {such_as}, and count as missing."
     message += f" About {percent(before.unknown)} would be usual." * bool(before.unknown)
-    return bars, [*cuts, others], strange, [("unseen levels", message)]
+    return bars, cuts, strange, [("unseen levels", message)]
 
 
 def _against(words: str, before: float, now: float) -> str:

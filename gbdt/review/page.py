@@ -1,7 +1,7 @@
 """An evaluation as HTML. The user's text is always escaped, and never goes into a drawing."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gbdt.explain.summary import NO_FORMULAS, escape, printable
+from gbdt.losses import BY_NAME
 from gbdt.review.findings import percent
+from gbdt.review.profile import leading_columns
 from gbdt.runtime.arrays import Doubles
 
 if TYPE_CHECKING:
     from gbdt.review.evaluation import Evaluation
 
 MOST_PICTURED, MOST_BARS = 8, 12  # Further columns' findings are only listed.
+MOST_CELLS = 10  # Classes along the side of a table. Of more, the commonest mistakes are shown.
 LEFT, TOP, WIDTH, HEIGHT = 52, 10, 390, 210  # Of a chart's frame.
+AT_FIT = "At fit: "  # Starts the note that repeats the fit's warning.
 OURS, OTHER, ALERT = (f"var(--{name})" for name in ("ours", "other", "alert"))
 
 
@@ -33,7 +37,8 @@ def document(evaluation: "Evaluation") -> str:
 def fragment(evaluation: "Evaluation") -> str:
     style = Path(__file__).with_suffix(".css").read_text(encoding="ascii")
     parts = [_text("title", f"Evaluation of {evaluation.n_rows:,} rows")]
-    parts += [_text("note", note) for note in evaluation.notes]
+    for note in evaluation.notes:
+        parts.append(_text("note r-alert" if note.startswith(AT_FIT) else "note r-faint", note))
     if evaluation.metrics:
         about = "The baseline predicts the one constant that has the lowest loss on these rows."
         if evaluation.threshold is not None:
@@ -49,6 +54,21 @@ def fragment(evaluation: "Evaluation") -> str:
 
 def figure(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def figures(values: Collection[float]) -> list[str]:
+    """To the same decimal place, which gives the largest three digits."""
+    largest = max(map(abs, values), default=0)
+    if not 1e-4 <= largest < 1e9:
+        return list(map(figure, values))
+    decimals = max(2 - math.floor(math.log10(largest)), 0)
+    return [f"{value:z,.{decimals}f}" for value in values]
+
+
+def worded(metric: str) -> str:
+    """Alone, "quantile" or "cox" would not read as a loss."""
+    words = metric.replace("_", " ")
+    return words + " loss" * (metric in BY_NAME and words == metric)
 
 
 def _box(kind: str, parts: Iterable[str]) -> str:
@@ -92,11 +112,13 @@ def _findings(evaluation: "Evaluation") -> list[str]:
 
 
 def _importances(evaluation: "Evaluation") -> str:
-    metric, leading = evaluation.importance_metric, [*evaluation.importances.items()][:MOST_BARS]
-    rows = [(printable(name), [x], figure(x) if metric else percent(x)) for name, x in leading]
-    about = f"How much {metric} worsens when a column is shuffled."
-    about = about if metric else "Each column's share of the gain in training."
-    return _card("Importances", about, _bars(rows, [OURS])) if rows else ""
+    values, about = evaluation.importances, "Each column's share of the gain in training."
+    remarks = list(map(percent, values.values()))
+    if metric := evaluation.importance_metric:
+        about = f"How much {worded(metric)} worsens when a column is shuffled."
+        remarks = figures(values.values())
+    rows = [(printable(name), [values[name]], x) for name, x in zip(values, remarks, strict=True)]
+    return _card("Importances", about, _bars(rows[:MOST_BARS], [OURS])) if rows else ""
 
 
 def _segments(evaluation: "Evaluation") -> str:
@@ -104,23 +126,34 @@ def _segments(evaluation: "Evaluation") -> str:
         return ""
     named = [(f"{printable(x.column)}: {x.values} ({percent(x.share)})", x.score) for x in segments]
     rows = [(name, [x], figure(x)) for name, x in [*named, ("all rows", segments[0].overall)]]
-    about = f"The {segments[0].metric} of each, and in brackets its share of the rows."
-    return _card("Worst segments", about, _bars(rows, [ALERT]))
+    about = f"The {worded(segments[0].metric)} of each, and in brackets its share of the rows."
+    return _card("Worst segments", about, _box("segments", [_bars(rows, [ALERT])]))
 
 
 def _confusion(evaluation: "Evaluation") -> str:
     if not evaluation.confusion:
         return ""
     classes, shares = evaluation.confusion
+    if len(classes) > MOST_CELLS:
+        return _mistakes(list(map(printable, classes)), shares)
     names = [_text("label", printable(each)) for each in classes]
     cells = [_text("label", ""), *names]
     for name, row in zip(names, shares, strict=True):
         shades = 0.6 * row / (row.sum() or 1)
         cell = '<div style="background:rgb(57 135 229 / {:.2f})">{}</div>'
-        cells += [name, *map(cell.format, shades, map(percent, row))]
+        texts = (f"{100 * x:.1f}" if x >= 0.0005 else "&lt;0.1" if x else "" for x in row)
+        cells += [name, *map(cell.format, shades, texts)]
     grid = f"grid-template-columns:fit-content(25%) repeat({len(classes)},1fr)"
-    about = "The share of all rows, by true class (down) and predicted class (across)."
+    about = "The percentage of all rows, by true class (down) and predicted class (across)."
     return _card("Confusion", about, f'<div class="r-cells" style="{grid}">{"".join(cells)}</div>')
+
+
+def _mistakes(names: list[str], shares: Doubles) -> str:
+    wrong = shares - np.diag(shares.diagonal())
+    pairs = zip(*divmod(leading_columns(wrong.ravel(), MOST_BARS), len(names)), strict=True)
+    rows = [(f"{names[a]} → {names[b]}", [wrong[a, b]], percent(wrong[a, b])) for a, b in pairs]
+    about = "The true class, the predicted class, and their share of all rows."
+    return _card("Commonest mistakes", about, _bars(rows, [ALERT])) if rows else ""
 
 
 def _bars(rows: Sequence[tuple[str, list[float], str]], colours: list[str]) -> str:

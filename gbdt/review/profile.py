@@ -32,7 +32,9 @@ class ColumnProfile(NamedTuple):
 
     position: int
     missing: float  # A share of the rows.
-    unknown: float  # The share of values whose level was forgotten, or had a single row.
+    unknown: (
+        float  # The share of values whose level was forgotten, or had a single row. 1 in a key.
+    )
     marks: list[float]
     shares: list[float]
 
@@ -62,8 +64,12 @@ def make_profile(
     dataset: Dataset,
     levels: Mapping[int, NDArray[Any]],
     level_counts: Mapping[int, Indices],
+    key: int | None = None,
 ) -> Profile | None:
-    """``schema`` is the model's. ``levels`` are all that ``dataset`` has, as they were counted."""
+    """``schema`` is the model's. ``levels`` are all that ``dataset`` has, as they were counted.
+
+    New values are expected of the ``key`` that a gate reads, so only its gaps are noted.
+    """
     total, leading = dataset.rows.total, leading_columns(importances, MOST_COLUMNS)
     if total < 2 * ROWS_PER_BIN:
         return None
@@ -85,6 +91,8 @@ def make_profile(
             ends = values.searchsorted(edges, "right").tolist()
             shares = [round((b - a) / n_values, 4) for a, b in zip([0, *ends], ends, strict=False)]
             found[j] = ColumnProfile(j, round(1 - n_values / len(values), 4), 0.0, edges, shares)
+    if key in found:
+        found[key] = ColumnProfile(key, found[key].missing, 1.0, [], [])
     groups = None if dataset.group is None else rows.communicator.union(dataset.group[kept])
     return Profile(rows.total if groups is None else len(groups), [found[j] for j in leading])
 

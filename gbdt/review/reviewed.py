@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gbdt._warnings import warn
 from gbdt.dataset.dataset import Dataset, check_size, read_dataset, tidy
 from gbdt.explain.explained import Explained
 from gbdt.explain.judged import Judged, own_loss, stand_in_loss
@@ -13,18 +14,20 @@ from gbdt.losses import Loss
 from gbdt.losses.reading import open_data, read_data
 from gbdt.review.errors import calibrate, confuse, trade_thresholds, worst_segments
 from gbdt.review.evaluation import Evaluation
-from gbdt.review.findings import compare
+from gbdt.review.findings import compare, lost_values
+from gbdt.review.page import AT_FIT
 from gbdt.review.profile import MOST_COLUMNS, Profile, leading_columns
 from gbdt.review.scores import Units, enough_rows, intervals, metric_names, naive_scores, score
 from gbdt.runtime.arrays import Indices
 from gbdt.runtime.rows import Rows
 from gbdt.schema.streaming import stream_table
-from gbdt.table.sources import is_streamed
+from gbdt.table.sources import is_streamed, open_once
 from gbdt.table.table import DenseTable, StreamedTable, Table, as_matrix
 
 SAMPLED_ROWS, SAMPLED_VALUES = 100_000, 2**24  # For all but the metrics.
 RANKED_COLUMNS = 20  # So many are shuffled, and searched for segments.
 SHUFFLED_WORK = 10**7  # Rows times trees, for each column.
+WATCHED_ROWS = 100  # Fewer are a request, for which a look at the columns would be a real delay.
 
 
 class Reviewed(Explained):
@@ -69,6 +72,19 @@ class Reviewed(Explained):
         judged = Judged.of(self, loss, dataset)
         return _with_targets(evaluation, judged, units, judged.take(kept, table=sample), leading)
 
+    def _encode(self, X: Any, streams: bool) -> Table:
+        """Warn of lost values. An array is predicted too quickly to be looked at."""
+        if self.profile is None or isinstance(X, np.ndarray):
+            return super()._encode(X, streams)
+        table = super()._encode(X := open_once(X, self.schema.names or ()), streams)
+        if isinstance(table, DenseTable) and table.n_rows >= WATCHED_ROWS:
+            schema = self.schema
+            for doubt in lost_values(
+                schema, self.profile, table, lambda j: schema._open(X).read(j)
+            ):
+                warn(doubt)
+        return table
+
 
 def _read(model: Reviewed, X: Any, opened: dict[str, Any], loss: Loss) -> tuple[Table, Dataset]:
     """The encoded rows; and their tidy data set, whose only column is their places in those."""
@@ -100,7 +116,7 @@ def _hold(table: Table) -> Table:
 
 def _notes(model: Reviewed, n_sampled: int, n_rows: int) -> list[str]:
     """What a reader should know of the fit, and of what could not be compared."""
-    notes = [f"At fit: {model.validation['warning']}"] if "warning" in model.validation else []
+    notes = [AT_FIT + model.validation["warning"]] if "warning" in model.validation else []
     if model.profile is None:
         notes.append(
             "This model has no profile of its training rows, so drift, gaps and ranges cannot be "
@@ -109,7 +125,7 @@ def _notes(model: Reviewed, n_sampled: int, n_rows: int) -> list[str]:
         )
     elif n_left := model.schema.n_columns - len(model.profile.columns):
         why = "use" if len(model.profile.columns) < MOST_COLUMNS else "depend on much"
-        notes.append(f"{n_left:,} column(s) that the model does not {why} are not compared.")
+        notes.append(f"Columns that the model does not {why} ({n_left:,}) are not compared.")
     if model.profile and model.parameters.get("init") not in (None, "auto", "zero"):
         notes.append("This model was continued, and knows only the rows of its latest fit.")
     if n_sampled < n_rows:

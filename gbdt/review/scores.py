@@ -15,6 +15,7 @@ from gbdt.runtime.context import Context
 from gbdt.table.table import renumber
 
 N_RESAMPLES, RESAMPLED_ROWS = 200, 3000
+FEWEST_RESAMPLES, RESAMPLED_VALUES = 40, 2_000_000  # So few give a width to about a tenth.
 ODD_ROWS, MOST_ROWS = 50, 50_000  # A sample should hold so many of a rare target, within reason.
 
 
@@ -99,21 +100,23 @@ class Units:
 def intervals(
     judged: Judged, scores: dict[str, float], units: Units
 ) -> dict[str, tuple[float, float]]:
-    """95% intervals, by the bootstrap. Of many rows it draws fewer, and scales their spread."""
-    n_drawn = units.count_for(enough_rows(judged.dataset, RESAMPLED_ROWS))
+    """95% intervals, by the bootstrap. If that is dear, it draws less, and scales the spread."""
+    n_rows = enough_rows(judged.dataset, RESAMPLED_ROWS)
+    n_drawn, affordable = units.count_for(n_rows), RESAMPLED_VALUES // n_rows // judged.raw.shape[1]
+    n_resamples = min(max(affordable, FEWEST_RESAMPLES), N_RESAMPLES)
     rng, draws = np.random.default_rng(0), []
-    for _ in range(N_RESAMPLES * (units.count > 1)):
+    for _ in range(n_resamples * (units.count > 1)):
         rows, group = units.rows(rng.integers(units.count, size=n_drawn))
         draws.append(score(judged.take(rows, group=group), list(scores)))
     found = {}
     for name, value in scores.items():
         values = np.array([draw[name] for draw in draws if name in draw])
-        if len(values) < N_RESAMPLES / 4 or not np.isfinite(values).all():
+        if len(values) < n_resamples / 4 or not np.isfinite(values).all():
             low = high = math.nan
-        elif n_drawn == units.count:
+        elif (n_drawn, n_resamples) == (units.count, N_RESAMPLES):
             low, high = np.quantile(values, [0.025, 0.975])
         else:
-            reach = 1.96 * values.std() * math.sqrt(n_drawn / units.count)
+            reach = 1.96 * values.std(ddof=1) * math.sqrt(n_drawn / units.count)
             low, high = np.clip([value - reach, value + reach], values.min(), values.max())
         found[name] = float(min(low, value)), float(max(high, value))
     return found

@@ -81,6 +81,43 @@ def test_a_change_is_found_in_its_column_alone(model, column, change, kind, word
     assert words in finding.message
 
 
+def test_an_unseen_level_held_by_many_equal_objects_is_no_gap(model):
+    X = draw(1000, 1)[0]
+    copies = pd.Series(["".join(["Y", "es!"]) for _ in X.index], dtype=object)
+    (finding,) = model.evaluate(X.assign(arrears=copies)).findings
+    assert finding.kind == "unseen levels"
+    assert "100% of values" in finding.message
+
+
+def test_the_luck_of_the_commonest_levels_is_no_drift():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        state = rng.permutation(816) % 51
+        X = pd.DataFrame({"state": [f"s{k}" for k in state]})
+        model = fit(X[:600], rng.normal(size=51)[state[:600]], n_estimators=5)
+        assert found(model, X[600:]) == []
+    assert found(model, X.assign(state=model.schema.levels[0][-1])) == [("state", "drift")]
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "words"),
+    [
+        ("arrears", lambda x: x.replace("yes", "Y"), r"missing or unseen \(such as 'Y'\)"),
+        ("arrears", lambda x: "Y", "unseen by the model"),
+        ("arrears", lambda x: None, "100% of rows are missing, against 0%"),
+        ("visits", lambda x: None, "100% of rows are missing"),
+        ("when", lambda x: x.mask(x.index % 2 == 0), "of rows are missing"),
+    ],
+)
+def test_predict_warns_once_of_a_column_that_lost_its_values(model, column, change, words):
+    X = draw(300, 1)[0]
+    model.predict(X)
+    model.predict(X.assign(**{column: X[column].mask(X.index < 15)}))
+    with pytest.warns(UserWarning, match=f"'{column}'.*{words}") as caught:
+        model.predict(X.assign(**{column: change(X[column])}))
+    assert [each.filename for each in caught] == [__file__]
+
+
 def test_one_request_with_an_unseen_level(model):
     row = draw(1, 1)[0].iloc[0].to_dict()
     assert found(model, row) == []
