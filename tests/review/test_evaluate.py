@@ -1,11 +1,13 @@
 """Metrics, baselines, intervals and the rest agree with independent calculations."""
 
+import json
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from saved_models import FOLDER_2, PATHS, table_for
 from sklearn import metrics
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 
@@ -17,6 +19,7 @@ rng = np.random.default_rng(0)
 X, NEW = (pd.DataFrame(rng.normal(size=(600, 3)), columns=list("abc")) for _ in range(2))
 Y, Y_NEW = ((T.a + 0.6 * T.b).to_numpy() + 0.7 * rng.normal(size=600) for T in (X, NEW))
 WEIGHT = rng.uniform(0, 2, 600) * (rng.random(600) < 0.9)
+RECORDED = json.loads((FOLDER_2.parent / "version_2_results.json").read_text())
 either_weight = pytest.mark.parametrize("weight", [None, WEIGHT], ids=["plain", "weighted"])
 
 
@@ -169,6 +172,35 @@ def test_survival(loss):
     bins = np.sort(said)[60::60].searchsorted(said)
     assert_allclose(evaluation.calibration.predicted, said.groupby(bins).mean())
     assert_allclose(evaluation.calibration.observed, pd.Series(time > when).groupby(bins).mean())
+
+
+@pytest.mark.parametrize("path", [*PATHS, *sorted(FOLDER_2.glob("*.json"))], ids=lambda x: x.stem)
+def test_the_files_of_earlier_releases_evaluate(path):
+    model = gbdt.load(path)
+    rows = RECORDED[path.stem]["rows"] if path.parent == FOLDER_2 else table_for(model, 6)
+    given = {"offset": 0} if model.needs_offset else {}
+    y = model.predict(rows, **given)
+    if model.survival:
+        y = np.column_stack([y, np.ones(len(y))])
+    elif model.parameters["loss"].startswith("quantile"):
+        y = y.reshape(len(y), -1)[:, 0]
+    elif model.parameters["loss"].startswith("lambdarank"):
+        y, given = np.arange(len(y)) % 3, {"group": np.zeros(len(y), int)}
+    evaluation = model.evaluate(rows, y, **given)
+    assert "cannot be compared" in evaluation._repr_html_()
+    assert evaluation.metrics
+    assert evaluation.metrics.get("rmse", 0) == pytest.approx(0, abs=1e-9)
+    assert evaluation.metrics.get("accuracy", 1) == 1
+
+
+def test_many_classes_show_their_commonest_mistakes_and_get_intervals_of_the_right_width():
+    y = np.arange(3000) % 40
+    model = gbdt.train({"x": y}, y, loss="log_loss", n_estimators=10, n_jobs=1)
+    evaluation = model.evaluate({"x": np.where(y < 10, 39, y)}, y)
+    assert evaluation.confusion.shares[3, 39] == pytest.approx(1 / 40)
+    assert "3 → 39" in evaluation._repr_html_()
+    low, high = evaluation.intervals["accuracy"]
+    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.75 * 0.25 / 3000), rel=0.3)
 
 
 def test_models_from_elsewhere_say_what_cannot_be_compared():
