@@ -38,6 +38,13 @@ MOST_NUMBERED_CLASSES, FEWEST_ROWS_A_CLASS = 10, 5  # Other whole numbers are a 
 REPORTED_SHARE = 0.2
 ROLES = {"y": "--target", "sample_weight": "--weight", "group": "--group", "offset": "--offset"}
 SAVED_ROLES = "command_line"  # The entry of a model's metadata that names their columns.
+# The library's remedies, and the options that apply them.
+REMEDIES = {
+    r"pass column_kinds=\{('[^']*'): 'ignore'\}": r"pass --drop \1",
+    r"pass time_column=('[^']*')": r"pass --time-column \1",
+    "pass it as time_column": "pass it as --time-column",
+    "pass group=": "pass --group",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -178,6 +185,8 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _say(message: str) -> None:
+    for remedy, option in REMEDIES.items():
+        message = re.sub(remedy, option, message)
     print(f"gbdt: {message}", file=sys.stderr)
 
 

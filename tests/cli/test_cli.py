@@ -116,6 +116,13 @@ def test_evaluate_finds_the_columns_of_the_fit(table, run):
     assert "without --target" in said.err
 
 
+def test_warnings_name_options_and_a_respelled_level(table, run):
+    table.assign(copy=table.y).to_csv("rows.csv", index=False)
+    assert "pass --drop 'copy'" in run(FIT).err
+    table.assign(copy=table.y.replace("no", "N")).to_csv("new.csv", index=False)
+    assert "unseen (such as 'N')" in run("predict m.json new.csv").err
+
+
 def test_several_outputs_and_an_offset(table, run):
     run(f"{FIT} --loss quantile --set quantile=[0.1,0.9] --offset w".replace(" y ", " x "))
     run("predict m.json rows.csv --out p.csv")

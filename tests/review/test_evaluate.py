@@ -182,9 +182,9 @@ def test_the_files_of_earlier_releases_evaluate(path):
     y = model.predict(rows, **given)
     if model.survival:
         y = np.column_stack([y, np.ones(len(y))])
-    elif model.parameters["loss"].startswith("quantile"):
+    elif model.parameters.get("loss", "").startswith("quantile"):
         y = y.reshape(len(y), -1)[:, 0]
-    elif model.parameters["loss"].startswith("lambdarank"):
+    elif model.parameters.get("loss", "").startswith("lambdarank"):
         y, given = np.arange(len(y)) % 3, {"group": np.zeros(len(y), int)}
     evaluation = model.evaluate(rows, y, **given)
     assert "cannot be compared" in evaluation._repr_html_()
@@ -230,7 +230,7 @@ def test_calibration_shows_a_bias_and_segments_show_where_it_lies():
     assert_allclose(evaluation.calibration.observed, evaluation.calibration.predicted + 2)
     assert evaluation.segments == []
     table = NEW.assign(b=NEW.b.mask(NEW.c > 1))
-    y = model.predict(table) + np.where(table.b.isna(), 5, 1)
+    y = model.predict(table.to_numpy()) + np.where(table.b.isna(), 5, 1)
     worst = model.evaluate(table, y).segments[0]
     assert worst[:2] == ("b", "missing")
     assert_allclose([worst.share, worst.score], [np.mean(NEW.c > 1), 5])
