@@ -194,7 +194,10 @@ def _of_levels(
     bars = [*cuts, others, ("unseen", before.unknown, strange)]
     # The commonest levels were partly the luckiest, so the others were bound to gain on them.
     luck = 2 * sum(math.sqrt(share / max(test.n_before, 1)) for share in before.shares)
-    cuts += [others] * (not 0 < rest_now - rest < LARGE_CHANGE + luck)
+    most = np.bincount(known[~np.isin(known, before.marks)].astype(np.intp)).max(initial=0)
+    has_risen = most / n_values >= min(before.shares, default=0) + LARGE_CHANGE  # One of them.
+    if has_risen or not 0 < rest_now - rest < LARGE_CHANGE + luck:
+        cuts.append(others)
     # Where the model knows every training level, and none was rare, even one new level is news.
     if strange <= before.unknown or (before.unknown and not test.differs(before.unknown, strange)):
         return bars, cuts, strange, []

@@ -91,7 +91,7 @@ def make_profile(
             ends = values.searchsorted(edges, "right").tolist()
             shares = [round((b - a) / n_values, 4) for a, b in zip([0, *ends], ends, strict=False)]
             found[j] = ColumnProfile(j, round(1 - n_values / len(values), 4), 0.0, edges, shares)
-    if key in found:
+    if key is not None and key in found:
         found[key] = ColumnProfile(key, found[key].missing, 1.0, [], [])
     groups = None if dataset.group is None else rows.communicator.union(dataset.group[kept])
     return Profile(rows.total if groups is None else len(groups), [found[j] for j in leading])
