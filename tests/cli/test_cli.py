@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -115,6 +116,13 @@ def test_evaluate_finds_the_columns_of_the_fit(table, run):
     assert "without --target" in said.err
 
 
+def test_warnings_name_options_and_a_respelled_level(table, run):
+    table.assign(copy=table.y).to_csv("rows.csv", index=False)
+    assert "pass --drop 'copy'" in run(FIT).err
+    table.assign(copy=table.y.replace("no", "N")).to_csv("new.csv", index=False)
+    assert "unseen (such as 'N')" in run("predict m.json new.csv").err
+
+
 def test_several_outputs_and_an_offset(table, run):
     run(f"{FIT} --loss quantile --set quantile=[0.1,0.9] --offset w".replace(" y ", " x "))
     run("predict m.json rows.csv --out p.csv")
@@ -155,6 +163,15 @@ def test_ctrl_c_is_quiet(run, monkeypatch):
 
     monkeypatch.setattr(gbdt, "train", interrupt)
     assert "error" not in run(FIT, status=130).err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no death by a signal.")
+def test_ctrl_c_is_quiet_while_the_package_is_imported():
+    Path("gbdt.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    launcher = Path(__file__).parents[2] / "_gbdt_command.py"
+    code = f"import runpy, sys; sys.path[:0] = '.'; runpy.run_path({str(launcher)!r})['main']()"
+    done = subprocess.run([sys.executable, "-S", "-c", code], capture_output=True)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe otherwise.")
