@@ -104,7 +104,10 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
         return None
     schema, known = binned.schema, np.unique(values[is_whole(values)])
     if column in schema.encoded_levels:
-        gate = Gate(column, known.astype(np.int32))
+        gate, key = Gate(column, known.astype(np.int32)), schema.column(column)
+        if key.levels is not None:  # New levels are expected, and get no warning.
+            reading = key.reading._replace(is_open=True)
+            schema = schema.with_columns({column: replace(key, reading=reading)})
     else:
         gate = Gate(schema.n_encoded, np.arange(len(known)))
         schema = schema.with_derived(

@@ -110,7 +110,9 @@ def fit(
                 if warning := " ".join(filter(None, doubts)):
                     model.validation["warning"] = warning
                 levels = problem.schema.levels, judge.prepared.level_counts
-                model.profile = make_profile(model.schema, gains, problem.dataset, *levels)
+                new = fitting.new_entities
+                key = new.schema.inputs_of(new.gate.column)[0] if new else None
+                model.profile = make_profile(model.schema, gains, problem.dataset, *levels, key)
     except KeyboardInterrupt as interrupt:
         so_far = fitting.model_so_far() if fitting and fitting.judge else model_to_continue(given)
         interrupt.model = so_far  # type: ignore[attr-defined]

@@ -129,7 +129,7 @@ def _keep(column: Column, is_kept: NDArray[np.bool_], rows: Indices) -> Column:
         dropped: list[Any] = column.levels[~is_kept].tolist()
         is_kept[~is_kept] = list(map(matches, dropped))
     # A level of a single row stands for those that later rows will bring.
-    is_open = 2 * rows[is_kept & (rows > 1)].sum() <= rows.sum()
+    is_open = reading.is_open or 2 * rows[is_kept & (rows > 1)].sum() <= rows.sum()
     return Column("category", column.levels[is_kept], reading._replace(is_open=bool(is_open)))
 
 

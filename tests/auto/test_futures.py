@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ordinary import TASKS, assert_ordinary, assert_replays, fit, pose, rmse
 from scipy import sparse
 
-pytestmark = pytest.mark.filterwarnings("ignore:In the column .shop", "ignore:Rows that")
+pytestmark = pytest.mark.filterwarnings("ignore:Rows that")
 EITHER_ID = pytest.mark.parametrize("has_labels", [True, False], ids=["labels", "integers"])
 
 
@@ -32,6 +32,18 @@ def test_a_gated_model_is_an_ordinary_model(task, has_labels, tmp_path):
     assert "new entities" in model.validation
     rows = shops(5, 1, first=98, has_labels=has_labels)[0]
     assert_ordinary(model, rows.assign(shop=rows.shop.mask(rows.index == 4)), tmp_path)
+
+
+@EITHER_ID
+@pytest.mark.filterwarnings("error")
+def test_new_entities_are_no_news_but_a_lost_key_is(has_labels):
+    model = fit(*shops(200, 7, has_labels=has_labels))
+    new = shops(300, 1, 1000, 1, has_labels)[0]
+    assert "new entities" in model.validation
+    model.predict(new)
+    assert model.evaluate(new).findings == []
+    (finding,) = model.evaluate(new.assign(shop=None)).findings
+    assert (finding.column, finding.kind) == ("shop", "gaps")
 
 
 def test_a_gated_blend_is_an_ordinary_model_that_repeats(tmp_path):
