@@ -128,5 +128,4 @@ foreach kernel : vector_kernels + plain_kernels
   endforeach
 endforeach
 
-py.install_sources('_gbdt_command.py')
 install_subdir('gbdt', install_dir: py.get_install_dir(), exclude_directories: ['__pycache__'])

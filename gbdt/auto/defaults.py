@@ -2,7 +2,7 @@
 
 Every fit starts from the textbook's choices, of which a forest changes a few. Boosting that stops
 early is *tuned* instead. Its trees follow how much the rows can tell, and the work that goes into
-them follows the `budget`. Both are smooth in the size of the table.
+them follows the `budget`. Both change gradually with the size of the table.
 """
 
 import math
@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gbdt.auto.inputs import PROBED_ROWS
 from gbdt.auto.parameters import Parameters, is_tuned, stopping_options
 from gbdt.fit.copies import count_nonzero
 from gbdt.fit.problem import Problem
 from gbdt.fit.units import TINY
+from gbdt.review.profile import PROBED_ROWS
 from gbdt.table.table import StreamedTable, as_matrix
 
 Choices: TypeAlias = dict[str, Any]
@@ -81,9 +81,9 @@ def _textbook_leaf_rows(n_rows: int) -> int:
 
 def _forest(given: Parameters, problem: Problem) -> Choices:
     is_quantile = problem.objective.loss.predicts_quantile
+    n_rounds = TEXTBOOK_ROUNDS if given.n_estimators == "auto" else given.n_estimators
     return {
-        "learning_rate": 1
-        / (TEXTBOOK_ROUNDS if given.n_estimators == "auto" else given.n_estimators),
+        "learning_rate": 1 / n_rounds,
         "max_leaf_nodes": None,
         "min_samples_leaf": _textbook_leaf_rows(problem.dataset.rows.total) if is_quantile else 1,
         "min_child_weight": 0.0,
@@ -122,11 +122,8 @@ def _tuned(given: Parameters, problem: Problem, unit: float) -> Choices:
     has_vectors = objective.link == "softmax" and objective.n_outputs >= MANY_CLASSES
     has_vectors &= given.multi_strategy != "one_output_per_tree" and given.ensemble == "boosting"
     if not _can_validate(problem):
-        return {
-            "max_leaf_nodes": 4
-            if n_rows < TINY
-            else round(min(count_leaves(problem), TEXTBOOK_LEAVES))
-        }
+        n_leaves = 4 if n_rows < TINY else min(count_leaves(problem), TEXTBOOK_LEAVES)
+        return {"max_leaf_nodes": round(n_leaves)}
     if n_rows < TINY and not (problem.earlier or problem.validation):
         # No row can be spared, not even from one fold or one tree.
         return _stopping(given, problem, 1) | {
@@ -167,11 +164,10 @@ def _trees(given: Parameters, problem: Problem, unit: float, has_vectors: bool) 
     n_rows, is_rough = problem.dataset.rows.total, problem.objective.loss.is_rough
     # Whoever asks for stumps wants a model in which no columns interact.
     has_stumps = given.max_depth == 1 or given.max_leaf_nodes == 2
+    leaf_rows = min(20, n_rows // 20 + 1) if is_rough else round(n_rows**0.25 / 3 + 0.5)
     choices = {
         "max_leaf_nodes": count_leaves(problem),
-        "min_samples_leaf": min(20, n_rows // 20 + 1)
-        if is_rough
-        else round(n_rows**0.25 / 3 + 0.5),
+        "min_samples_leaf": leaf_rows,
         "min_split_significance": 3.0 if is_rough else 12.0,
         "l2_regularization": unit * (1 if problem.classes is None else 2),
         # Sampling trades bias for variance, which pays less the more rows there are.
@@ -213,7 +209,7 @@ def _probe(problem: Problem) -> tuple[float, float, float]:
     """The values in a row that are not 0. Of those, the share that seldom repeat, and the share
     in columns that are nearly all 0."""
     dataset = problem.dataset
-    kept = dataset.rows.spread(min(dataset.rows.total, PROBED_ROWS))
+    kept = dataset.rows.spread(PROBED_ROWS)
     rows, table = dataset.rows.take(kept), dataset.table.take(kept)
     counts = rows.communicator.sum(count_nonzero(table))
     filled = np.setdiff1d(np.flatnonzero(counts > rows.total / 2), [*problem.schema.encoded_levels])

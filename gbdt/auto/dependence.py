@@ -78,16 +78,12 @@ def _describe(problem: Problem, key: Key, *losses: float) -> str:
         rows, remedy = "Neighbouring rows", f"{group}; for later rows, pass time_column="
     elif key.as_time > key.as_entity:
         name = repr(problem.schema.key(key.column))
-        rows, remedy = (
-            f"Rows that are close in column {name}",
-            f"for later rows, pass time_column={name}",
-        )
+        rows = f"Rows that are close in column {name}"
+        remedy = f"for later rows, pass time_column={name}"
         remedy += f"; {group}" * (problem.schema.kinds[key.column] != "datetime")
     else:
-        rows, remedy = (
-            f"Rows that share a value of column {problem.schema.key(key.column)!r}",
-            group,
-        )
+        rows = f"Rows that share a value of column {problem.schema.key(key.column)!r}"
+        remedy = group
     return (
         f"{rows} depend on each other, and this fit was validated on random rows. A trial scored "
         f"{'an RMSE' if is_squared else 'a loss'} of {known} on rows like the known ones, but "

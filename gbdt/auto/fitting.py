@@ -27,7 +27,7 @@ from gbdt.auto.plan import Plan
 from gbdt.auto.trend import Trend, choose_trend
 from gbdt.fit.assemble import Member, Rounds, assemble
 from gbdt.fit.constraints import read_directions
-from gbdt.fit.folds import Folds, hold_out
+from gbdt.fit.folds import Folds
 from gbdt.fit.monitor import Callback, Progress, Stopwatch
 from gbdt.fit.prepared import Binned, bin_problem, prepare
 from gbdt.fit.run import Run
@@ -183,12 +183,10 @@ class Fitting:
         binned, settings, problem = judge.prepared.binned, judge.settings, judge.prepared.problem
         if is_free and problem.times is not None and self.plan.n_folds > 1:
             # The very fit that would be made with no hint, unless the latest rows object to it.
-            units = problem.units()
-            n_folds = min(count_folds(self.plan.budget), units.count(problem.dataset))
-            sizes = n_folds, 1 / max(n_folds, min(FOLDS, units.count(problem.dataset)))
-            folds = hold_out(
-                problem.dataset, units, *sizes, settings.random_state, problem.classes is not None
-            )
+            n_units = problem.units().count(problem.dataset)
+            n_folds = min(count_folds(self.plan.budget), n_units)
+            share = 1 / max(n_folds, min(FOLDS, n_units))
+            folds = problem.hold_out(n_folds, share, settings.random_state)
             main = self._start(binned, folds, replace(settings, train_metrics=False))
             with self.stopwatch.phase("grow trees"):
                 rounds = rounds_for_later_rows(judge, main)
@@ -221,11 +219,7 @@ class Fitting:
                 continue
             runs, names = [*runs, run], [*names, name]
             self.members = [Member(r, r.kept_rounds, w) for r, w in zip(runs, weights, strict=True)]
-            shares = (
-                f"{name} {weight:.0%}"
-                for name, weight in zip(names, weights, strict=True)
-                if weight
-            )
+            shares = (f"{name} {w:.0%}" for name, w in zip(names, weights, strict=True) if w)
             self.facts["blend"] = ", ".join(shares)
         held_out = np.asarray(sum(w * run.held_out() for run, w in zip(runs, weights, strict=True)))
         self.held_out = held_out if first is self.judge else None

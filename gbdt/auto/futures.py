@@ -15,7 +15,7 @@ from gbdt.auto.evidence import shares_gained, sure_gain
 from gbdt.auto.keys import MATTERS, Key
 from gbdt.auto.trend import latest_rows_confirm
 from gbdt.fit.assemble import Member
-from gbdt.fit.folds import Folds, hold_out, hold_out_latest
+from gbdt.fit.folds import Folds, hold_out_latest
 from gbdt.fit.gates import Gate
 from gbdt.fit.prepared import prepare
 from gbdt.fit.problem import Problem
@@ -75,9 +75,7 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
     binned = replace(binned, problem=replace(problem, units=lambda: units, barred=barred))
     n_folds = min(folds.n_folds, 4)
     share = 1 / n_folds if n_folds > 3 else max(HELD_OUT_SHARE, 1 / units.count(dataset))
-    strict = hold_out(
-        dataset, units, n_folds, share, settings.random_state, problem.classes is not None
-    )
+    strict = binned.problem.hold_out(n_folds, share, settings.random_state)
     prepared = replace(prepare(binned, strict, main.context), baseline=main.prepared.baseline)
     run = Run(prepared, replace(settings, train_metrics=False), main.context).advance()
 
@@ -87,20 +85,20 @@ def fit_new_entities(main: Run, column: int) -> NewEntities | None:
         losses[:, rows] = run.scoreboard.row_losses(run.held_out()).mean(axis=0)
         return losses
 
+    def gained(rows: np.ndarray) -> np.ndarray:
+        return shares_gained(ours[:, rows], theirs[:, rows])
+
     ours, theirs = by_row(run, strict), by_row(main, folds)
     in_both = ~np.isnan(ours[0] + theirs[0])
     # Either it gains little from knowing an entity, or it does no worse on those of one row.
-    if in_both.any() and shares_gained(ours[:, in_both], theirs[:, in_both]).mean() < MATTERS:
+    if in_both.any() and gained(in_both).mean() < MATTERS:
         return None
     is_new = in_both & (np.bincount(entity) == 1)[entity]
-    if (
-        is_new.sum() >= TINY
-        and shares_gained(ours[:, is_new], theirs[:, is_new]).mean() > 2 * MATTERS
-    ):
+    if is_new.sum() >= TINY and gained(is_new).mean() > 2 * MATTERS:
         return None
     # A gate cannot tell a missing key from a new one, and so must not hide what a gap means.
     is_gap = in_both & np.isnan(values)
-    if is_gap.any() and sure_gain(shares_gained(ours[:, is_gap], theirs[:, is_gap])) > 0:
+    if is_gap.any() and sure_gain(gained(is_gap)) > 0:
         return None
     schema, known = binned.schema, np.unique(values[is_whole(values)])
     if column in schema.encoded_levels:

@@ -18,7 +18,7 @@ from gbdt.fit.units import find_units
 from gbdt.losses.objectives import Objective
 from gbdt.losses.reading import open_data, read_data
 from gbdt.model.model import Model
-from gbdt.review.profile import PROBED_ROWS as PROBED_ROWS
+from gbdt.review.profile import PROBED_ROWS
 from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows

@@ -59,7 +59,7 @@ def _try_key(problem: Problem, grad: Doubles, eligible: Indices, column: int | N
         low, high = ascending[[first, min(first + MOST_ROWS**2 // rows.total, MOST_ROWS - 1)]]
         within: Indices = np.flatnonzero((values >= low) & ~(values > high))
         inside = rows.take(within)
-        within = within[inside.spread(min(inside.total, 2 * MOST_ROWS))] if inside.total else some
+        within = within[inside.spread(2 * MOST_ROWS)] if inside.total else some
         eligible, values, rows = eligible[within], values[within], rows.take(within)
     values, grad = finite(rows.collect(values)), rows.collect(grad.T[eligible])
     shuffled = np.random.default_rng(0).permutation(len(values))

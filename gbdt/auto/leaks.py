@@ -10,7 +10,6 @@ import re
 from collections.abc import Container, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gbdt.auto.evidence import sure_gain
 from gbdt.auto.keys import MATTERS
@@ -19,7 +18,7 @@ from gbdt.dataset.dataset import Dataset
 from gbdt.fit.problem import Problem
 from gbdt.review.profile import PROBED_ROWS, leading_columns, sample_columns
 from gbdt.review.scores import enough_rows
-from gbdt.runtime.arrays import Doubles, Floats, Indices
+from gbdt.runtime.arrays import Doubles, Floats, Indices, is_whole
 from gbdt.runtime.communicator import Communicator
 from gbdt.schema.schema import Schema
 from gbdt.table.names import Header
@@ -43,7 +42,7 @@ def saved_indexes(source: Source, given: Parameters, communicator: Communicator)
     for j in [j for j, name in enumerate(names) if SAVED_INDEX.fullmatch(name)]:
         if j not in _mentioned(given, Header(len(names), names)):
             vector = source.read(j)
-            if vector.kinds <= {"number"} and _are_whole(vector.floats()).all():
+            if vector.kinds <= {"number"} and is_whole(vector.floats()).all():
                 found.add(names[j])
     return sorted(communicator.reduce(found, operator.and_))
 
@@ -55,7 +54,7 @@ def sorting_counters(
     if isinstance(dataset.table, SparseTable) or given.time_column is not None:
         return []
     few = np.sort(sample_columns(dataset, np.arange(schema.n_columns), FEWEST_ROWS))
-    may_count = _are_whole(few).all(axis=1) & (few[:, 1:] > few[:, :-1]).all(axis=1)
+    may_count = is_whole(few).all(axis=1) & (few[:, 1:] > few[:, :-1]).all(axis=1)
     total, mentioned, counters = dataset.rows.total, _mentioned(given, schema), []
     for j in np.flatnonzero(may_count).tolist():
         if j not in mentioned and schema.column(j).kind == "number":
@@ -109,7 +108,7 @@ def find_leak(given: Parameters, read: Dataset, problem: Problem, gains: Doubles
     if not suspects or schema.n_columns == 1 or read.rows.total < 2 * FEWEST_ROWS:
         return ""
     n_rows = enough_rows(read, PROBED_ROWS)
-    for j in suspects:
+    for j in (j for j in suspects if j not in problem.time_positions):
         name, kind = schema.key(j), schema.column(j).kind
         remedy = f"drop it, or pass column_kinds={{{name!r}: 'ignore'}}"
         # An id's number is a derived column.
@@ -147,18 +146,14 @@ def _mentioned(given: Parameters, header: Header) -> Container[int]:
 
 def _sample(dataset: Dataset, position: int, n_rows: int) -> tuple[Floats, Doubles]:
     """A column and the targets, of so many of all processes' rows."""
-    kept = dataset.rows.spread(min(dataset.rows.total, n_rows))
+    kept = dataset.rows.spread(n_rows)
     y = dataset.rows.take(kept).collect(dataset.y.T[kept]).T
     return sample_columns(dataset, np.array([position]), n_rows)[0], y
 
 
-def _are_whole(values: Floats) -> NDArray[np.bool_]:
-    return np.asarray(np.isfinite(values) & (values == np.floor(values)))
-
-
 def _is_counter(values: Floats, total: int) -> bool:
     """Whether some of ``total`` rows have whole numbers that are too close to differ by luck."""
-    if not _are_whole(values).all():
+    if not is_whole(values).all():
         return False
     span = float(values.max()) - float(values.min())
     is_close = span <= total * min(total / (2 * FEWEST_ROWS), SPARSEST_COUNTER)

@@ -16,7 +16,6 @@ from gbdt.auto.pair_search import (
 )
 from gbdt.auto.pilot import Pilot, take_sample
 from gbdt.fit.constraints import read_directions
-from gbdt.fit.folds import hold_out
 from gbdt.fit.learned.linear import LinearScore
 from gbdt.fit.prepared import Binned
 from gbdt.fit.problem import Problem
@@ -40,7 +39,7 @@ def with_pairs(binned: Binned, settings: Settings, effort: float, context: Conte
     """Every process searches the same sample by itself, and so comes to the same columns."""
     rows, n_columns = binned.problem.dataset.rows, binned.problem.schema.n_encoded
     most_rows = round(MOST_ROWS * effort**0.5 / max(1, min(n_columns, MOST_COLUMNS) / 30))
-    sample = take_sample(binned, rows.spread(min(rows.total, most_rows)), settings, context)
+    sample = take_sample(binned, rows.spread(most_rows), settings, context)
     chosen, importances = _choose(sample, settings, Context(context.threads))
     if not chosen:
         return binned
@@ -103,10 +102,8 @@ class Trial(Pilot):
 
 
 def _residuals(problem: Problem, raw: Doubles | None, counts: np.ndarray | int) -> Residuals:
-    (grad, hess), weight = (
-        problem.derivatives(Context(), raw),
-        problem.dataset.row_weights() * counts,
-    )
+    grad, hess = problem.derivatives(Context(), raw)
+    weight = problem.dataset.row_weights() * counts
     return Residuals(grad * weight, np.maximum(hess, 0) * weight)
 
 
@@ -118,8 +115,7 @@ def _choose(sample: Binned, settings: Settings, context: Context) -> tuple[list[
     problem = sample.problem
     if problem.schema.n_columns < 2 or problem.units().count(problem.dataset) < 8 * N_FOLDS:
         return [], np.empty(0)
-    sizes = N_FOLDS, 1 / N_FOLDS, settings.random_state, problem.classes is not None
-    folds = hold_out(problem.dataset, problem.units(), *sizes)
+    folds = problem.hold_out(N_FOLDS, 1 / N_FOLDS, settings.random_state)
     best, chosen = Trial(sample, folds, settings, context), list[Proposal]()
     importances = best.run.gains()
     search = _make_search(problem, importances, context)
@@ -165,20 +161,16 @@ def _make_search(sample: Problem, importances: Doubles, context: Context) -> Sea
 def _add(binned: Binned, proposals: list[Proposal], context: Context) -> Binned:
     """Each pair learns its sources' ranges, and a cross its cells, from all the rows."""
     schema, dataset = binned.problem.schema, binned.problem.dataset
-    communicator, pairs = (
-        dataset.rows.communicator,
-        [p for p in proposals if isinstance(p, Derived)],
-    )
+    communicator = dataset.rows.communicator
+    pairs = [each for each in proposals if isinstance(each, Derived)]
 
     def fit(k: int, _thread: int) -> Derived | None:
         columns = [*map(dataset.table.column, (pair := pairs[k]).sources)]
         ranges = communicator.reduce(np.array([*map(find_range, columns)]), np.maximum)
         ranges[[j in schema.levels for j in pair.sources]] = np.inf  # Levels have no nearest one.
         if pair.kind == "cross":
-            if (
-                len(cells := communicator.reduce(find_cells(pair, columns), np.union1d))
-                > MOST_CELLS
-            ):
+            cells = communicator.reduce(find_cells(pair, columns), np.union1d)
+            if len(cells) > MOST_CELLS:
                 return None
             pair = with_cells(pair, cells)
         return with_ranges(pair, ranges)

@@ -17,7 +17,7 @@ from gbdt.auto.parameters import Parameters
 from gbdt.auto.pilot import Pilot, Shuffle, take_sample
 from gbdt.auto.text import find_text_scores, with_text_scores
 from gbdt.fit.constraints import read_directions
-from gbdt.fit.folds import Folds, hold_out
+from gbdt.fit.folds import Folds
 from gbdt.fit.learned.text import TextLearner
 from gbdt.fit.prepared import Binned
 from gbdt.fit.problem import Problem
@@ -54,7 +54,7 @@ class Sample:
 
     def __init__(self, problem: Problem) -> None:
         self._dataset, self._values = problem.dataset, dict[int, tuple[Coded, Floats]]()
-        self.kept = problem.dataset.rows.spread(min(problem.dataset.rows.total, MOST_ROWS))
+        self.kept = problem.dataset.rows.spread(MOST_ROWS)
         self._rows = problem.dataset.rows.take(self.kept)
 
     def collect(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -284,8 +284,7 @@ class Trials:
         problem = self._taken().problem
         if problem.units().count(problem.dataset) < FEWEST_UNITS:
             return None
-        sizes = N_FOLDS, 1 / N_FOLDS, self.settings.random_state, problem.classes is not None
-        return hold_out(problem.dataset, problem.units(), *sizes)
+        return problem.hold_out(N_FOLDS, 1 / N_FOLDS, self.settings.random_state)
 
     def _pilot(self, candidates: list[Candidate]) -> Pilot:
         assert self._folds

@@ -106,11 +106,7 @@ def _regress(x: Floats, y: Floats, rows: Rows) -> tuple[float, float, float]:
     x, y = (values[~np.isnan(x)].astype(np.float64) for values in (x, y))
     mean_x, mean_y = rows.communicator.mean(x), rows.communicator.mean(y)
     x, y = x - mean_x, y - mean_y
-    xx, xy, yy = (
-        rows.communicator.mean(x * x),
-        rows.communicator.mean(x * y),
-        rows.communicator.mean(y * y),
-    )
+    xx, xy, yy = map(rows.communicator.mean, (x * x, x * y, y * y))
     if not (xx > 0 and yy > 0):
         return 0.0, 0.0, mean_y
     return xy / np.sqrt(xx) / np.sqrt(yy), xy / xx, mean_y - xy / xx * mean_x

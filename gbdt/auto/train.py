@@ -17,7 +17,7 @@ from gbdt.auto.plan import Plan, report, resolve
 from gbdt.auto.readings import with_readings
 from gbdt.dataset.dataset import unpack_eval_set
 from gbdt.explain.summary import best_round
-from gbdt.fit.folds import Folds, hold_out, hold_out_latest
+from gbdt.fit.folds import Folds, hold_out_latest
 from gbdt.fit.monitor import Callback, Stopwatch, check_callbacks
 from gbdt.fit.prepared import bin_problem
 from gbdt.fit.problem import Problem
@@ -154,9 +154,8 @@ def _doubt_of_seen_rows(earlier: Model, judge: Run) -> str:
     best = best_round(earlier)
     validated = earlier.history.get("validation_loss", [])[best - 1 : best]
     board, weight = judge.scoreboard, judge.scoreboard.judged.row_weights()
-    losses = board.row_losses(board.start).mean(axis=0) / board.dataset.rows.communicator.mean(
-        weight
-    )
+    losses = board.row_losses(board.start).mean(axis=0)
+    losses /= board.dataset.rows.communicator.mean(weight)
     if validated and sure_gain((1 - MATTERS) * validated[0] - losses) <= 0:
         return ""
     return (
@@ -181,5 +180,4 @@ def _choose_folds(problem: Problem, plan: Plan) -> Folds | None:
     dataset, sizes = problem.dataset, (plan.n_folds, plan.validation_fraction)
     if problem.times is not None:
         return hold_out_latest(dataset, problem.times, *sizes)
-    has_classes = problem.classes is not None
-    return hold_out(dataset, problem.units(), *sizes, plan.settings.random_state, has_classes)
+    return problem.hold_out(*sizes, plan.settings.random_state)

@@ -77,9 +77,8 @@ class Trend:
         raw = np.mean(run.training_raws(), axis=0)
         # Stairs start one period wide, and widen if there are too few to go all the way.
         steps, period = np.arange(N_STEPS), np.ptp(times) / (len(np.unique(times)) - 1)
-        ahead = steps * period + (steps / steps[-1]) ** 3 * max(
-            np.ptp(times) - steps[-1] * period, 0
-        )
+        left = max(np.ptp(times) - steps[-1] * period, 0)
+        ahead = steps * period + (steps / steps[-1]) ** 3 * left
         thresholds, parts = times.max() + (ahead[1:] + ahead[:-1]) / 2, []
         (time,) = problem.time_positions
 
@@ -88,9 +87,8 @@ class Trend:
             tree.nodes["weight"][0] = n_rows
             return Gate(time, threshold=times.max()).guard(Trees.join([tree]), for_known=False)
 
-        for output, (*own, overall) in enumerate(
-            self.slopes(problem, raw, np.ones(raw.shape[1], bool))
-        ):
+        slopes = self.slopes(problem, raw, np.ones(raw.shape[1], bool))
+        for output, (*own, overall) in enumerate(slopes):
             parts.append(stairs(overall, output, len(times)))
             for levels in np.array_split(np.argsort(own), min(N_SLOPES, len(own))) if own else ():
                 assert self.column is not None
@@ -133,14 +131,15 @@ def why_no_trend(given: Parameters, problem: Problem) -> str:
     """What rules out a trend, if anything does."""
     if problem.time_column is None:
         return "there is no time_column"
+    directions = read_directions(problem.monotonic_cst, problem.schema, False)[
+        problem.time_positions
+    ]
     reasons = {
         "a trend is tested on the latest rows, and not on an eval_set": problem.validation,
         "a continued model keeps the trend that it has": problem.earlier,
         "a forest only averages its trees": given.ensemble == "forest",
         "a ranking compares rows of one query": problem.objective.loss.needs_queries,
-        "a trend might go against the time's monotonic_cst": read_directions(
-            problem.monotonic_cst, problem.schema, False
-        )[problem.time_positions].any(),
+        "a trend might go against the time's monotonic_cst": directions.any(),
         "some times are infinite": not np.isfinite(_times(problem)).all(),
     }
     return next((reason for reason, applies in reasons.items() if applies), "")

@@ -24,7 +24,7 @@ class Jumps:
     """Searches columns for jumps in the first round's ``grad``, and marks the rows beside them."""
 
     def __init__(self, grad: Doubles, weight: Doubles | None, rows: Rows) -> None:
-        self.kept = rows.spread(min(SAMPLED_ROWS, rows.total))
+        self.kept = rows.spread(SAMPLED_ROWS)
         self.sample = rows.take(self.kept)
         own = grad.take(self.kept, axis=1) * (1 if weight is None else weight[self.kept])
         by_output = self.sample.collect(own.T).T

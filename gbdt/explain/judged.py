@@ -32,10 +32,9 @@ from gbdt.runtime.context import Context
 def own_loss(model: Ensemble) -> Loss | None:
     """A converted model has none, and a file cannot hold the user's."""
     saved = model.parameters.get("loss")
-    built_in = {*BY_NAME, *(loss.__name__ for loss in BY_NAME.values())}
-    if isinstance(saved, str) and saved.partition("(")[0] in built_in:
-        return choose_loss(parse_loss(saved), model.parameters.get("quantile"))
-    return None
+    loss = parse_loss(saved) if isinstance(saved, str) else ""
+    is_built_in = isinstance(loss, Loss) or loss in BY_NAME
+    return choose_loss(loss, model.parameters.get("quantile")) if is_built_in else None
 
 
 def stand_in_loss(model: Ensemble, is_ranking: bool) -> Loss:

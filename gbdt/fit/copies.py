@@ -55,7 +55,7 @@ def find_originals(dataset: Dataset, schema: Schema) -> Indices | None:
 def _take_probe(dataset: Dataset, n_inputs: int) -> tuple[Indices, Doubles]:
     """The positions of the input columns with the fewest zeros, and some rows' values in them."""
     rows, columns = dataset.rows, np.arange(min(n_inputs, MOST_COLUMNS))
-    chosen = rows.spread(min(rows.total, PROBED_ROWS))
+    chosen = rows.spread(PROBED_ROWS)
     if n_inputs > MOST_COLUMNS:
         counts = rows.communicator.sum(count_nonzero(dataset.table.take(chosen)))[:n_inputs]
         columns = np.union1d(columns, np.flatnonzero(counts))  # Millions may be empty.

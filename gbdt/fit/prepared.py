@@ -97,14 +97,8 @@ def _bin(
     left_out = [*range(first), *unsearched]
     columns = bin_table(dataset.table, dataset.rows, spec, context, n_levels, left_out, jumps)
     sure_rows = np.flatnonzero(jumps.is_near) if jumps else None
-    return Binned(
-        problem,
-        spec,
-        columns,
-        {j: n_levels[j] for j in scored} if scores else None,
-        sure_rows,
-        seed,
-    )
+    scored_levels = {j: n_levels[j] for j in scored} if scores else None
+    return Binned(problem, spec, columns, scored_levels, sure_rows, seed)
 
 
 class Fold(NamedTuple):

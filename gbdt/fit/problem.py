@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
+from gbdt.fit.folds import Folds, hold_out
 from gbdt.fit.units import Units, find_units
 from gbdt.inference.predict import add_trees
 from gbdt.learner.leaves import Leaves
@@ -66,6 +67,9 @@ class Problem:
         for pair in pairs:
             table = table.with_computed(pair.compute, pair.sources)
         return replace(self.with_columns(pairs, []), dataset=replace(self.dataset, table=table))
+
+    def hold_out(self, n_folds: int, share: float, seed: int) -> Folds:
+        return hold_out(self.dataset, self.units(), n_folds, share, seed, self.classes is not None)
 
     def column_threads(self, context: Context) -> ThreadPool:
         """For tasks that each read whole columns, of which a streamed table has room for few."""

@@ -47,7 +47,7 @@ class GradientSampler(UniformSampler):
         self, rows: Rows, weight: Doubles | None, share: float, threads: ThreadPool
     ) -> None:
         super().__init__(rows, weight, share, threads)
-        self.probe = rows.spread(min(PROBE_ROWS, rows.total))
+        self.probe = rows.spread(PROBE_ROWS)
         if weight is not None:
             self.probe = self.probe[weight[self.probe] > 0]
         self.probe_rows = rows.take(self.probe)

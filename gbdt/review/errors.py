@@ -150,10 +150,8 @@ def worst_segments(judged: Judged, columns: Indices, n_independent: int) -> list
             mean = float((own * errors[is_in]).sum() / share)
             noise = math.sqrt(dependence * np.square(own * (errors[is_in] - mean)).sum()) / share
             if mean > worst and mean - overall > STANDARD_ERRORS * noise:
-                worst, segment = (
-                    mean,
-                    Segment(schema.label(j), values, share, metric, mean, overall),
-                )
+                worst = mean
+                segment = Segment(schema.label(j), values, share, metric, mean, overall)
         found += [segment] if worst > WORSE * overall else []
     return sorted(found, key=lambda segment: -segment.score)[:MOST_SEGMENTS]
 
@@ -187,10 +185,6 @@ def _segments(column: Column, values: Doubles) -> Iterator[tuple[str, Any]]:
             own = values[is_in := bins == k]
             ends = [own.min(), own.max()]
             is_plain = ends[0] == ends[1] or (own == own.round()).all()
-            yield (
-                " to ".join(
-                    dict.fromkeys(show(column, ends if is_plain else edges[k - 1 : k + 1]))
-                ),
-                is_in,
-            )
+            words = dict.fromkeys(show(column, ends if is_plain else edges[k - 1 : k + 1]))
+            yield " to ".join(words), is_in
     yield "missing", is_missing

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gbdt.explain.summary import align, printable
+from gbdt.explain.summary import align, in_full, printable
 from gbdt.review.errors import Calibration, Confusion, Segment
 from gbdt.review.findings import Finding, percent
 from gbdt.review.page import document, figure, figures, fragment, worded
@@ -86,6 +86,5 @@ class Evaluation:
         }
         lines = [f"Evaluation of {self.n_rows:,} rows"]
         for title, texts in sections.items():
-            safe = (text if text.isprintable() else ascii(text) for text in texts)
-            lines += ["", title, *(f"  {text}" for text in safe)] if texts else []
+            lines += ["", title, *(f"  {in_full(text)}" for text in texts)] if texts else []
         return "\n".join(lines)

@@ -176,7 +176,7 @@ def _of_numbers(
         return bars, cuts, below + above, []
     message = (
         f"{percent(below + above)} of values are outside the range of the training sample, "
-        f"{names[0]} to {names[-1]}. The farthest is {show(column, [farthest])[0]}."
+        f"about {names[0]} to {names[-1]}. The farthest is {show(column, [farthest])[0]}."
     )
     return bars, cuts, below + above, [("out of range", message)]
 

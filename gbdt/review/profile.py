@@ -52,7 +52,7 @@ def leading_columns(importances: NDArray[Any], most: int, above: float = 0) -> I
 
 def sample_columns(dataset: Dataset, positions: Indices, n_rows: int) -> Doubles:
     """The columns at these ascending positions, for so many of all processes' rows."""
-    kept, table = dataset.rows.spread(min(dataset.rows.total, n_rows)), dataset.table
+    kept, table = dataset.rows.spread(n_rows), dataset.table
     is_dense = isinstance(table, DenseTable)
     some = table.select(positions).take(kept) if is_dense else table.take(kept).select(positions)
     return dataset.rows.take(kept).collect(as_matrix(some)).T.copy()
@@ -73,7 +73,7 @@ def make_profile(
     total, leading = dataset.rows.total, leading_columns(importances, MOST_COLUMNS)
     if total < 2 * ROWS_PER_BIN:
         return None
-    kept, positions = dataset.rows.spread(min(total, PROBED_ROWS)), np.sort(leading)
+    kept, positions = dataset.rows.spread(PROBED_ROWS), np.sort(leading)
     rows, found = dataset.rows.take(kept), {}
     sample = sample_columns(dataset, positions, PROBED_ROWS)
     for values, j in zip(sample, positions.tolist(), strict=True):
@@ -130,6 +130,7 @@ def round_edges(ascending: Doubles, most_bins: int = MOST_BINS) -> list[list[flo
     gaps[:, 1:-1] = np.where(steps[1:] <= n_bins, quantiles[:, 1:] - quantiles[:, :-1], np.inf)
     nearest = np.minimum(gaps[:, :-1], gaps[:, 1:])
     unit = _POWERS[_POWERS.searchsorted(nearest, "right") - 1]
+    unit /= np.where((steps == 0) | (steps >= n_bins), 10, 1)  # The ends are quoted as the range.
     outward = np.where(steps, 1, -1)
     rounded = outward * np.maximum(np.ceil(outward * quantiles / unit) * unit, outward * quantiles)
     edges = np.where(nearest < _POWERS[0], quantiles, rounded.clip(-HUGE, HUGE)) + 0.0

@@ -147,12 +147,16 @@ def _with_targets(
     orders = [rng.permutation(len(rows)) for _ in range(min(max(n_rows // len(rows), 1), 5))]
     metric = next(x for x in ("log_loss", judged.objective.loss.name, names[0]) if x in names)
     shuffled = shuffle_columns(some, metric, orders, set(leading.tolist())).importances_mean
+    baselines, ranges = naive_scores(judged, list(metrics)), intervals(judged, metrics, units)
+    is_loss = metric in metrics and not judged.objective.loss.needs_queries
+    if is_loss and ranges[metric][0] > baselines[metric]:
+        notes = [f"On these rows, the model's {metric} is clearly worse than a constant's.", *notes]
     return replace(
         evaluation,
         notes=notes,
         metrics=metrics,
-        baselines=naive_scores(judged, list(metrics)),
-        intervals=intervals(judged, metrics, units),
+        baselines=baselines,
+        intervals=ranges,
         importances={
             model.schema.label(j): float(shuffled[j])
             for j in sorted(leading.tolist(), key=lambda j: -shuffled[j])

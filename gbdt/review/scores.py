@@ -67,7 +67,7 @@ def naive_scores(judged: Judged, names: list[str]) -> dict[str, float]:
 
 def enough_rows(dataset: Dataset, least: int) -> int:
     """The size of a sample: ``least``, or more if nearly all rows share one target."""
-    some = dataset.rows.spread(min(dataset.rows.total, least))
+    some = dataset.rows.spread(least)
     y = np.sort(dataset.rows.take(some).collect(dataset.y.T[some]), axis=0)
     n_odd = np.count_nonzero(y != y[len(y) // 2], axis=0).min()
     return int(min(max(least, len(y) * ODD_ROWS // max(n_odd, 1)), MOST_ROWS, dataset.rows.total))

@@ -49,6 +49,7 @@ class Rows:
 
     def spread(self, n_chosen: int) -> Indices:
         """Choose a row at random from each of so many stretches, and find those held here."""
+        n_chosen = min(n_chosen, self.total)
         starts = np.arange(n_chosen + 1) * self.total // n_chosen
         chosen = starts[:-1] + (uniform(0, n_chosen) * np.diff(starts)).astype(np.intp)
         found, n_before = [], 0

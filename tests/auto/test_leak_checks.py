@@ -71,6 +71,11 @@ def test_honest_columns_get_no_warning(edges):
         assert "warning" not in fit(table, target, n_estimators=20).validation
 
 
+def test_the_time_column_is_no_leak():
+    X, y = draw(600, ())
+    assert "warning" not in fit(X.assign(time=y), y, time_column="time").validation
+
+
 @pytest.mark.parametrize("read", [pd.read_csv, pl.read_csv])
 @pytest.mark.parametrize("settings", [{}, {"n_estimators": 20}])
 def test_a_saved_index_is_no_input(read, settings):

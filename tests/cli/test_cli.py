@@ -2,7 +2,6 @@
 
 import io
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -163,15 +162,6 @@ def test_ctrl_c_is_quiet(run, monkeypatch):
 
     monkeypatch.setattr(gbdt, "train", interrupt)
     assert "error" not in run(FIT, status=130).err
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no death by a signal.")
-def test_ctrl_c_is_quiet_while_the_package_is_imported():
-    Path("gbdt.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
-    launcher = Path(__file__).parents[2] / "_gbdt_command.py"
-    code = f"import runpy, sys; sys.path[:0] = '.'; runpy.run_path({str(launcher)!r})['main']()"
-    done = subprocess.run([sys.executable, "-S", "-c", code], capture_output=True)
-    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe otherwise.")

@@ -259,6 +259,12 @@ def test_counts_that_are_all_zero_have_no_baseline():
     assert np.isnan(evaluation.baselines["mae"])
 
 
+def test_a_model_that_is_worse_than_a_constant_is_called_so():
+    model = fit(Y)
+    assert "rmse is clearly worse than a constant" in model.evaluate(NEW, -Y_NEW).notes[0]
+    assert not any("worse" in note for note in model.evaluate(NEW, Y_NEW).notes)
+
+
 def test_bad_input_is_refused():
     model = fit(Y > 0, loss="log_loss")
     for arguments, words in [

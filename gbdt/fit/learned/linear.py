@@ -95,7 +95,7 @@ class LinearScore:
         self, problem: Problem, folds: list[Indices], context: Context
     ) -> list[list[LearnedColumn]]:
         dataset, (grad, hess) = problem.dataset, problem.derivatives(context)
-        kept = dataset.rows.spread(min(dataset.rows.total, MOST_ROWS))
+        kept = dataset.rows.spread(MOST_ROWS)
         collect, weight = dataset.rows.take(kept).collect, dataset.row_weights()[kept]
         # A streamed table is read twice, so that only one of its columns is held at a time.
         scales, column = dict(zip(self.sources, self.scales, strict=True)), dataset.table.column
