@@ -3,24 +3,31 @@
 import json
 import pickle
 import random
+import re
 
 import numpy as np
 import pytest
 from fuzzing import damage
 from numpy.testing import assert_allclose, assert_array_equal
-from saved_models import FOLDER, FOLDER_2, PATHS, make_table, results, table_for
+from saved_models import FOLDER, FOLDER_2, FOLDER_3, PATHS, make_table, results, table_for
 
 import gbdt
 from gbdt.losses.links import LINKS
+from gbdt.schema.derived.grammar import OPERATIONS
 
 EXPECTED = json.loads((FOLDER.parent / "version_1_results.json").read_text())
 RECORDED = json.loads((FOLDER.parent / "version_2_results.json").read_text())
+RECORDED_3 = json.loads((FOLDER.parent / "version_3_results.json").read_text())
 
 
 def assert_results(model, X, recorded):
     found = results(model, X)
     for method, expected in recorded.items():
-        if model.schema.pairs and method in ("shap_values", "importances"):
+        if (
+            model.schema.pairs
+            and not model.schema.stand_ins
+            and method in ("shap_values", "importances")
+        ):
             continue  # Release 0.2.0 halved a pair's credit.
         if method in ("encode", "predict_raw", "labels"):
             assert_array_equal(found[method], expected, method, strict=True)
@@ -103,6 +110,28 @@ def test_the_files_of_version_2_use_every_part_of_the_format():
     assert kinds == {"number", "category", "datetime", "duration", "text", "id", "ignore", "empty"}
     assert split_kinds == {"calendar", "codes", "text", "cross", "product", "ratio", "sum"}
     assert has_shared_levels
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle")
+@pytest.mark.parametrize("name", RECORDED_3)
+def test_files_and_pickles_of_version_3_load_whole(name):
+    path = FOLDER_3 / f"{name}.json"
+    pickled = pickle.loads((FOLDER_3 / "models.pickle").read_bytes())[name]
+    document = json.loads(path.read_text())
+    for model in (gbdt.load(path), getattr(pickled, "model_", pickled)):
+        assert_results(model, RECORDED_3[name]["rows"], RECORDED_3[name]["results"])
+        assert (model.threshold, model.validation) == (
+            document["threshold"],
+            document["validation"],
+        )
+        if not name.startswith("resaved"):  # From version 2, which has no profile.
+            assert [*map(list, model.profile.columns)] == document["profile"]["columns"]
+        assert model.leaf_errors.any() == (name == "additive")
+
+
+def test_the_files_of_version_3_use_every_operation():
+    text = "".join(path.read_text() for path in FOLDER_3.glob("*.json"))
+    assert set(re.findall(r'"op": ?"(\w+)"', text)) == set(OPERATIONS)
 
 
 def use(model, rng):

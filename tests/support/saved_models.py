@@ -7,7 +7,7 @@ import numpy as np
 
 FOLDER = Path(__file__).parents[1] / "version_1"
 PATHS = sorted(FOLDER.glob("*.json"))
-FOLDER_2 = FOLDER.with_name("version_2")
+FOLDER_2, FOLDER_3 = FOLDER.with_name("version_2"), FOLDER.with_name("version_3")
 
 
 def make_table(n_rows):
@@ -20,7 +20,7 @@ def make_table(n_rows):
 
 
 def table_for(model, n_rows):
-    """Rows for a model of version 1. Those of version 2 are recorded beside their results."""
+    """Rows for a model of version 1. Those of later versions are recorded beside their results."""
     table = make_table(n_rows)
     return table if model.schema.names else table["size"][:, None]
 
