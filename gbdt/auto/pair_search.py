@@ -79,6 +79,7 @@ class Search:
     columns: dict[int, Floats]
     categories: list[int]
     numbers: list[int]
+    times: list[int]  # Never levels, since no later row would have one of them.
     threads: ThreadPool
 
     def ids(self, residuals: Residuals) -> list[Derived]:
@@ -90,7 +91,8 @@ class Search:
     def crosses(self, residuals: Residuals, importances: Doubles, ids: list[int]) -> list[Derived]:
         """Pairs with at least one column of levels, which is a category or one of ``ids``."""
         labels = {*self.categories, *ids}
-        leading = _leading([*self.categories, *self.numbers], importances, N_LEADING_LEVELS)
+        sources = [j for j in (*self.categories, *self.numbers) if j not in self.times]
+        leading = _leading(sources, importances, N_LEADING_LEVELS)
         pairs = [(a, b) for a, b in combinations(leading, 2) if a in labels or b in labels]
         crossed = sorted({j for pair in pairs for j in pair})
         edges = {j: () if j in labels else self._edges(j) for j in crossed}
@@ -200,6 +202,7 @@ class Search:
             j
             for j in self.numbers
             if FEWEST_IDS <= self._n_values[j] <= MOST_ID_SHARE * len(self.columns[j])
+            and j not in self.times
             and _are_whole(self.columns[j])
         ]
 
@@ -220,8 +223,12 @@ class Search:
 def find_cells(cross: Derived, columns: Sequence[Floats]) -> Doubles:
     """The distinct cells of these rows, as complex numbers, which sort in lexical order."""
     binned = np.array(_binned(cross, columns), np.float64)
-    binned = binned[:, (is_whole(binned) & (np.abs(binned) < HUGE)).all(axis=0)]
-    return np.unique(binned[0] + 1j * binned[-1])
+    binned = binned.compress((is_whole(binned) & (np.abs(binned) < HUGE)).all(axis=0), axis=1)
+    first, second = renumber(binned[0]), renumber(binned[-1])
+    cells = renumber(first * (second.max(initial=0) + 1) + second)
+    rows = np.empty(cells.max(initial=-1) + 1, np.intp)
+    rows[cells] = np.arange(len(cells))
+    return np.asarray(binned[0, rows] + 1j * binned[-1, rows])
 
 
 def find_range(column: Floats) -> Doubles:
