@@ -77,7 +77,9 @@ class Columns:
         code = number.look_up(dict(numbers))
         if not words:
             return code
-        return where(number.is_missing, self.inputs.read("text", position).look_up(dict(words)), code)
+        return where(
+            number.is_missing, self.inputs.read("text", position).look_up(dict(words)), code
+        )
 
     def _calendar(self, seconds: Value, parts: tuple[str, ...], zone: Zone) -> list[Value]:
         size = where(seconds < 0, seconds * -1, seconds)
@@ -143,7 +145,9 @@ def _on_clocks(instant: Value, zone: Zone) -> Value:
     offsets = [offset_at(zone, edge) for edge in (*edges, _ZONE_DAYS[-1] * DAY)]
     start = _ZONE_DAYS.stop * DAY - era
     # The model gives a zone its last offset for good at the end of the year 9999.
-    alike = where(instant < start, instant, (instant.clip(0, 2_932_890 * DAY) - start) % era + start)
+    alike = where(
+        instant < start, instant, (instant.clip(0, 2_932_890 * DAY) - start) % era + start
+    )
     return instant + alike.bucket(edges).take(offsets)
 
 
@@ -190,7 +194,9 @@ def features(
                 added.append(encoded(column).take((sign * ranks).tolist()))
         nodes["n_levels"][splits] = 0
     for column in np.unique(lists.columns).tolist():  # No feature is both compared and listed.
-        nodes["column"][(nodes["column"] == column) & (nodes["n_levels"] == 0)] = n_encoded + len(added)
+        nodes["column"][(nodes["column"] == column) & (nodes["n_levels"] == 0)] = n_encoded + len(
+            added
+        )
         added.append(encoded(column))
     is_split = nodes["column"] >= 0
     used, nodes["column"][is_split] = np.unique(nodes["column"][is_split], return_inverse=True)

@@ -26,7 +26,7 @@ _TEMPLATES = {
     "duration": "epoch({0})",
     "native_duration": "CASE WHEN {is_text} THEN NULL ELSE epoch(CAST({text} AS INTERVAL)) END",
     **{sign: f"({{0}} {sign} {{1}})" for sign in ("+", "-", "*", "/", "<", "<=", "=")},
-    "same": "{0}",
+    **dict.fromkeys(["same", "named"], "{0}"),
     "count": "CAST({0} AS INTEGER)",
     "and": "({0} AND {1})",
     "or": "({0} OR {1})",
@@ -125,7 +125,9 @@ class Dialect:
     def template(self, op: str) -> str:
         """Empty if the dialect has no such operation."""
         template = _OWN.get(self.name, {}).get(op, _TEMPLATES.get(op, ""))
-        template = template.replace("AS DOUBLE", "AS FLOAT8") if self.name == "postgres" else template
+        template = (
+            template.replace("AS DOUBLE", "AS FLOAT8") if self.name == "postgres" else template
+        )
         template = re.sub(r"\{([a-z_]+)\}", lambda inner: self.template(inner[1]), template)
         if self.name in _OWN or not template:
             return template
@@ -147,7 +149,9 @@ class Dialect:
     def literal(self, value: Any) -> str:
         if isinstance(value, str):
             parts = enumerate(_CONTROL.split(value))
-            texts = [self.write("character", ord(x)) if k % 2 else self._text(x) for k, x in parts if x]
+            texts = [
+                self.write("character", ord(x)) if k % 2 else self._text(x) for k, x in parts if x
+            ]
             return self.chain("join", texts) if texts else "''"
         if not math.isfinite(value):
             infinity = "9e999" if self.name == "sqlite" else self.write("double", "'Infinity'")
@@ -165,10 +169,9 @@ class Dialect:
     def chain(self, op: str, parts: Sequence[str]) -> str:
         """Add or join in groups, since parsers limit the depth of an expression."""
         sign = {"+": " + ", "join": " || "}[op]
-        if len(parts) > 2 and op == "join" and self.name not in _OWN:
-            return self.write(op, parts[0], self.chain(op, parts[1:]))
+        size = 2 if op == "join" and self.name not in _OWN else 50  # Some have only a function.
         while len(parts) > 1:
-            groups = [parts[k : k + 50] for k in range(0, len(parts), 50)]
+            groups = [parts[k : k + size] for k in range(0, len(parts), size)]
             parts = [self.write(op, sign.join(x[:-1]), x[-1]) if x[1:] else x[0] for x in groups]
         return parts[0]
 
@@ -199,8 +202,8 @@ class Dialect:
         if len(table) > 4 * _LONGEST_CASE and self.name == "duckdb":
             return self.write("double", self.hashed(f"[{x}]", table) + "[1]")
         if self.name == "duckdb":  # Its CASE would compute x again for each text.
-            texts, codes = (", ".join(map(self.literal, each)) for each in (table, table.values()))
-            return f"[{codes}][list_position([{texts}], {x})]"
+            texts = ", ".join(map(self.literal, table))
+            return f"{self.numbers(list(table.values()))}[list_position([{texts}], {x})]"
         return self._case(x, list(table.items()))
 
     def take(self, x: str, items: list[Any]) -> str:

@@ -45,7 +45,9 @@ def _scores(
     codes = {" ".join(each): k for k, each in enumerate(parts, 1)}
     found = _sql(f"list_distinct({DUCKDB.hashed(' || '.join(phrases), codes)})", tokens)
     norm, *sums = (
-        _sql(f"CAST(list_sum(list_select({DUCKDB.numbers(each.tolist())}, {{0}})) AS DOUBLE)", found)
+        _sql(
+            f"CAST(list_sum(list_select({DUCKDB.numbers(each.tolist())}, {{0}})) AS DOUBLE)", found
+        )
         for each in (table[:, 0].astype(int) ** 2, *table.T[1:])
     )
     score = "CAST(CAST({0} / sqrt({1}) AS FLOAT) AS DOUBLE)"

@@ -144,7 +144,9 @@ def _masks(trees: Trees, branches: _Branches, edges: Doubles, n_words: int) -> l
     nodes, word = trees.nodes[split], word % _WORDS
     shuns_missing = is_left != nodes["missing_left"]
     if nodes["n_levels"].any():
-        lists = [trees.levels[at : at + n] + 1 for at, n in nodes[["first_level", "n_levels"]].tolist()]
+        lists = [
+            trees.levels[at : at + n] + 1 for at, n in nodes[["first_level", "n_levels"]].tolist()
+        ]
         ruled_out = np.zeros((max(map(np.max, lists)) + 2, n_words), np.int64)
         for k, listed in enumerate(lists):
             is_out = np.full(len(ruled_out), shuns_missing[k])
@@ -178,7 +180,13 @@ def _text(array: NDArray[Any]) -> str:
 
 
 def _join(
-    rows: list[list[str]], n_slots: int, width: int, n_outputs: int, source: str, row: str, *ranks: str
+    rows: list[list[str]],
+    n_slots: int,
+    width: int,
+    n_outputs: int,
+    source: str,
+    row: str,
+    *ranks: str,
 ) -> str:
     """``source``, with the column ``totals``: a list of each output's sum."""
     columns, values = range(len(ranks)), [f"leaves{k}" for k in range(width)]
@@ -190,7 +198,9 @@ def _join(
         f"range(c, len(masks{j}) + 1, cells{j}[-1]))) AS masks{j}"
         for j in columns
     )
-    masks = " | ".join(f"unnest(masks{j}[cells{j}[least({ranks[j]}, len(cells{j}))]])" for j in columns)
+    masks = " | ".join(
+        f"unnest(masks{j}[cells{j}[least({ranks[j]}, len(cells{j}))]])" for j in columns
+    )
     # Each word of these lacks the lowest bit of the one before.
     leaves = ", ".join(f"unnest({x}) AS {x}" for x in values)
     found = f"SELECT {row}, output, {leaves}, unnest(live) & ~({masks}) AS w0 FROM {source}, blocks"

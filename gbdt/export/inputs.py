@@ -144,7 +144,9 @@ class Inputs:
     ) -> Value:
         text, reading = self.read("text", position), column.reading
         if numbers and self.target not in RUN_DIALECTS:
-            raise self.refuse(position, "mixes numbers and text", "Convert it to text, and fit again.")
+            raise self.refuse(
+                position, "mixes numbers and text", "Convert it to text, and fit again."
+            )
         if "" in texts and self.target == "onnx":
             raise self.refuse(position, 'has the level ""', "Rename that level, and fit again.")
         code = text.look_up(dict(texts))
@@ -174,7 +176,11 @@ class Inputs:
 
 def _number_level(number: Value, levels: dict[Level, int]) -> Value:
     """As `LevelCodes` has it: a fractional number also matches its own float32 rounding."""
-    codes = {float(x): float(k) for x, k in levels.items() if abs(float(x)) < 2**53 or math.isinf(float(x))}
+    codes = {
+        float(x): float(k)
+        for x, k in levels.items()
+        if abs(float(x)) < 2**53 or math.isinf(float(x))
+    }
     singles: dict[float, float] = {}
     for level, code in codes.items():
         if 1e-37 < abs(level) < 2**24 and not (single := float(np.float32(level))).is_integer():

@@ -54,16 +54,25 @@ def _variants(levels: Iterable[str]) -> tuple[dict[str, str], set[str]]:
     alphabet, parts = set(folded), set(normalize("NFD", folded))
     relevant = {c: to for c, to in _changed().items() if parts.issuperset(normalize("NFD", to))}
     apart = normalize("NFD", folded)
-    is_wide = max(alphabet, default="") > "\u3000"  # East Asian text often has full-width Latin letters.
+    is_wide = (
+        max(alphabet, default="") > "\u3000"
+    )  # East Asian text often has full-width Latin letters.
     variants = {
         c: to
         for c, to in relevant.items()
         if to in alphabet
-        and (c in spelled or c == to.upper() or c + to == "\xa0 " or (is_wide and "\uff00" < c < "\uff5f"))
+        and (
+            c in spelled
+            or c == to.upper()
+            or c + to == "\xa0 "
+            or (is_wide and "\uff00" < c < "\uff5f")
+        )
     }
     # These two fold to two characters. In "sss", it would be unclear which two.
     variants |= {c: fold(c) for c in "ßİ" if fold(c) in folded and "sss" not in folded}
-    harmless = {c for c, to in relevant.items() if to.isascii() and to not in apart and to == to.strip()}
+    harmless = {
+        c for c, to in relevant.items() if to.isascii() and to not in apart and to == to.strip()
+    }
     # Marks may join the letter before them, or change places with each other.
     marks = {mark for c in alphabet for mark in normalize("NFD", c)[1:]}
     pairs = re.findall("(?=([^\0-\x7f]{2}))", apart)

@@ -31,11 +31,25 @@ class Graph:
 
     def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         output = output or f"{_OWN}{operator}_{len(self.nodes)}"
-        for key, value in attributes.items():
-            if isinstance(value, np.ndarray):
-                attributes[key] = self.onnx.numpy_helper.from_array(value)
-        self.nodes.append(self.onnx.helper.make_node(operator, inputs, [output], **attributes))
+        lists = {key: x for key, x in attributes.items() if isinstance(x, list)}
+        others = {
+            key: self.onnx.numpy_helper.from_array(x) if isinstance(x, np.ndarray) else x
+            for key, x in attributes.items()
+            if key not in lists
+        }
+        self.nodes.append(node := self.onnx.helper.make_node(operator, inputs, [output], **others))
+        for key, items in lists.items():  # The helper would take seconds to check each item.
+            node.attribute.add(name=key, type=self.onnx.AttributeProto.INTS, ints=items)
         return output
+
+    def needed_nodes(self) -> list[Any]:
+        """Runtimes warn of each constant that no output needs."""
+        needed, nodes = {port.name for port in self.outputs}, []
+        for node in reversed(self.nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.append(node)
+        return nodes[::-1]
 
     def constant(self, value: Any) -> str:
         return self.add("Constant", value=np.asarray(value, object if type(value) is str else None))
@@ -95,7 +109,9 @@ class Graph:
                 return self.add("Where", self.add("IsNaN", x), *others, x)
             case "take":
                 return self._take(x, constant)
-            case "fail":  # Adds 0, or reads past the end of a table. The error shows the node's name.
+            case (
+                "fail"
+            ):  # Adds 0, or reads past the end of a table. The error shows the node's name.
                 name = f"{constant} ({len(self.nodes)})"
                 return self.add("Gather", self.constant([0.0]), self.cast(x, np.int64), name=name)
         return self._read_text(op, constant, x, *others)

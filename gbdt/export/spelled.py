@@ -17,7 +17,9 @@ _SAMPLE = datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)
 _DIGITS = {"YYYY": "2001", "YY": "01", "MM": "02", "M": "2", "DD": "03", "D": "3"}
 _DAYS = [
     gap.join(fields)
-    for gap, year, month, day in product(("-", "/", ".", ""), ("YYYY", "YY"), ("MM", "M"), ("DD", "D"))
+    for gap, year, month, day in product(
+        ("-", "/", ".", ""), ("YYYY", "YY"), ("MM", "M"), ("DD", "D")
+    )
     for fields in ((year, month, day), (month, day, year), (day, month, year))
     if gap or len(month + day) == 4
 ] + ["YYYY-MM", "YYYY/MM", "YYYYMM"]
@@ -82,8 +84,13 @@ def read_timestamp(text: Value, column: Column, layouts: list[str]) -> Value:
     is_clear = has_day.each([float("D" in x and not x.isalpha()) for x in layouts])
     is_sound &= (is_clear > 0) | ((year >= 1900) & (year < 2100))
 
-    hour, half = has_clock.number("h"), has_zone.each([{"AM": 0, "PM": 12}.get(x, -1) for x in _ZONES])
-    hour = where(half < 0, where(hour < 24, hour, MISSING), where(hour <= 12, hour % 12 + half, MISSING))
+    hour, half = (
+        has_clock.number("h"),
+        has_zone.each([{"AM": 0, "PM": 12}.get(x, -1) for x in _ZONES]),
+    )
+    hour = where(
+        half < 0, where(hour < 24, hour, MISSING), where(hour <= 12, hour % 12 + half, MISSING)
+    )
     ahead = has_zone.number("H", 23) * 3600 + has_zone.number("N", 59) * 60
     ahead *= has_zone.each([-1 if "-" in x else 1 for x in _ZONES])
     whole = days * DAY + hour * 3600 + has_clock.past_hour() - ahead

@@ -1,6 +1,5 @@
 """Trees as ``CASE`` expressions."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -34,22 +33,13 @@ def sum_trees(model: Ensemble, columns: Columns, dialect: Dialect) -> list[Value
     """The sum of each output's trees."""
     is_readable = is_small(model)
     used, trees = features(model, columns.encoded, math.inf if is_readable else 0)
-    names: dict[int, Any] = {}
-    if is_readable:  # Compare levels by name.
-        is_listed = trees.nodes["n_levels"] > 0
-        for k, j in set(zip(*(x.nodes["column"][is_listed] for x in (trees, model.trees)), strict=True)):
-            levels = model.schema.levels.get(j, ())
-            if len(levels) and all(isinstance(x, str) and x.isprintable() for x in levels):
-                names[k], used[k] = levels, used[k].take(levels).called(used[k].label)
+    names = _name_features(model, used, trees) if is_readable else {}
     has_arrays = ALL_OUTPUTS in trees.outputs and dialect.name in RUN_DIALECTS and not is_readable
     trees = trees if has_arrays else trees.unrolled()
 
-    own = model.trees if has_arrays else model.trees.unrolled()
-    is_flat = [is_readable and len(set(x[x >= 0])) <= 2 for x in np.split(own.nodes["column"], own.starts[1:])]
-
     def total(output: int, *aliases: str) -> str:
         chosen = np.flatnonzero(trees.outputs == output).tolist()
-        cases = [_Tree(trees, t, aliases, names, dialect).write(is_flat[t]) for t in chosen]
+        cases = [_Tree(trees, t, aliases, names, dialect).write(is_readable) for t in chosen]
         if output == ALL_OUTPUTS:
             return _sum_arrays(cases, model.n_outputs, dialect)
         return dialect.write("double", dialect.chain("+", [f"\n      {x}" for x in cases] or ["0"]))
@@ -59,6 +49,19 @@ def sum_trees(model: Ensemble, columns: Columns, dialect: Dialect) -> list[Value
         return sums
     arrays = verbatim(partial(total, ALL_OUTPUTS), *used)
     return [x + verbatim(partial(item, dialect, k), arrays) for k, x in enumerate(sums)]
+
+
+def _name_features(model: Ensemble, used: list[Value], trees: Trees) -> dict[int, Any]:
+    """Give the features the user's names and levels, in place. Returns the levels, by feature."""
+    names = {}
+    for k, value in enumerate(used):
+        first = np.argmax(trees.nodes["column"] == k)
+        j = int(model.trees.nodes["column"][first])
+        levels = model.schema.levels.get(j, ()) if trees.nodes["n_levels"][first] else ()
+        if len(levels) and all(isinstance(x, str) and x.isprintable() for x in levels):
+            names[k], value = levels, value.take(levels)
+        used[k] = apply("named", value).called(model.schema.encoded_label(j))
+    return names
 
 
 def item(dialect: Dialect, k: int, array: str) -> str:
@@ -85,7 +88,12 @@ class _Range(NamedTuple):
 
 class _Tree:
     def __init__(
-        self, trees: Trees, t: int, aliases: tuple[str, ...], names: dict[int, Any], dialect: Dialect
+        self,
+        trees: Trees,
+        t: int,
+        aliases: tuple[str, ...],
+        names: dict[int, Any],
+        dialect: Dialect,
     ) -> None:
         nodes = trees.nodes[trees.starts[t] : trees.starts[t + 1]]
         self.nodes = {name: nodes[name].tolist() for name in nodes.dtype.names or ()}
@@ -96,8 +104,8 @@ class _Tree:
         for i in np.flatnonzero(nodes["column"] >= 0)[::-1].tolist():
             self.sizes[i] = self.sizes[self.left[i]] + self.sizes[self.left[i] + 1]
 
-    def write(self, is_flat: bool) -> str:
-        if not is_flat:
+    def write(self, is_readable: bool) -> str:
+        if not is_readable or len(set(self.column) - {-1}) > 2:
             return self._nested(0)
         *steps, (_, last) = self._steps()
         whens = "".join(f"\n        WHEN {test} THEN {value}" for test, value in steps)
@@ -109,7 +117,9 @@ class _Tree:
         while self.column[i] >= 0:
             left = self.left[i]
             goes_left = self.sizes[left] <= self.sizes[left + 1]
-            whens.append(f"WHEN {self._test(i, goes_left)} THEN {self._nested(left + 1 - goes_left)}")
+            whens.append(
+                f"WHEN {self._test(i, goes_left)} THEN {self._nested(left + 1 - goes_left)}"
+            )
             i = left + goes_left
         return f"CASE {' '.join(whens)} ELSE {self._leaf(i)} END" if whens else self._leaf(i)
 
@@ -123,7 +133,11 @@ class _Tree:
                     tests = (self._within(*pair) for pair in ranges.items())
                     yield " AND ".join(filter(None, tests)), self._leaf(i)
                 continue
-            own, left, missing_left = ranges.get(j, _Range()), self.left[i], self.nodes["missing_left"][i]
+            own, left, missing_left = (
+                ranges.get(j, _Range()),
+                self.left[i],
+                self.nodes["missing_left"][i],
+            )
             if listed := frozenset(self._listed(i)):
                 free = listed - own.taken if own.levels is None else listed & own.levels - own.taken
                 first, second = own._replace(levels=free), own._replace(taken=own.taken | listed)
@@ -142,7 +156,10 @@ class _Tree:
             return self._among(j, sorted(own.levels))
         if own.high is None:
             return ""
-        return self._or_missing(j, f"{self.aliases[j]} <= {self.dialect.literal(own.high)}", own.has_missing)
+        if own.high == math.inf and not own.has_missing:
+            return f"{self.aliases[j]} IS NOT NULL"
+        test = f"{self.aliases[j]} <= {self.dialect.literal(own.high)}"
+        return self._or_missing(j, test, own.has_missing)
 
     def _test(self, i: int, goes_left: bool) -> str:
         j, has_missing = self.column[i], self.nodes["missing_left"][i] == goes_left
@@ -157,12 +174,16 @@ class _Tree:
         return f"({test} OR {self.aliases[j]} IS NULL)" if has_missing else test
 
     def _among(self, j: int, codes: list[int]) -> str:
-        items = map(self.dialect.literal, self.names[j][codes]) if j in self.names else map(str, codes)
+        items = [
+            self.dialect.literal(self.names[j][k]) if j in self.names else str(k) for k in codes
+        ]
+        if len(items) == 1:
+            return f"{self.aliases[j]} = {items[0]}"
         return self.dialect.write("among", self.aliases[j], ", ".join(items))
 
     def _listed(self, i: int) -> list[int]:
         first, count = self.nodes["first_level"][i], self.nodes["n_levels"][i]
-        return self.trees.levels[first : first + count].tolist() if count else []  # type: ignore[no-any-return]
+        return list(self.trees.levels[first : first + count].tolist()) if count else []
 
     def _leaf(self, i: int) -> str:
         if self.is_vector:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gbdt.export.compiler import Columns, features, labels, results
 from gbdt.export.onnx_graph import Graph
-from gbdt.export.values import Value, apply, in_order
+from gbdt.export.values import apply, in_order
 from gbdt.inference.ensemble import Ensemble
 from gbdt.runtime.extras import require
 from gbdt.runtime.files import write_atomically
@@ -32,7 +32,9 @@ def to_onnx(model: Ensemble, path: str | os.PathLike[str], inputs: str) -> None:
     if model.needs_offset:
         start = graph.add("Add", start, graph.input("offset", float, n_outputs))
     attributes = _tree_attributes(_without_bare_leaves(trees.unrolled()))
-    total = graph.add("TreeEnsemble", matrix, domain="ai.onnx.ml", n_targets=n_outputs, **attributes)
+    total = graph.add(
+        "TreeEnsemble", matrix, domain="ai.onnx.ml", n_targets=n_outputs, **attributes
+    )
     sums = graph.add("Add", start, total)
     raw = [graph.column(sums, k) for k in range(n_outputs)]
     prediction, probabilities = results(model, raw)
@@ -42,7 +44,9 @@ def to_onnx(model: Ensemble, path: str | os.PathLike[str], inputs: str) -> None:
     elif model.classes is not None:
         names, best = labels(model.classes), graph.cast(graph.write(prediction[0]), np.int64)
         graph.output("prediction", graph.add("Gather", graph.constant(names), best), names.dtype)
-    numbers = {"prediction": prediction} if model.classes is None else {"probabilities": probabilities}
+    numbers = (
+        {"prediction": prediction} if model.classes is None else {"probabilities": probabilities}
+    )
     for name, values in (numbers | {"raw": raw}).items():
         if len(values) > 1:
             graph.output(name, graph.stack(values), float, len(values))
@@ -50,7 +54,7 @@ def to_onnx(model: Ensemble, path: str | os.PathLike[str], inputs: str) -> None:
             graph.output(name, graph.write(values[0]), float)
 
     document = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "gbdt", graph.inputs, graph.outputs),
+        onnx.helper.make_graph(graph.needed_nodes(), "gbdt", graph.inputs, graph.outputs),
         producer_name="gbdt",
         ir_version=_IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items()],

@@ -3,17 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 
 from gbdt.export import duckdb_trees, sql_trees
 from gbdt.export.compiler import Columns, labels, results
 from gbdt.export.dialects import Dialect
 from gbdt.export.inputs import RUN_DIALECTS
-from gbdt.export.values import Value, apply, combine, in_order
+from gbdt.export.values import Value, apply, in_order
 from gbdt.inference.ensemble import Ensemble
 from gbdt.runtime.extras import require
 
 _DEEPEST = 8  # Operations in one expression. SQLite's parser takes little nesting.
+_WIDEST = {"postgres": 1664, "sqlite": 2000}  # Columns in one step.
+_COLUMNS = ("row", "sums", "named")
 _TABLES = ("look_up", "look_up_loosely", "take")
 
 
@@ -38,7 +39,9 @@ def to_sql(
     if (doubt := columns.inputs.doubt()) is not None:
         outputs = {name: apply("unless", doubt, x) for name, x in outputs.items()}
     _check_distinct([*keep, *outputs], dialect, "Leave one out of keep, or rename it in a view.")
-    outputs = {name: apply("keep", Value("column", (), name)).called(name) for name in keep} | outputs
+    outputs = {
+        name: apply("keep", Value("column", (), name)).called(name) for name in keep
+    } | outputs
     read = {x.constant for x in in_order(outputs.values()) if x.op == "column"}
     keys = set(map(dialect.key, read))
     names = [x for x in read.union(model.schema.names or ()) if dialect.key(x) in keys]
@@ -81,7 +84,7 @@ def _outputs(model: Ensemble, raw: list[Value], dialect: Dialect) -> dict[str, V
         exact = [str(x).upper() if isinstance(x, int) else dialect.literal(x) for x in classes]
         cases = " ".join(f"WHEN {k} THEN {label}" for k, label in enumerate(exact))
         prediction = [sql_trees.verbatim(lambda x: f"CASE {x} {cases} END", *prediction)]
-    names = [f"probability_{label}" for label in classes]
+    names = [f"probability_{label}" for label in model.classes]
     if len(set(map(dialect.key, names))) < len(names) or "\0" in "".join(names):
         names = list(numbered("probability", probabilities))
     shares = dict(zip(names, probabilities, strict=True))
@@ -92,7 +95,9 @@ def _check_distinct(names: list[str], dialect: Dialect, remedy: str) -> None:
     seen: dict[bytes, str] = {}
     for name in names:
         if (key := dialect.key(name)) in seen:
-            raise ValueError(f"To {dialect.name}, {seen[key]!r} and {name!r} are one name. {remedy}")
+            raise ValueError(
+                f"To {dialect.name}, {seen[key]!r} and {name!r} are one name. {remedy}"
+            )
         seen[key] = name
 
 
@@ -110,6 +115,7 @@ class _Query:
         self.steps: dict[Value, int] = {}
         self.definitions: dict[Value, str] = {}
         self._mentioned: dict[Value, set[Value]] = {}
+        self._taken = {b"true", b"false"}  # SQLite would take these words for the columns.
         values = in_order(outputs.values())
         uses, depths = Counter(outputs.values()), dict[Value, int]()
         for value in values:
@@ -121,43 +127,61 @@ class _Query:
             self.texts[value] = self._write(value, [self.texts[x] for x in value.operands])
             self.needs[value] = set().union(*(self.needs[x] for x in value.operands))
             is_read = any(x.op == "column" for x in value.operands)
-            is_due = uses[value] > 1 or depths[value] > _DEEPEST or value.op in ("row", "sums")
+            is_due = uses[value] > 1 or depths[value] > _DEEPEST or value.op in _COLUMNS
             if is_read or (is_due and value.op not in ("column", "constant")):
                 self._define(value)
                 depths[value] = 0
 
     def text(self) -> str:
         final = max(self.steps.values(), default=0) + 1
-        last_use = dict.fromkeys(set().union(*map(self.needs.__getitem__, self.outputs.values())), final)
+        last_use = {needed: final for x in self.outputs.values() for needed in self.needs[x]}
         for value, step in self.steps.items():
             for needed in self._mentioned[value]:
                 last_use[needed] = max(last_use.get(needed, 0), step)
         joined = next((x for x in self.steps if x.op == "sums"), None)
         steps, source = [], f"{self.table} AS t"
         for step in range(1, final):
-            name = f"{self.prefix}_{step}"
-            carried = [self.texts[x] for x, k in self.steps.items() if k < step < last_use[x]]
-            items = [f"{x}" for value, x in self.definitions.items() if self.steps[value] == step]
-            items = ",\n    ".join(filter(None, [", ".join(carried), *items]))
+            name, fence = f"{self.prefix}_{step}", self.dialect.template("fence")
             mode = "MATERIALIZED " if joined and self.steps[joined] == step + 1 else ""
             if joined and self.steps[joined] == step:
                 source = joined.constant(source, *map(self.texts.__getitem__, joined.operands))
-            fence = self.dialect.template("fence")
+            items = self._items(step, last_use)
             steps.append(f"{name} AS {mode}(\n  SELECT {items}\n  FROM {source}{fence}\n)")
             source = name
+        names = map(self.dialect.identifier, self.outputs)
         items = ",\n  ".join(
-            f"{self.texts[x]} AS {self.dialect.identifier(name)}" for name, x in self.outputs.items()
+            f"{self.texts[x]} AS {name}"
+            for name, x in zip(names, self.outputs.values(), strict=True)
         )
         start = "WITH " + ", ".join(steps) + "\n" if steps else ""
         return f"{start}SELECT {items}\nFROM {source}"
 
+    def _items(self, step: int, last_use: dict[Value, int]) -> str:
+        carried = [self.texts[x] for x, k in self.steps.items() if k < step < last_use[x]]
+        new = [text for x, text in self.definitions.items() if self.steps[x] == step]
+        if (width := len(carried + new)) > (most := _WIDEST.get(self.dialect.name, width)):
+            raise ValueError(
+                f"The query needs {width:,} columns, and {self.dialect.name} allows {most:,}. "
+                "Fit on fewer columns, or use dialect='duckdb'."
+            )
+        return ",\n    ".join(filter(None, [", ".join(carried), *new]))
+
     def _define(self, value: Value) -> None:
-        word = re.sub("[^a-z0-9]+", "_", value.label.lower()).lstrip("_0123456789")[:30].rstrip("_")
-        alias = f"{word or 'v'}_{len(self.steps) + 1}"
+        alias = self._alias(value)
         self.steps[value] = max((self.steps[x] for x in self.needs[value]), default=0) + 1
         self.definitions[value] = f"{self.texts[value]} AS {alias}"
         self._mentioned[value] = self.needs[value]
         self.texts[value], self.needs[value] = alias, {value}
+
+    def _alias(self, value: Value) -> str:
+        """Our own aliases end in a number, so a user's name is safe if it cannot pass for one."""
+        label, key = value.label, self.dialect.key(value.label) if value.op == "named" else b""
+        is_safe = label.isprintable() and not re.search(rb"_\d+$", key) and 0 < len(key) < 63
+        if is_safe and key not in self._taken and self.dialect.name in RUN_DIALECTS:
+            self._taken.add(key)
+            return self.dialect.identifier(label)
+        word = re.sub("[^a-z0-9]+", "_", label.lower()).lstrip("_0123456789")[:30].rstrip("_")
+        return f"{word or 'v'}_{len(self.steps) + 1}"
 
     def _count_uses(self, value: Value, k: int) -> int:
         if value.op in _TABLES:  # A search among numbers compares several times.
@@ -183,7 +207,9 @@ class _Query:
             case "sums":
                 return "totals"
             case "look_up" | "look_up_loosely":
-                return dialect.look_up(operands[0], constant if value.op == "look_up" else constant[0])
+                return dialect.look_up(
+                    operands[0], constant if value.op == "look_up" else constant[0]
+                )
             case "take":
                 return dialect.take(operands[0], constant)
             case "has_any":

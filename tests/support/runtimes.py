@@ -33,7 +33,7 @@ def onnx_inputs(session, frame):
         if is_text:
             return column.astype(object).map(str).where(column.notna(), "").to_numpy(object)
         if column.dtype.kind == "M":
-            column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+            column = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
         if column.dtype.kind == "m":
             column = column.dt.total_seconds()
         return column.to_numpy(float, na_value=math.nan)
@@ -66,7 +66,9 @@ def connect(dialect):
         options = f"-k {folder} -c listen_addresses='' -c fsync=off"
         run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", options)
         try:
-            with psycopg.connect(host=folder, user="test", dbname="postgres", autocommit=True) as own:
+            with psycopg.connect(
+                host=folder, user="test", dbname="postgres", autocommit=True
+            ) as own:
                 yield own
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
