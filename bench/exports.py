@@ -17,7 +17,7 @@ from real import read_tables
 
 SQL_ROWS, ONNX_ROWS = 100_000, 10_000
 TABLES = ("vote2016", "gss_wages", "vietnam_pharmacy", "credit", "college", "hpc_jobs")
-FITTED: dict[str, Any] = {}  # The model of the table in hand, which all contenders share.
+FITTED: dict[Any, Any] = {}  # Each table's model, which all contenders share.
 
 
 def resampled(load: Callable[[], list[Split]], n_rows: int) -> list[Split]:
@@ -35,10 +35,9 @@ def train(split: Split, settings: Settings, **parameters: Any) -> Any:
 
 
 def default_model(table: str, split: Split, settings: Settings) -> Any:
-    if table not in FITTED:
-        FITTED.clear()
-        FITTED[table] = train(split, settings)
-    return FITTED[table]
+    if (key := (table, split.X.shape)) not in FITTED:  # A warm-up has other rows.
+        FITTED[key] = train(split, settings)
+    return FITTED[key]
 
 
 def in_gbdt(table: str, split: Split, settings: Settings) -> Fitted:

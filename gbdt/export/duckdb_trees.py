@@ -85,7 +85,7 @@ def _blocks(trees: Trees, first: Integers, width: int) -> list[tuple[int, list[s
 
 
 def _pack(sizes: Integers, outputs: Any, n_columns: int, width: int) -> tuple[Integers, int]:
-    """Each tree's first leaf, and the most trees in a word: the number at which rows are quickest."""
+    """Each tree's first leaf, and the most trees in a word, chosen so that rows are quickest."""
     order = np.lexsort((sizes, outputs))
     # Large and small trees take turns.
     runs = np.split(order, np.flatnonzero(np.diff(outputs[order])) + 1)

@@ -141,7 +141,7 @@ def _split(text: Value, separator: Operand) -> tuple[Value, Value]:
 
 
 def _days_before(year: Value, month: Value) -> Value:
-    """From 1970 to the day before a month's first. Years start in March, and end in any leap day."""
+    """From 1970 to the day before a month's first. Years start in March, after any leap day."""
     year, month = year + (month - 3) // 12, (month + 9) % 12
     return year * 365 + year // 4 - year // 100 + year // 400 + (month * 153 + 2) // 5 - 719469
 

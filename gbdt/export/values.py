@@ -15,7 +15,7 @@ Numbers are float64. A missing one gives a missing result in arithmetic, and fai
     take(x, items)               items[x], for a position or a missing value
     decimal(x)                   the number that a text spells plainly, or missing
     has_any(x, characters)
-    only(x, needed)              x, with a hint that only some rows need the loose look-up or has_any
+    only(x, needed)              x, where only some rows need the loose look-up or has_any
 """
 
 import math
@@ -67,7 +67,7 @@ class Value:
         return apply("take", self, constant=list(items))
 
     def bucket(self, edges: Sequence[float]) -> "Value":
-        """How many of the ascending edges are below: a binary search, with a table for each step."""
+        """How many of the ascending edges are below: a binary search, with a table a step."""
         size = 2 ** len(edges).bit_length()
         padded, step = [*edges, *[math.inf] * (size - len(edges))], size // 2
         below = apply("count", self > padded[step - 1])

@@ -1,7 +1,12 @@
 """Exports that read a table's own columns, run in ONNX Runtime, DuckDB, PostgreSQL and SQLite."""
 
+import json
+import os
+import shutil
+import subprocess
 from contextlib import ExitStack
 from functools import cache
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -32,8 +37,9 @@ class Database:
         self.name, self.connection = name, connection
 
     def run(self, model, frame):
-        store(self.connection, frame)
-        found = fetch(self.connection, model.to_sql("t", dialect=self.name))
+        store(self.connection, frame.assign(row=np.arange(len(frame))))
+        found = fetch(self.connection, model.to_sql("t", dialect=self.name, keep=["row"]))
+        found = found.sort_values("row")
         starts = {"prediction": "prediction", "probabilities": "probability", "raw": "raw"}
         parts = {name: found.filter(regex=f"^{start}") for name, start in starts.items()}
         return {name: x.squeeze(axis=1).to_numpy() for name, x in parts.items() if x.shape[1]}
@@ -309,7 +315,7 @@ def test_numbers_and_times_kept_as_text(engine, form, later, unreadable):
 TEXTS = [
     *(
         "The dress… is ½ SIZE too big!",
-        "Straße ﬁne ＡＢＣ İ e\u0301 ΟΔΟΣ",
+        "Straße ﬁne \uff21\uff22\uff23 İ e\u0301 ΟΔΟΣ",
         "東京都に住む 😀😀",
         " ",
         "NA",
@@ -419,12 +425,80 @@ def test_sqlite_gives_null_for_text_among_numbers(databases):
     assert databases("sqlite").refuses(model, pd.DataFrame({"x": ["", "1"]})).all()
 
 
-def test_a_small_model_reads_as_a_scorecard():
-    frame = pd.DataFrame({"age": np.arange(90.0), "city": ["Lima", "Oslo", "Rome"] * 30})
-    y = frame["age"] // 30 + 9 * (frame["city"] == "Oslo")
-    query = gbdt.train(frame, y, n_estimators=1, min_samples_leaf=5, n_jobs=1).to_sql("people")
-    assert query.count(" AND age_") >= 2
-    assert "IN ['Oslo']" in query or "IN ['Lima', 'Rome']" in query
+@pytest.mark.parametrize("n_classes", [0, 3])
+def test_an_additive_model_reads_as_a_scorecard(engine, n_classes):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"Age": rng.integers(9, size=600), "home town": ["Lima", "Oslo", None] * 200})
+    y = frame["Age"] // 3 + (frame["home town"] == "Oslo") * (frame["Age"] // 3 + 1)
+    settings = {"ensemble": "additive", "n_interactions": 1, "effort": 0.2, "n_jobs": 1}
+    y, loss = (y % 3, "log_loss") if n_classes else (y, "squared_error")
+    model = gbdt.train(frame, y, loss=loss, **settings)
+    check(engine, model, frame[:60].assign(Age=[np.nan, np.inf, 2.5] * 20))
+    check(engine, model, frame[:60])
+    if engine.name in DIALECTS:
+        query = model.to_sql("people", dialect=engine.name)
+        assert query.count("CASE\n") == len(model.terms()) * model.n_outputs
+        assert '\n        WHEN "Age" <= 2.5' in query
+        assert """WHEN "home town" = 'Oslo' THEN""" in query
+
+
+NAMES = ["x", "key", "totals", "output", "w0", "v_1", "V_2", "true", "rowid", "step_1", "t", "column1"]
+
+
+def random_table(rng, n_rows):
+    """Columns of many types under awkward names, and a target that depends on each."""
+    sizes, days = rng.normal(size=n_rows), rng.integers(-400, 400, n_rows)
+    times = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(days * 86_999, unit="s")
+    columns = [
+        sizes,
+        np.exp(9 * rng.normal(size=n_rows)).astype(np.float32),
+        rng.integers(-3, 3, n_rows) + 2**40,
+        rng.random(n_rows) < 0.5,
+        pd.array(rng.integers(5, size=n_rows), "Int64"),
+        rng.choice(["a", "B", " c", "d ", "None", "1", "ß", "it's"], n_rows),
+        pd.Categorical(rng.choice([1, 20, 300], n_rows)),
+        pd.Categorical(rng.choice(["low", "high"], n_rows), ["low", "high"], ordered=True),
+        times.tz_convert(rng.choice(["Australia/Lord_Howe", "Europe/Dublin"])),
+        pd.to_timedelta(days * 1001, unit="ms"),
+    ]
+    frame = pd.DataFrame(dict(zip(rng.permutation(NAMES).tolist(), columns, strict=False)))
+    y = sum(column.rank() for _, column in frame.items()) / n_rows + sizes / 9
+    return frame.apply(lambda x: x if x.dtype in (bool, int) else x.mask(rng.random(n_rows) < 0.1)), y
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GBDT_FUZZ_SEEDS", 3))))
+def test_random_raw_tables(engine, seed):
+    frame, y = random_table(np.random.default_rng(seed), 400)
+    settings = [
+        {"n_estimators": 40, "loss": "gamma"},
+        {"n_estimators": 4, "loss": "quantile", "quantile": [0.1, 0.9]},
+        {"n_estimators": 9, "ensemble": "forest", "loss": "log_loss"},
+    ][seed % 3]
+    y = y.round() if seed % 3 == 2 else y
+    model = gbdt.train(frame, y, min_samples_leaf=5, n_jobs=1, **settings)
+    later = frame[:120].copy()
+    later.iloc[:7, 5] = ["A ", "b", "C", "", "none", "SS", "unseen"]
+    later.iloc[:3, 0] = [np.inf, -np.inf, -0.0]
+    check(engine, model, later)
+
+
+def test_onnx_in_node(tmp_path):
+    """NODE_PATH must lead to the package onnxruntime-web."""
+    probe = ["node", "-e", "require.resolve('onnxruntime-web')"]
+    if not shutil.which("node") or subprocess.run(probe, capture_output=True).returncode:
+        pytest.skip("Node and onnxruntime-web are not installed.")
+    times = pd.date_range("2024-03-09", periods=13, freq="7h", tz="America/New_York")
+    frame = pd.DataFrame({"city": [*LEVELS, None], "when": times, "size": [None, *range(12)]})
+    model = revealing(Schema.learn(frame, column_kinds={"city": "category"})[0], frame)
+    model = model_with(model.schema, model.trees, "logistic", classes=np.array(["no", "yes"]))
+    model.threshold, frame.loc[0, "city"] = 0.7, " OSLO"
+    model.to_onnx(tmp_path / "model.onnx", inputs="columns")
+    columns = frame.assign(when=[x.timestamp() for x in times]).astype(object)
+    (tmp_path / "rows").write_text(json.dumps(columns.where(frame.notna(), None).to_dict("list")))
+    command = ["node", Path(__file__).with_name("score.cjs"), "./model.onnx", "rows"]
+    labels, shares = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    assert labels == model.predict(frame).tolist()
+    assert_allclose(shares, model.predict_proba(frame).ravel(), rtol=1e-11)
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "redshift", "databricks", "trino"])

@@ -90,7 +90,8 @@ def store(connection, frame, table="t"):
     for name, column in frame.items():
         kind, values = column.dtype.kind, column.astype(object)
         has_zone = getattr(column.dtype, "tz", None) is not None
-        declared.append(f"{quoted(name)} {types.get(kind, 'TEXT')}{'TZ' * has_zone}")
+        own = "REAL" if column.dtype == "float32" else types.get(kind, "TEXT")
+        declared.append(f"{quoted(name)} {own}{'TZ' * has_zone}")
         if is_sqlite and kind in "Mm":
             values = values.map(str) if kind == "M" else column.dt.total_seconds()
         columns.append([x if ok else None for x, ok in zip(values, column.notna(), strict=True)])
