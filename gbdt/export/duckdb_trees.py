@@ -25,7 +25,8 @@ from gbdt.trees import ALL_OUTPUTS, Trees
 _WORDS, _BITS = 64, 63  # The sign bit stays clear, and its place has the value 0.
 _FULL, _MOST_TREES_IN_WORD = 2**_BITS - 1, 12
 _FEWEST_RANKED_LEVELS = 256  # A rank is one more column for every word.
-_EXPAND = "flatten(list_transform(CAST({} AS BIGINT[][]), lambda run: repeat([run[1]], run[2])))"
+_RUN = "list_transform(range(run[2]), lambda i: run[1])"  # Far quicker than `repeat`.
+_EXPAND = f"flatten(list_transform(CAST({{}} AS BIGINT[][]), lambda run: {_RUN}))"
 
 Integers = NDArray[np.int64]
 

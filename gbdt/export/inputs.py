@@ -64,6 +64,8 @@ class Inputs:
             value = where(is_gap, MISSING, 1)
         elif column.kind in ("text", "ignore"):
             value = self.read("text", position).look_up({})
+        elif column.kind == "empty" and self.target in RUN_DIALECTS:
+            value = self.read("native", position)
         elif column.kind in ("datetime", "duration"):
             value = self._time(position, column, column.kind)
         else:
