@@ -61,12 +61,16 @@ class Columns:
 
     def _read_text(self, derived: Derived) -> list[Value]:
         [position], inputs = derived.sources, self.inputs
-        remedy = f"fit with column_kinds={{{self.schema.key(position)!r}: 'category'}} or 'ignore'."
         if derived.constants.get("has_amounts"):
-            raise inputs.refuse(position, "has amounts among words", f"Clean it, or {remedy}")
+            remedy = "Move the words to a column of their own, and fit again."
+            raise inputs.refuse(position, "has amounts among words", remedy)
         if inputs.target != "duckdb":
-            what = "is read by its words or fields"
-            raise inputs.refuse(position, what, f"Use to_sql(dialect='duckdb'), or {remedy}")
+            alike = [x.sources[0] for x in self.schema.derived if x.kind in duckdb_text.READERS]
+            kinds = dict.fromkeys(map(self.schema.key, alike), "category")
+            remedy = (
+                f"Use to_sql(dialect='duckdb'), or fit with column_kinds={kinds} (or 'ignore')."
+            )
+            raise inputs.refuse(position, "is read by its words or fields", remedy)
         reader = duckdb_text.READERS[derived.kind]
         return reader(inputs.read("text", position), inputs.doubts, **derived.constants)
 
@@ -108,7 +112,7 @@ def _arithmetic(kind: str, operands: list[Value], constants: dict[str, Any]) -> 
         case "clip":
             return x.clip(constants["low"], constants["high"])
         case "centre":
-            return x - constants["centre"]
+            return x - float(constants["centre"])
         case "bucket":
             return x.bucket(list(map(float, constants["edges"])))
         case "product":

@@ -181,10 +181,8 @@ def _token() -> str:
     """The pattern of a token. Twice a letter is one token, and twice a space is none."""
     characters = [chr(c) for c in range(0x21, 0x40000) if not 0xD800 <= c < 0xE000]
     counts = TextReader().score((2 * c).encode() for c in characters)[0].tolist()
-    spaces, signs = (
-        [c for c, count in zip(characters, counts, strict=True) if is_wanted(count) and c > "~"]
-        for is_wanted in (lambda count: count != count, lambda count: count == 2)
-    )
+    pairs = [(c, count) for c, count in zip(characters, counts, strict=True) if c > "~"]
+    spaces, signs = [c for c, n in pairs if n != n], [c for c, n in pairs if n == 2]
     blank = rf"\x00-\x20{character_class(spaces)}"
     return rf"[^{blank}!-/:-@\[-`{{-~{character_class(signs)}]+|[^{blank}]"
 

@@ -162,7 +162,8 @@ def _masks(trees: Trees, branches: _Branches, edges: Doubles, n_words: int) -> l
         cells = starts.searchsorted(cuts)
         np.bitwise_or.at(above, (cells[is_left], word[is_left]), mask[is_left])
         np.bitwise_or.at(below, (cells[~is_left] - 1, word[~is_left]), mask[~is_left])
-        ruled_out = np.bitwise_or.accumulate(above) | np.bitwise_or.accumulate(below[::-1])[::-1]
+        ruled_out = np.bitwise_or.accumulate(above)
+        ruled_out |= np.bitwise_or.accumulate(below[::-1])[::-1]
         ruled_out[0] = 0
         np.bitwise_or.at(ruled_out[0], word[shuns_missing], mask[shuns_missing])
     flat = ruled_out.T.ravel()

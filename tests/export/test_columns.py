@@ -419,6 +419,26 @@ def test_bad_requests_are_refused(tmp_path):
             call()
 
 
+@pytest.mark.parametrize("dialect", ["postgres", "sqlite"])
+def test_a_query_too_wide_for_its_engine_is_refused(dialect):
+    frame = pd.DataFrame(np.zeros((1, 2001))).add_prefix("x")
+    with pytest.raises(ValueError, match=f"columns, and {dialect} allows"):
+        revealing(Schema.learn(frame)[0], frame).to_sql("t", dialect=dialect)
+
+
+@pytest.mark.parametrize(
+    ("link", "names"),
+    [
+        ("sorted", "prediction_0 prediction_1 raw_0 raw_1"),
+        ("softmax", "prediction raw_0 raw_1 probability_0 probability_10"),
+    ],
+)
+def test_outputs_have_the_command_lines_names(databases, link, names):
+    store(connection := databases("sqlite").connection, ROWS)
+    query = random_model(link, 2).to_sql("t", dialect="sqlite")
+    assert list(fetch(connection, query)) == names.split()
+
+
 def test_sqlite_gives_null_for_text_among_numbers(databases):
     frame = pd.DataFrame({"x": [0.0, 1.0]})
     model = revealing(Schema.learn(frame)[0], frame)
@@ -428,7 +448,9 @@ def test_sqlite_gives_null_for_text_among_numbers(databases):
 @pytest.mark.parametrize("n_classes", [0, 3])
 def test_an_additive_model_reads_as_a_scorecard(engine, n_classes):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"Age": rng.integers(9, size=600), "home town": ["Lima", "Oslo", None] * 200})
+    frame = pd.DataFrame(
+        {"Age": rng.integers(9, size=600), "home town": ["Lima", "Oslo", None] * 200}
+    )
     y = frame["Age"] // 3 + (frame["home town"] == "Oslo") * (frame["Age"] // 3 + 1)
     settings = {"ensemble": "additive", "n_interactions": 1, "effort": 0.2, "n_jobs": 1}
     y, loss = (y % 3, "log_loss") if n_classes else (y, "squared_error")
@@ -442,7 +464,20 @@ def test_an_additive_model_reads_as_a_scorecard(engine, n_classes):
         assert """WHEN "home town" = 'Oslo' THEN""" in query
 
 
-NAMES = ["x", "key", "totals", "output", "w0", "v_1", "V_2", "true", "rowid", "step_1", "t", "column1"]
+NAMES = [
+    "x",
+    "key",
+    "totals",
+    "output",
+    "w0",
+    "v_1",
+    "V_2",
+    "true",
+    "rowid",
+    "step_1",
+    "t",
+    "column1",
+]
 
 
 def random_table(rng, n_rows):
@@ -463,7 +498,9 @@ def random_table(rng, n_rows):
     ]
     frame = pd.DataFrame(dict(zip(rng.permutation(NAMES).tolist(), columns, strict=False)))
     y = sum(column.rank() for _, column in frame.items()) / n_rows + sizes / 9
-    return frame.apply(lambda x: x if x.dtype in (bool, int) else x.mask(rng.random(n_rows) < 0.1)), y
+    return frame.apply(
+        lambda x: x if x.dtype in (bool, int) else x.mask(rng.random(n_rows) < 0.1)
+    ), y
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GBDT_FUZZ_SEEDS", 3))))

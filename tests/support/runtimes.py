@@ -82,7 +82,8 @@ def store(connection, frame, table="t"):
     """Make a table of the frame, with the types that its loader would choose."""
     connection.execute(f"DROP TABLE IF EXISTS {quoted(table)}")
     if isinstance(connection, duckdb.DuckDBPyConnection):
-        connection.from_df(frame).create(quoted(table))
+        connection.register("frame", frame)
+        connection.execute(f"CREATE TABLE {quoted(table)} AS FROM frame")
         return
     is_sqlite = isinstance(connection, sqlite3.Connection)
     types = {"f": "FLOAT8", "i": "BIGINT", "b": "BOOLEAN", "M": "TIMESTAMP", "m": "INTERVAL"}
