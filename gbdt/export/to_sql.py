@@ -14,6 +14,7 @@ from gbdt.runtime.extras import require
 
 _DEEPEST = 8  # Operations in one expression. SQLite's parser takes little nesting.
 _WIDEST = {"postgres": 1664, "sqlite": 2000}  # Columns in one step.
+_MOST_COMPILED_NODES = 2000
 _COLUMNS = ("row", "sums", "named")
 _TABLES = ("look_up", "look_up_loosely", "take")
 
@@ -46,7 +47,19 @@ def to_sql(
     keys = set(map(dialect.key, read))
     names = [x for x in read.union(model.schema.names or ()) if dialect.key(x) in keys]
     _check_distinct(sorted(names), dialect, "Rename one, and fit again.")
-    return _Query(dialect, list(parts), outputs).text()
+    query = _Query(dialect, list(parts), outputs).text()
+    is_large = dialect.name == "postgres" and len(model.trees.nodes) > _MOST_COMPILED_NODES
+    return _without_jit(query) if is_large else query
+
+
+def _without_jit(query: str) -> str:
+    """PostgreSQL compiles a query that it expects to be costly, which takes minutes and gigabytes.
+
+    A limit of NULL keeps every row, but the planner expects a limit that it cannot see to keep a
+    tenth. So nine of them bring any table's cost down to that of a few rows.
+    """
+    limit = "\n) AS scored LIMIT (SELECT CAST(NULL AS BIGINT))"
+    return "SELECT * FROM (" * 9 + f"\n{query}" + limit * 9
 
 
 def _dialect(name: str) -> Dialect:

@@ -439,6 +439,14 @@ def test_outputs_have_the_command_lines_names(databases, link, names):
     assert list(fetch(connection, query)) == names.split()
 
 
+def test_postgres_does_not_compile_a_large_model(databases):
+    store(connection := databases("postgres").connection, ROWS)
+    connection.execute("UPDATE pg_class SET reltuples = 1e9, relpages = 1 WHERE relname = 't'")
+    query = random_model(sizes=[30] * 40).to_sql("t", dialect="postgres")
+    plan = connection.execute(f"EXPLAIN (FORMAT JSON) {query}").fetchone()[0][0]["Plan"]
+    assert plan["Total Cost"] < float(connection.execute("SHOW jit_above_cost").fetchone()[0])
+
+
 def test_sqlite_gives_null_for_text_among_numbers(databases):
     frame = pd.DataFrame({"x": [0.0, 1.0]})
     model = revealing(Schema.learn(frame)[0], frame)
