@@ -18,7 +18,7 @@ from gbdt.fit.units import find_units
 from gbdt.losses.objectives import Objective
 from gbdt.losses.reading import open_data, read_data
 from gbdt.model.model import Model
-from gbdt.review.profile import PROBED_ROWS as PROBED_ROWS
+from gbdt.review.profile import PROBED_ROWS
 from gbdt.runtime.arrays import Doubles, Indices
 from gbdt.runtime.communicator import Communicator
 from gbdt.runtime.rows import Rows
@@ -26,6 +26,8 @@ from gbdt.schema.schema import Schema
 from gbdt.schema.streaming import learn_schema, stream_table
 from gbdt.table.sources import is_streamed, open_table
 from gbdt.table.table import Table
+
+WIDEST_LOG_OFFSET = 100  # No two exposures differ by so many powers of e.
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ def make_problem(given: Parameters, inputs: Inputs, eval_set: dict[str, Any] | N
         validation=validation,
         earlier=earlier,
         times=times,
-        units=cache(partial(find_units, dataset, schema)),
+        units=cache(partial(find_units, dataset, schema, times)),
         starts_from_zero=given.init == "zero",
         monotonic_cst=given.monotonic_cst,
         interaction_cst=given.interaction_cst,
@@ -198,6 +200,14 @@ def _check_offset(dataset: Dataset, objective: Objective) -> None:
             raise ValueError(
                 f"offset must have a column for each of the model's {objective.n_outputs} "
                 f"outputs, but it has {len(dataset.offset)}."
+            )
+        above, communicator = dataset.offset.clip(min=0), dataset.rows.communicator
+        largest = communicator.max(above.max(initial=0))
+        span = largest - communicator.min(above.min(initial=np.inf))
+        if objective.link == "exp" and span > WIDEST_LOG_OFFSET:
+            raise ValueError(
+                f"offset reaches {largest:g}, but this loss adds it to the logarithm of the "
+                "prediction. If it is an exposure, pass its logarithm."
             )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.dataset.dataset import Dataset
+from gbdt.fit.folds import Folds, hold_out
 from gbdt.fit.units import Units, find_units
 from gbdt.inference.predict import add_trees
 from gbdt.learner.leaves import Leaves
@@ -38,6 +39,12 @@ class Problem:
     time_column: str | int | None
     barred: int | None = None  # A category whose levels no split may read. Its text's parts it may.
 
+    @property
+    def time_positions(self) -> list[int]:
+        """That of `time_column`, if there is one."""
+        named = [] if self.time_column is None else [self.time_column]
+        return [*self.schema.positions(named, "time_column")]
+
     def with_validation_rows(self) -> "Problem":
         """The problem of training on the rows of ``eval_set`` too."""
         assert self.validation
@@ -60,6 +67,9 @@ class Problem:
         for pair in pairs:
             table = table.with_computed(pair.compute, pair.sources)
         return replace(self.with_columns(pairs, []), dataset=replace(self.dataset, table=table))
+
+    def hold_out(self, n_folds: int, share: float, seed: int) -> Folds:
+        return hold_out(self.dataset, self.units(), n_folds, share, seed, self.classes is not None)
 
     def column_threads(self, context: Context) -> ThreadPool:
         """For tasks that each read whole columns, of which a streamed table has room for few."""
