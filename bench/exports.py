@@ -27,6 +27,11 @@ def resampled(load: Callable[[], list[Split]], n_rows: int) -> list[Split]:
     return [replace(split, X_test=X_test, y_test=split.y_test[rows])]
 
 
+def scored_rows(split: Split) -> pd.DataFrame:
+    """A warm-up's are an array."""
+    return pd.DataFrame(split.X_test, columns=split.X.columns)
+
+
 def train(split: Split, settings: Settings, **parameters: Any) -> Any:
     import gbdt
 
@@ -43,7 +48,7 @@ def default_model(table: str, split: Split, settings: Settings) -> Any:
 def in_gbdt(table: str, split: Split, settings: Settings) -> Fitted:
     model = default_model(table, split, settings)
     predict = model.predict_proba if split.n_classes else model.predict
-    predict(split.X_test[:1])
+    predict(scored_rows(split)[:1])
     return Fitted(predict)
 
 
@@ -53,15 +58,15 @@ def in_duckdb(table: str, split: Split, settings: Settings) -> Fitted:
 
     query = default_model(table, split, settings).to_sql("rows")
     connection = duckdb.connect(config={"threads": settings.threads})
-    connection.from_df(split.X_test).create("rows")
+    connection.from_df(scored_rows(split)).create("rows")
     start = "probability" if split.n_classes else "prediction"
 
     def predict(_: Any) -> np.ndarray:
         found = connection.execute(query).fetchnumpy()
         return np.column_stack([x for name, x in found.items() if name.startswith(start)]).squeeze()
 
-    quick = train(split, settings, effort=0.2).to_sql("rows")
-    sizes = {"SQL MB": query, "SQL MB at effort 0.2": quick}
+    quick = train(split, settings, effort=0.2).to_sql("rows")  # For its size alone.
+    sizes = {"SQL MB": query, "quick MB": quick}
     return Fitted(predict, {name: len(text.encode()) / 1e6 for name, text in sizes.items()})
 
 
@@ -74,11 +79,13 @@ def in_onnx(table: str, split: Split, settings: Settings, inputs: str) -> Fitted
     with tempfile.TemporaryDirectory() as folder:
         model.to_onnx(path := Path(folder, "model.onnx"), inputs=inputs)
         session = onnxruntime.InferenceSession(path, options)
-    feed = {"X": model.encode(split.X_test)}
+    feed = {"X": model.encode(scored_rows(split))}
     if inputs == "columns":
         numbers = dict(zip(model.schema.names, feed["X"].T, strict=False))
         feed = {
-            x.name: strings(split.X_test[x.name]) if "string" in x.type else numbers[x.name].copy()
+            x.name: strings(scored_rows(split)[x.name])
+            if "string" in x.type
+            else numbers[x.name].copy()
             for x in session.get_inputs()
         }
     output = "probabilities" if split.n_classes else "prediction"
