@@ -47,19 +47,17 @@ def to_sql(
     keys = set(map(dialect.key, read))
     names = [x for x in read.union(model.schema.names or ()) if dialect.key(x) in keys]
     _check_distinct(sorted(names), dialect, "Rename one, and fit again.")
-    query = _Query(dialect, list(parts), outputs).text()
     is_large = dialect.name == "postgres" and len(model.trees.nodes) > _MOST_COMPILED_NODES
-    return _without_jit(query) if is_large else query
+    return _Query(dialect, list(parts), outputs).text(hides_rows=is_large)
 
 
-def _without_jit(query: str) -> str:
+def _hide_rows(source: str) -> str:
     """PostgreSQL compiles a query that it expects to be costly, which takes minutes and gigabytes.
 
     A limit of NULL keeps every row, but the planner expects a limit that it cannot see to keep a
     tenth. So nine of them bring any table's cost down to that of a few rows.
     """
-    limit = "\n) AS scored LIMIT (SELECT CAST(NULL AS BIGINT))"
-    return "SELECT * FROM (" * 9 + f"\n{query}" + limit * 9
+    return "(SELECT * FROM " * 9 + source + " LIMIT (SELECT CAST(NULL AS BIGINT))) AS t" * 9
 
 
 def _dialect(name: str) -> Dialect:
@@ -145,7 +143,7 @@ class _Query:
                 self._define(value)
                 depths[value] = 0
 
-    def text(self) -> str:
+    def text(self, hides_rows: bool) -> str:
         final = max(self.steps.values(), default=0) + 1
         last_use = {needed: final for x in self.outputs.values() for needed in self.needs[x]}
         for value, step in self.steps.items():
@@ -160,7 +158,7 @@ class _Query:
                 source = joined.constant(source, *map(self.texts.__getitem__, joined.operands))
             items = self._items(step, last_use)
             steps.append(f"{name} AS {mode}(\n  SELECT {items}\n  FROM {source}{fence}\n)")
-            source = name
+            source = _hide_rows(name) if hides_rows and step == 1 else name
         names = map(self.dialect.identifier, self.outputs)
         items = ",\n  ".join(
             f"{self.texts[x]} AS {name}"
