@@ -25,7 +25,8 @@ from gbdt.trees import ALL_OUTPUTS, Trees
 _WORDS, _BITS = 64, 63  # The sign bit stays clear, and its place has the value 0.
 _FULL, _MOST_TREES_IN_WORD = 2**_BITS - 1, 12
 _FEWEST_RANKED_LEVELS = 256  # A rank is one more column for every word.
-_EXPAND = "flatten(list_transform(CAST({} AS BIGINT[][]), lambda run: repeat([run[1]], run[2])))"
+_RUN = "list_transform(range(run[2]), lambda i: run[1])"  # Far quicker than `repeat`.
+_EXPAND = f"flatten(list_transform(CAST({{}} AS BIGINT[][]), lambda run: {_RUN}))"
 
 Integers = NDArray[np.int64]
 
@@ -85,7 +86,7 @@ def _blocks(trees: Trees, first: Integers, width: int) -> list[tuple[int, list[s
 
 
 def _pack(sizes: Integers, outputs: Any, n_columns: int, width: int) -> tuple[Integers, int]:
-    """Each tree's first leaf, and the most trees in a word: the number at which rows are quickest."""
+    """Each tree's first leaf, and the most trees in a word, chosen so that rows are quickest."""
     order = np.lexsort((sizes, outputs))
     # Large and small trees take turns.
     runs = np.split(order, np.flatnonzero(np.diff(outputs[order])) + 1)
@@ -161,7 +162,8 @@ def _masks(trees: Trees, branches: _Branches, edges: Doubles, n_words: int) -> l
         cells = starts.searchsorted(cuts)
         np.bitwise_or.at(above, (cells[is_left], word[is_left]), mask[is_left])
         np.bitwise_or.at(below, (cells[~is_left] - 1, word[~is_left]), mask[~is_left])
-        ruled_out = np.bitwise_or.accumulate(above) | np.bitwise_or.accumulate(below[::-1])[::-1]
+        ruled_out = np.bitwise_or.accumulate(above)
+        ruled_out |= np.bitwise_or.accumulate(below[::-1])[::-1]
         ruled_out[0] = 0
         np.bitwise_or.at(ruled_out[0], word[shuns_missing], mask[shuns_missing])
     flat = ruled_out.T.ravel()

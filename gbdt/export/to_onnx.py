@@ -10,7 +10,7 @@ import numpy as np
 
 from gbdt.export.compiler import Columns, features, labels, results
 from gbdt.export.onnx_graph import Graph
-from gbdt.export.values import Value, apply, in_order
+from gbdt.export.values import apply, in_order
 from gbdt.inference.ensemble import Ensemble
 from gbdt.runtime.extras import require
 from gbdt.runtime.files import write_atomically
@@ -54,7 +54,7 @@ def to_onnx(model: Ensemble, path: str | os.PathLike[str], inputs: str) -> None:
             graph.output(name, graph.write(values[0]), float)
 
     document = onnx.helper.make_model(
-        onnx.helper.make_graph(graph.nodes, "gbdt", graph.inputs, graph.outputs),
+        onnx.helper.make_graph(graph.needed_nodes(), "gbdt", graph.inputs, graph.outputs),
         producer_name="gbdt",
         ir_version=_IR_VERSION,
         opset_imports=[onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items()],

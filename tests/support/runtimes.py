@@ -33,7 +33,7 @@ def onnx_inputs(session, frame):
         if is_text:
             return column.astype(object).map(str).where(column.notna(), "").to_numpy(object)
         if column.dtype.kind == "M":
-            column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+            column = pd.to_datetime(column, utc=True) - pd.Timestamp("1970-01-01", tz="UTC")
         if column.dtype.kind == "m":
             column = column.dt.total_seconds()
         return column.to_numpy(float, na_value=math.nan)
@@ -82,7 +82,8 @@ def store(connection, frame, table="t"):
     """Make a table of the frame, with the types that its loader would choose."""
     connection.execute(f"DROP TABLE IF EXISTS {quoted(table)}")
     if isinstance(connection, duckdb.DuckDBPyConnection):
-        connection.from_df(frame).create(quoted(table))
+        connection.register("frame", frame)
+        connection.execute(f"CREATE TABLE {quoted(table)} AS FROM frame")
         return
     is_sqlite = isinstance(connection, sqlite3.Connection)
     types = {"f": "FLOAT8", "i": "BIGINT", "b": "BOOLEAN", "M": "TIMESTAMP", "m": "INTERVAL"}
@@ -90,7 +91,8 @@ def store(connection, frame, table="t"):
     for name, column in frame.items():
         kind, values = column.dtype.kind, column.astype(object)
         has_zone = getattr(column.dtype, "tz", None) is not None
-        declared.append(f"{quoted(name)} {types.get(kind, 'TEXT')}{'TZ' * has_zone}")
+        own = "REAL" if column.dtype == "float32" else types.get(kind, "TEXT")
+        declared.append(f"{quoted(name)} {own}{'TZ' * has_zone}")
         if is_sqlite and kind in "Mm":
             values = values.map(str) if kind == "M" else column.dt.total_seconds()
         columns.append([x if ok else None for x, ok in zip(values, column.notna(), strict=True)])
