@@ -68,7 +68,7 @@ def sum_trees(model: Ensemble, columns: Columns, dialect: Dialect) -> list[Value
 def _blocks(trees: Trees, first: Integers, width: int) -> list[tuple[int, list[str]]]:
     """Each block's number of words; and its output, the bits in use and the leaves' values."""
     nodes, has_vector = trees.nodes, trees.has_vector
-    is_leaf, outputs = nodes["column"] < 0, np.repeat(trees.outputs, np.diff(trees.starts))
+    is_leaf, outputs = nodes["column"] < 0, trees.by_node(trees.outputs)
     (word, bit), is_scalar = np.divmod(first, _BITS), is_leaf & ~has_vector
     live, leaves = np.zeros(word.max() + 1, np.int64), np.zeros((word.max() + 1, _BITS + 1, width))
     np.bitwise_or.at(live, word[is_leaf], 1 << bit[is_leaf])
@@ -109,7 +109,7 @@ def _pack(sizes: Integers, outputs: Any, n_columns: int, width: int) -> tuple[In
 
 def _leaf_ranges(trees: Trees, places: Integers) -> tuple[Integers, Integers]:
     """The first and last leaf under each node, with each tree's leaves in order from its place."""
-    left = trees.nodes["left"] + np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    left = trees.nodes["left"] + trees.by_node(trees.starts[:-1])
     layers, reached = [], trees.starts[:-1]
     while len(splits := reached[trees.nodes["column"][reached] >= 0]):
         layers.append(splits)
@@ -126,7 +126,7 @@ def _leaf_ranges(trees: Trees, places: Integers) -> tuple[Integers, Integers]:
 
 def _branches(trees: Trees, first: Integers, last: Integers) -> _Branches:
     splits = np.flatnonzero(trees.nodes["column"] >= 0)
-    left = (trees.nodes["left"] + np.repeat(trees.starts[:-1], np.diff(trees.starts)))[splits]
+    left = (trees.nodes["left"] + trees.by_node(trees.starts[:-1]))[splits]
     first, last = first[np.append(left, left + 1)], last[np.append(left, left + 1)]
     n_words = last // _BITS - first // _BITS + 1
     child = np.repeat(np.arange(len(first)), n_words)

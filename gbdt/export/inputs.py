@@ -8,15 +8,13 @@ import numpy as np
 from gbdt.export import spelled
 from gbdt.export.levels import ALPHABETS, is_among, look_up_loosely, match_loosely
 from gbdt.export.values import MISSING, Value, apply, combine, where
-from gbdt.schema.amounts import PLAIN
+from gbdt.schema.amounts import PLAIN, WORDS
 from gbdt.schema.columns import Column
 from gbdt.schema.schema import Schema
 from gbdt.schema.spelling import MARKERS
 from gbdt.table.levels import GAPS, Level, number_in
 
 RUN_DIALECTS = ("duckdb", "postgres", "sqlite")  # These read numbers and times from text.
-_WORDS = {"true": 1.0, "false": 0.0}
-_WORDS |= {sign + x: float(sign + x) for sign in ("", "+", "-") for x in ("inf", "infinity")}
 
 
 class Inputs:
@@ -91,7 +89,7 @@ class Inputs:
             number = apply("decimal", text)
         else:
             raise self.refuse(position, "has amounts among words", "Export to DuckDB instead.")
-        number = number.fill(look_up_loosely(self._only(text, number.is_missing), _WORDS, {}))
+        number = number.fill(look_up_loosely(self._only(text, number.is_missing), WORDS, {}))
         return self._parsed(text, number, column, words)
 
     def _time(self, position: int, column: Column, kind: str) -> Value:

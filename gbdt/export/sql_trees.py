@@ -23,7 +23,7 @@ def verbatim(write: Callable[..., str], *operands: Value) -> Value:
 
 
 def is_small(model: Ensemble) -> bool:
-    """Whether its query is for people to read."""
+    """Whether its query should be readable rather than quick."""
     n_splits = np.count_nonzero(model.trees.nodes["column"] >= 0)
     size = n_splits * (model.n_outputs if model.trees.vectors.size else 1)
     return bool(size <= _MOST_SMALL_SPLITS or model.parameters.get("ensemble") == "additive")

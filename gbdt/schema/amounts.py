@@ -16,10 +16,8 @@ _CURRENCY = (
     r"|USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR)"
 )
 _HALF_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0xFFE5: ord("¥")}
-_WORDS = {"true": 1.0, "false": 0.0}
-_WORDS |= {
-    sign + word: float(sign + word) for sign in ("", "+", "-") for word in ("inf", "infinity")
-}
+WORDS = {"true": 1.0, "false": 0.0}
+WORDS |= {sign + x: float(sign + x) for sign in ("", "+", "-") for x in ("inf", "infinity")}
 _SIGNS = {"#": "", "+#": "", "-#": "-", "\u2212#": "-", "#-": "-", "(#)": "-"}
 _GRAMMARS = {  # The decimal point, what separates groups, and what may follow the number.
     PLAIN: (".", _GAPS, _CURRENCY),
@@ -45,7 +43,7 @@ def parser(form: str, units: tuple[str, ...] = ()) -> Parser:
         shape = shape.strip()
         found = match(shape if shape.isascii() else shape.translate(_HALF_WIDTH))
         if found is None:
-            return Plan(_WORDS.get(shape.lower(), math.nan))
+            return Plan(WORDS.get(shape.lower(), math.nan))
         before, prefix, inner, number, gap, suffix, after = found.groups("")
         sign = _SIGNS.get(f"{before}{inner}#{after}")
         stated = {unit.rstrip(".") for unit in (prefix, suffix) if unit}

@@ -233,11 +233,9 @@ def _timestamp_plan(form: str, first_year: int, shape: str) -> TimePlan | None:
     if not (found := _split(form, first_year, _tidy(shape))):
         return None
     day, clock = found
-    return (
-        _in_zone(clock, day + _time_fields(clock, most_hours=24))
-        if clock
-        else TimePlan(day, (None,))
-    )
+    if not clock:
+        return TimePlan(day, (None,))
+    return _in_zone(clock, day + _time_fields(clock, most_hours=24))
 
 
 def _split(

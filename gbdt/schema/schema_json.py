@@ -59,11 +59,8 @@ def read_members(data: Any) -> tuple[dict[str, Any], dict[int, Column], list[Der
         raise ValueError(f"A schema takes at most {MOST_PAIRS} pair columns, but has {n_pairs:,}.")
     n_encoded = n_columns + sum(len(each.names) for each in derived)
     stand_ins = _read_stand_ins(data.get("stand_ins", []), n_encoded)
-    return (
-        {"n_columns": n_columns, "names": names, "stand_ins": stand_ins} | flags,
-        columns,
-        derived,
-    )
+    header = {"n_columns": n_columns, "names": names, "stand_ins": stand_ins}
+    return header | flags, columns, derived
 
 
 def _read_stand_ins(entries: Any, n_encoded: int) -> dict[int, Doubles]:

@@ -22,7 +22,7 @@ FORMATS: dict[str, tuple[str, ...]] = {
     "duration": dates.DURATION_FORMATS,
 }
 
-# How people and spreadsheets write a missing value, in lower case.
+# The usual spellings of a missing value, in lower case.
 MARKERS = {
     *("", "?", "??", "-", "--", "---", "\u2013", "\u2014", ".", "..", "\\n"),
     *("na", "n/a", "n.a", "n.a.", "<na>", "nan", "nat", "null", "none", "nil"),

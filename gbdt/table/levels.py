@@ -83,7 +83,7 @@ class LevelCodes(dict[Level, float]):
 
 
 class LooseCodes(LevelCodes):
-    """An unseen value also matches the one text level that people would take it for."""
+    """An unseen value also matches the one text level that `fold` makes equal to it."""
 
     def __missing__(self, value: Level) -> float:
         if isinstance(value, str | int):
