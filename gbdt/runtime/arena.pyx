@@ -3,19 +3,22 @@
 cimport cython
 from libc.string cimport memset
 
+from gbdt.runtime.buffers cimport round_up
+
 import numpy as np
 
 cdef enum:
     CACHE_LINE = 64
+    HUGE_PAGE = 1 << 21
     SMALLEST_CHUNK = 1 << 16
-    LARGEST_SPARE = 1 << 24
+    LARGEST_SPARE = 1 << 26
 
 
 @cython.final
 cdef class Arena:
     """Hands out cache-line-aligned memory, to one thread at a time.
 
-    The chunks come from NumPy, which asks for huge pages and raises MemoryError.
+    The chunks come from NumPy, which raises MemoryError.
     """
 
     def __cinit__(self):
@@ -35,11 +38,15 @@ cdef class Arena:
         return memset(self.take(count, item_size), 0, count * item_size)
 
     cdef int add_chunk(self, Py_ssize_t n_bytes) except -1:
-        chunk = np.empty(n_bytes + CACHE_LINE, np.uint8)
-        self.chunks.append(chunk)
-        cdef size_t address = chunk.__array_interface__["data"][0]
-        self.cursor = <char*>(address + CACHE_LINE - address % CACHE_LINE)
-        self.n_free = n_bytes
+        # Kernels jump about in their memory, which is quicker on huge pages. NumPy asks for them
+        # if an array could hold two, and gets those that lie wholly inside it.
+        cdef Py_ssize_t alignment = HUGE_PAGE if 2 * n_bytes >= HUGE_PAGE else CACHE_LINE
+        n_bytes = round_up(n_bytes, alignment)
+        chunk = np.empty(n_bytes + alignment, np.uint8)
+        cdef Py_ssize_t address = chunk.__array_interface__["data"][0]
+        cdef Py_ssize_t start = round_up(address, alignment) - address
+        self.chunks.append(chunk[start:start + n_bytes])
+        self.cursor, self.n_free = <char*>address + start, n_bytes
         return 0
 
     cdef int clear(self) except -1:
@@ -47,7 +54,7 @@ cdef class Arena:
         cdef Py_ssize_t n_taken
         if self.chunks:
             del self.chunks[:len(self.chunks) - 1]
-            n_taken = len(self.chunks[0]) - CACHE_LINE - self.n_free
+            n_taken = len(self.chunks[0]) - self.n_free
             self.cursor -= n_taken
             self.n_free += n_taken
         return 0
