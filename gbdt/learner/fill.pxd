@@ -69,7 +69,8 @@ cdef inline void fill_words(
     for i in range(min(n, ROWS_AHEAD)):
         prefetch_row(&block, &pairs, rows[i])
     for i in range(n):
-        prefetch_row(&block, &pairs, rows[min(i + ROWS_AHEAD, n - 1)])
+        if i < n - ROWS_AHEAD:
+            prefetch_row(&block, &pairs, rows[i + ROWS_AHEAD])
         stored = block.dense_cells + rows[i] * block.pitch
         targets = <const uint16_t*>stored
         if block.offsets:
@@ -89,27 +90,30 @@ cdef inline void fill_words(
 
 
 cdef inline void fill_width(
-    AnyCell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, Pairs pairs,
-    bint has_group,
+    AnyCell* cells, Block block, const uint32_t* rows, Py_ssize_t n, Pairs pairs, bint has_group
 ) noexcept nogil:
     # Constant counts let the compiler unroll each copy.
     if block.width & 12 == 12:
-        fill_words(cells, block[0], rows, n, pairs, has_group, 3)
+        fill_words(cells, block, rows, n, pairs, has_group, 3)
     elif block.width & 8:
-        fill_words(cells, block[0], rows, n, pairs, has_group, 2)
+        fill_words(cells, block, rows, n, pairs, has_group, 2)
     elif block.width & 4:
-        fill_words(cells, block[0], rows, n, pairs, has_group, 1)
+        fill_words(cells, block, rows, n, pairs, has_group, 1)
     else:
-        fill_words(cells, block[0], rows, n, pairs, has_group, 0)
+        fill_words(cells, block, rows, n, pairs, has_group, 0)
 
 
 cdef inline void fill_dense(
     AnyCell* cells, const Block* block, const uint32_t* rows, Py_ssize_t n, Pairs pairs
 ) noexcept nogil:
+    cdef Block plain = block[0]
     if block.width >= 16:
-        fill_width(cells, block, rows, n, pairs, True)
-    else:
-        fill_width(cells, block, rows, n, pairs, False)
+        fill_width(cells, block[0], rows, n, pairs, True)
+    elif AnyCell is Packed or block.offsets or pairs.steps:
+        fill_width(cells, block[0], rows, n, pairs, False)
+    else:  # A short row has few adds to hide tests behind, and the compiler drops them from these.
+        plain.offsets = NULL
+        fill_width(cells, plain, rows, n, Pairs(pairs.full, NULL), False)
 
 
 cdef inline void add_to_bytes(Packed* cells, const uint8_t* codes, Packed cell) noexcept nogil:
@@ -132,7 +136,8 @@ cdef inline void fill_bytes(
     for i in range(min(n, ROWS_AHEAD)):
         prefetch_row(&block, &pairs, rows[i])
     for i in range(n):
-        prefetch_row(&block, &pairs, rows[min(i + ROWS_AHEAD, n - 1)])
+        if i < n - ROWS_AHEAD:
+            prefetch_row(&block, &pairs, rows[i + ROWS_AHEAD])
         codes, cell = block.dense_cells + rows[i] * block.pitch, pack(pairs.steps[rows[i]])
         for word in range(ROW_ROOM // 4):  # A constant count unrolls.
             if word < n_words:
