@@ -26,6 +26,7 @@ import numpy as np
 
 cdef enum:
     WORK_BETWEEN_SIGNALS = 1 << 24
+    MOST_COMPARED = 64  # Waiting leaves, of which one must give up its histogram.
 
 # Guards against categories that fit noise, chosen on the benchmark's tables.
 cdef double LEVEL_PRIOR_ROWS = 10, LUCK_PER_LEVEL = 1.5
@@ -93,7 +94,8 @@ cdef class Grower:
         self.grown = <GrownNode*>self.arena.take(2 * self.max_leaves, sizeof(GrownNode))
         self.queue = <Leaf**>self.arena.take(self.max_leaves, sizeof(Leaf*))
         n_affordable = spec.histogram_bytes // (layout.histogram_size * sizeof(Cell) + 1)
-        self.n_unallocated = max(4, min(self.max_leaves, n_affordable))
+        # Once half the leaves wait, the last of them is past the splits that are left.
+        self.n_unallocated = max(4, min(self.max_leaves // 2 + 2, n_affordable))
         self.spare_histograms = <Cell**>self.arena.take(self.n_unallocated, sizeof(Cell*))
 
     def grow(self, grad, hess, weight, uint64_t seed, bint is_mask=False):
@@ -356,15 +358,25 @@ cdef class Grower:
 
     cdef Cell* take_histogram(self) except NULL nogil:
         # When memory is used up, a waiting leaf loses its own; both its children are then filled.
-        cdef Py_ssize_t place = self.n_queued
         if self.n_spare == 0 and self.n_unallocated:
             self.n_unallocated -= 1
             return <Cell*>self.arena.take(self.layout.histogram_size, sizeof(Cell))
-        while self.n_spare == 0:
-            place -= 1
-            self.release_histogram(self.queue[place])
+        if self.n_spare == 0:
+            self.release_histogram(self.last_with_histogram())
         self.n_spare -= 1
         return self.spare_histograms[self.n_spare]
+
+    cdef Leaf* last_with_histogram(self) noexcept nogil:
+        # The one that would be split last, of those near the heap's end.
+        cdef Leaf* last = NULL
+        cdef Py_ssize_t place = self.n_queued, n_compared = 0
+        while place and n_compared < MOST_COMPARED:
+            place -= 1
+            if self.queue[place].histogram:
+                n_compared += 1
+                if last == NULL or self.goes_before(last, self.queue[place]):
+                    last = self.queue[place]
+        return last
 
     cdef void release_histogram(self, Leaf* leaf) noexcept nogil:
         if leaf.histogram:

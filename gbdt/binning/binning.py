@@ -27,8 +27,9 @@ VALUES_BETWEEN_SIGNALS = 2**23
 # In histogram search, a tall table's bins are chosen from a sample of its rows.
 FEWEST_SAMPLED_ROWS, SAMPLED_ROWS_PER_BIN, ROWS_PER_SAMPLED_ROW = 25_000, 200, 4
 CODED_TOGETHER = 32  # Columns.
+LARGE_TABLE_VALUES = 2**26  # From here on, memory is worth some time.
 # Where trees see a small share of a large table, each gathers its rows, and no copy of all is kept.
-MOST_GATHERED_SHARE, FEWEST_GATHERED_VALUES = 0.1, 2**26
+MOST_GATHERED_SHARE = 0.1
 
 
 class BinSpec(NamedTuple):
@@ -50,6 +51,7 @@ class BinRules(NamedTuple):
     most_codes: int  # A category column of more levels is stored as a sparse one.
     min_rows: int  # Columns that cannot put this many on each side are left out.
     min_level_rows: int
+    coarse_codes: bool  # Whether a column whose bins can be cut keeps only 8 bits for each row.
 
 
 def bin_table(
@@ -74,8 +76,12 @@ def bin_table(
 
 
 def lay_out(binned: BinnedColumns, spec: BinSpec, table: Table, context: Context) -> Layout:
-    is_large = table.n_rows * table.n_columns >= FEWEST_GATHERED_VALUES
-    return Layout(binned, context, None, not (spec.row_share <= MOST_GATHERED_SHARE and is_large))
+    is_gathered = spec.row_share <= MOST_GATHERED_SHARE and _is_large(table)
+    return Layout(binned, context, None, not is_gathered)
+
+
+def _is_large(table: Table) -> bool:
+    return table.n_rows * table.n_columns >= LARGE_TABLE_VALUES
 
 
 @dataclass(frozen=True)
@@ -177,7 +183,9 @@ def _exact_rules(table: Table, spec: BinSpec, context: Context) -> BinRules:
     # Where every histogram must travel, more bins never pay.
     growth = max(1, table.n_rows / 1e6) ** 0.5 if context.is_alone else 1
     bins_per_root = room * BINS_PER_ROOT * (31 / max(n_leaves, 15)) ** (1 / 3)
-    return BinRules(True, bins_per_root, int(room * MOST_EXACT_BINS * growth), *bounds)
+    # Coarse codes make the bins dear to find, which a tree that gathers its rows does each time.
+    is_coarse = _is_large(table) and spec.row_share > MOST_GATHERED_SHARE
+    return BinRules(True, bins_per_root, int(room * MOST_EXACT_BINS * growth), *bounds, is_coarse)
 
 
 def _by_column(table: SparseTable) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[Any]]:

@@ -13,7 +13,7 @@ cimport cython
 from libc.stdint cimport UINT16_MAX, UINT32_MAX
 from libc.string cimport memcpy, memset
 
-from gbdt.binning.presort cimport BinnedColumns, code_at, count_codes, is_plain
+from gbdt.binning.presort cimport BinnedColumns, bin_of_row, count_codes, is_plain
 from gbdt.runtime.buffers cimport prefetch
 from gbdt.runtime.context cimport Context
 
@@ -243,7 +243,7 @@ cdef class Layout:
                 column = self.columns[bundle.columns[member]]
                 least_code = bundle.n_columns > 1 and not column.has_missing
                 for i in range(n):
-                    cells[i] += step * (code_at(&column, rows[i]) - least_code)
+                    cells[i] += step * (bin_of_row(&column, rows[i]) - least_code)
                 step *= count_codes(&column)
             for i in range(n):
                 if is_narrow:

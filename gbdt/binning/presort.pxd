@@ -1,5 +1,6 @@
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
 from gbdt.runtime.arena cimport Arena
 from gbdt.runtime.buffers cimport Strided, read
@@ -16,12 +17,14 @@ cdef struct Column:
     bint is_categorical  # Then a bin is one level, and rare levels count as missing.
     bint has_missing
     bint has_inner_cuts  # Whether a split may fall inside a bin.
+    uint8_t rank_bytes  # Of each item of `order`: 4 in a sparse column. See `row_at`.
+    uint8_t code_shift  # If not 0, `codes` are coarse: see `code_of`.
     double* low  # Each bin's least and greatest value.
     double* high
     # Sparse columns, and those with inner cuts, list bin b in order[starts[b]:starts[b + 1]].
     uint32_t* starts
     uint32_t* order
-    # A dense column has each row's bin and value. A sparse one has only the values of `order`.
+    # A dense column has each row's code and value. A sparse one has only the values of `order`.
     void* codes  # Of 8 bits where those suffice, else 16.
     Strided values
 
@@ -35,21 +38,32 @@ ctypedef fused Code:
     uint16_t
 
 
+cdef inline int code_of(const Column* column, int bin) noexcept nogil:
+    # Neighbouring bins share a coarse code, and values tell them apart. Only bin 0 has code 0.
+    return (bin + (1 << column.code_shift) - 1) >> column.code_shift
+
+
 cdef inline bint has_narrow_codes(const Column* column) noexcept nogil:
-    return column.n_bins < 256
+    return column.n_bins < 256 or column.code_shift
 
 
-cdef inline int code_at(const Column* column, Py_ssize_t row) noexcept nogil:
+cdef inline int bin_of_row(const Column* column, Py_ssize_t row) noexcept nogil:
+    if not has_narrow_codes(column):
+        return (<const uint16_t*>column.codes)[row]
+    cdef int code = (<const uint8_t*>column.codes)[row]
+    if not (column.code_shift and code):
+        return code
+    cdef int first = min((code - 1 << column.code_shift), column.n_bins - (1 << column.code_shift))
+    return first + 1 + last_at_most[double](
+        column.low + first + 1, 1 << column.code_shift, read(column.values, row), 1
+    )
+
+
+cdef inline void set_code(const Column* column, Py_ssize_t row, int code) noexcept nogil:
     if has_narrow_codes(column):
-        return (<const uint8_t*>column.codes)[row]
-    return (<const uint16_t*>column.codes)[row]
-
-
-cdef inline void set_code(const Column* column, Py_ssize_t row, int bin) noexcept nogil:
-    if has_narrow_codes(column):
-        (<uint8_t*>column.codes)[row] = bin
+        (<uint8_t*>column.codes)[row] = code
     else:
-        (<uint16_t*>column.codes)[row] = bin
+        (<uint16_t*>column.codes)[row] = code
 
 
 cdef inline int bin_of(const Column* column, double value) noexcept nogil:
@@ -72,8 +86,14 @@ cdef inline Py_ssize_t end_cell(const Column* column) noexcept nogil:
     return column.first_cell + column.n_bins + 1
 
 
+cdef inline uint32_t row_at(const Column* column, Py_ssize_t rank) noexcept nogil:
+    cdef uint32_t word
+    memcpy(&word, <const uint8_t*>column.order + rank * column.rank_bytes, sizeof(word))
+    return word & 0xFFFFFFFFU >> 32 - 8 * column.rank_bytes
+
+
 cdef inline double value_at(const Column* column, Py_ssize_t rank) noexcept nogil:
-    return read(column.values, column.order[rank] if column.codes else rank)
+    return read(column.values, row_at(column, rank) if column.codes else rank)
 
 
 cdef inline uint64_t sort_key(double value) noexcept nogil:

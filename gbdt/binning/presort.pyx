@@ -12,6 +12,7 @@ import numpy as np
 cdef enum:
     SPARSE_BELOW_ONE_IN = 8
     SHORT_COLUMN = 1000  # Entries of a sparse one.
+    ORDER_PADDING = 32  # Bytes. A scan reads eight ranks at a time.
 
 
 cdef inline double boundary_at(int step, int n_steps, Py_ssize_t n_present) noexcept nogil:
@@ -44,7 +45,7 @@ cdef class Presorter(ColumnList):
     cdef Py_ssize_t n_rows, total_rows, min_rows, min_level_rows
     cdef double bins_per_root
     cdef int max_bins, most_codes, row_bits
-    cdef bint exact
+    cdef bint exact, coarse_codes
     # The column in hand: its entries that are not zero.
     cdef Py_ssize_t n_entries, n_missing
     cdef Py_ssize_t total_entries, total_missing  # Among all rows.
@@ -58,6 +59,7 @@ cdef class Presorter(ColumnList):
         ColumnList.__init__(self, n_columns)
         self.n_rows, self.row_bits = n_rows, int(n_rows).bit_length()
         self.exact, self.bins_per_root = rules.exact, rules.bins_per_root
+        self.coarse_codes = rules.coarse_codes
         self.max_bins, self.most_codes = min(rules.max_bins, rules.most_codes), rules.most_codes
         self.min_rows, self.min_level_rows = rules.min_rows, rules.min_level_rows
         self.keys = self.key_array = np.empty(n_rows + 1, np.uint64)
@@ -99,7 +101,7 @@ cdef class Presorter(ColumnList):
         cdef Column* column = &self.columns[self.n_columns]
         cdef bint can_split
         memset(column, 0, sizeof(Column))
-        column.position = position
+        column.position, column.rank_bytes = position, sizeof(uint32_t)
         column.values = values
         if rows != NULL and (n_levels or n_values * SPARSE_BELOW_ONE_IN >= self.n_rows):
             column.values = Strided(<char*>self.densify(values, rows, n_values), 8, True)
@@ -269,6 +271,8 @@ cdef class Presorter(ColumnList):
         column.has_missing = self.total_missing > 0
         if column.n_bins + column.has_missing + column.has_inner_cuts < 2:
             return False
+        if not is_sparse:
+            column.rank_bytes = max(1, (self.row_bits + 7) // 8)
         if is_sparse or column.has_inner_cuts:
             self.store_order(column)
         if is_sparse:
@@ -284,23 +288,30 @@ cdef class Presorter(ColumnList):
         return memcpy(self.arena.take(n, size), items, n * size)
 
     cdef int store_order(self, Column* column) except -1 nogil:
+        # Words are little-endian, so each row overwrites only the zeros that end the one before.
         cdef Py_ssize_t i
         column.starts = <uint32_t*>self.copy(&self.bin_starts[0], column.n_bins + 2, 4)
-        column.order = <uint32_t*>self.arena.take(self.n_entries + 8, sizeof(uint32_t))
-        memset(column.order + self.n_entries, 0, 8 * sizeof(uint32_t))
+        cdef Py_ssize_t size = column.rank_bytes
+        cdef uint8_t* order = <uint8_t*>self.arena.take(self.n_entries * size + ORDER_PADDING, 1)
         for i in range(self.n_entries):
-            column.order[i] = self.keys[i]
+            memcpy(order + i * size, &self.keys[i], sizeof(uint32_t))
+        memset(order + self.n_entries * size, 0, ORDER_PADDING)
+        column.order = <uint32_t*>order
         return 0
 
     cdef int store_codes(self, Column* column) except -1 nogil:
         cdef Py_ssize_t i
-        cdef uint16_t bin = column.zero_bin
+        cdef int bin
+        while self.coarse_codes and column.has_inner_cuts and code_of(column, column.n_bins) > 255:
+            column.code_shift += 1
         column.codes = self.arena.take(self.n_rows, 2 - has_narrow_codes(column))
-        for i in range(self.n_rows):
-            set_code(column, i, bin)
-        for bin in range(column.n_bins + 1):
+        cdef Column own = column[0]  # No store can change a copy, so its fields stay in registers.
+        cdef const uint64_t* rows = &self.keys[0]
+        for i in range(self.n_rows if self.n_entries < self.n_rows else 0):
+            set_code(&own, i, code_of(&own, own.zero_bin))
+        for bin in range(own.n_bins + 1):
             for i in range(self.bin_starts[bin], self.bin_starts[bin + 1]):
-                set_code(column, self.keys[i], bin)
+                set_code(&own, rows[i], code_of(&own, bin))
         return 0
 
     cdef bint bin_levels(self, Column* column, Py_ssize_t n_levels) except -1 nogil:

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint32_t
 
-from gbdt.binning.presort cimport Column, value_at
+from gbdt.binning.presort cimport Column, row_at, value_at
 from gbdt.learner.cells cimport (
     Cell,
     Pair,
@@ -32,13 +32,13 @@ cdef inline void sum_segments(
     cdef double place, low = 0.5 * column.low[suspect.bin], high = 0.5 * column.high[suspect.bin]
     cdef Py_ssize_t i, ahead
     for i in range(n):
-        ahead = column.order[ranks[min(i + 16, n - 1)]]
+        ahead = row_at(column, ranks[min(i + 16, n - 1)])
         prefetch_pair(pairs, ahead)
         if column.codes:
             prefetch(column.values.data + ahead * column.values.stride)
         place = (0.5 * value_at(column, ranks[i]) - low) / (high - low) * <int>N_SEGMENTS
         place = min(place, <int>N_SEGMENTS - 1.0) if place > 0 else 0  # Also for NaN.
-        add_to(segments + <int>place, cell_of(pair_at(pairs, column.order[ranks[i]])))
+        add_to(segments + <int>place, cell_of(pair_at(pairs, row_at(column, ranks[i]))))
 
 
 cdef class SharedScanner(Scanner):
@@ -95,7 +95,7 @@ cdef class SharedScanner(Scanner):
         cdef double[:, ::1] entries = listed
         for i in range(n):
             entries[i, 0] = value_at(suspect.column, self.ranks[i])
-            (<Pair*>&entries[i, 1])[0] = pair_at(self.pairs, suspect.column.order[self.ranks[i]])
+            (<Pair*>&entries[i, 1])[0] = pair_at(self.pairs, row_at(suspect.column, self.ranks[i]))
         return listed
 
     cdef int scan_pooled(self, Search* search, const Suspect* suspects, Py_ssize_t n) except -1:
@@ -116,7 +116,7 @@ cdef class SharedScanner(Scanner):
             merged = merged.take(merged[:, 0].argsort(kind="stable"), axis=0)
             entries, pairs = merged, merged[:, 1:].copy()
             ranks = np.arange(len(merged), dtype=np.uint32)
-            pooled.order, pooled.codes = &ranks[0], NULL
+            pooled.order, pooled.rank_bytes, pooled.codes = &ranks[0], sizeof(uint32_t), NULL
             pooled.values = Strided(<char*>&entries[0, 0], entries.strides[0], True)
             aim(search, suspect.column, suspect.n_missing, suspect.missing_left)
             pooled_pairs = Pairs(<Pair*>&pairs[0, 0], NULL)

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from gbdt.binning.layout cimport ROW_ROOM, Bundle
-from gbdt.binning.presort cimport Column, code_at, count_codes, end_cell
+from gbdt.binning.presort cimport Column, bin_of_row, count_codes, end_cell
 from gbdt.learner.cells cimport (
     MOST_PACKED_ROWS,
     Pairs,
@@ -134,7 +134,7 @@ cdef class Histograms:
 
     cdef double start(self, int leaf, double n_rows, Cell* histogram) except -1 nogil:
         # Each slice must then be filled, and its columns finished. Returns the nanoseconds of
-        # filling that are left: none if the rows were shared out.
+        # work that are left: only the merging, if the rows were shared out.
         cdef double n_adds = n_rows * self.layout.cells_per_row
         cdef double work = 0.5 * (n_adds + self.layout.histogram_size)
         self.leaf = leaf
@@ -155,7 +155,7 @@ cdef class Histograms:
         if not self.context.is_alone:
             with gil:
                 self.add_up()
-        return 0
+        return (self.n_parts - 1) * self.layout.n_cells
 
     cdef int add_up(self) except -1:
         # Over all processes. The combinations' cells are used up, so they need not travel.
@@ -195,7 +195,7 @@ cdef class Histograms:
         memset(cells, 0, (column.n_bins + 1) * sizeof(Cell))
         for i in range(<Py_ssize_t>total.count):
             cell = cell_of(pair_at(self.pairs, rows[i]))
-            add_to(cells + code_at(column, rows[i]), cell)
+            add_to(cells + bin_of_row(column, rows[i]), cell)
         self.parts[0], self.n_parts = histogram, 1
         self.finish(index, index + 1, total, NULL)
 

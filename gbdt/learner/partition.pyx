@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
-from gbdt.binning.presort cimport Code, has_narrow_codes
+from gbdt.binning.presort cimport Code, code_of, has_narrow_codes
 from gbdt.binning.sparse_rows cimport bin_at, count_listed
 from gbdt.runtime.buffers cimport prefetch, read
 from gbdt.runtime.compress cimport store_places, store_shuffled, tabulate
@@ -86,18 +86,18 @@ cdef Sides tabulate_sides(const Route* route, bint left_moves, uint16_t* stays) 
     cdef Sides sides = Sides(
         column.codes, has_narrow_codes(column), stays, column.values, route.threshold, left_moves
     )
-    cdef Py_ssize_t bin, n_bins = column.n_bins
-    cdef uint16_t last_left = route.bin
+    cdef Py_ssize_t code
+    cdef uint16_t last_left = code_of(column, route.bin)
     cdef const LevelSide* level
     if route.column.is_categorical:
         for level in route.levels[:route.n_levels]:
             stays[level.bin] = level.goes_left ^ left_moves
         return sides
-    for bin in range(n_bins + 1):
-        stays[bin] = (<uint16_t>bin <= last_left) ^ left_moves
+    for code in range(code_of(column, column.n_bins) + 1):
+        stays[code] = (<uint16_t>code <= last_left) ^ left_moves
     stays[0] = route.missing_left ^ left_moves
-    if route.column.high[route.bin] > route.threshold:
-        stays[route.bin] = BY_VALUE
+    if column.high[route.bin] > route.threshold or column.code_shift and route.bin:
+        stays[last_left] = BY_VALUE
     return sides
 
 

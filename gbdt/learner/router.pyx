@@ -158,7 +158,7 @@ cdef class Router:
                     return False
                 column = &self.layout.columns[place]
                 bin = bin_of(column, node.threshold)
-                if not column.high[bin] <= node.threshold:
+                if column.code_shift or not column.high[bin] <= node.threshold:
                     return False
                 self.moves[self.n_moves] = Move(
                     column, not node.missing_left, bin, numbers[index], numbers[node.left + 1]

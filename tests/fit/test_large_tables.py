@@ -177,6 +177,6 @@ def test_gathered_rows_give_the_same_trees(monkeypatch, n_rows, share, precision
 
     monkeypatch.setattr(binning, "Layout", watched)
     monkeypatch.setattr(binning, "MOST_GATHERED_SHARE", share)
-    monkeypatch.setattr(binning, "FEWEST_GATHERED_VALUES", X.size)
+    monkeypatch.setattr(binning, "LARGE_TABLE_VALUES", X.size)
     assert_array_equal(gbdt.train(X, y, **settings).predict(X), expected)
     assert {layout.has_rows for layout in layouts} == {False}

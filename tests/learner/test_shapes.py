@@ -161,6 +161,15 @@ def test_leaves_that_lose_their_histograms(n_bytes, monkeypatch):
     fit_and_check(X, y + noisy_target(rng, X, [7, 8]), None, [7, 8], max_leaf_nodes=50)
 
 
+def test_a_hundred_waiting_leaves_compete_for_histograms(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.integers(12, size=(60_000, 3)) * 1.0
+    fit = partial(gbdt.train, X, X.sum(axis=1), **EXACT_FIT | {"max_leaf_nodes": 200})
+    expected = fit()
+    monkeypatch.setattr(fit_settings, "HISTOGRAM_BYTES", 0)
+    assert_same_trees(fit(), expected)
+
+
 @pytest.mark.parametrize("most_bins", [7, 65_000])  # Levels beyond it are stored as sparse.
 @pytest.mark.parametrize("min_rows", [1, 3])
 @pytest.mark.parametrize(("n_rows", "n_copies"), [(300, 12), (1500, 1)])
@@ -225,6 +234,33 @@ def test_very_tall_tables(n_rows, n_columns):
     X = rng.integers(2, size=(n_rows, n_columns)).astype(float)
     X[:, 0], X[:, 1] = 1 + rng.permutation(n_rows) * 2.0**-52, rng.integers(3, size=n_rows)
     assert_finds_cuts(X, range(n_columns), n_jobs=3)
+
+
+@pytest.mark.parametrize("n_rows", [255, 256, 265, 2**16 - 1, 2**16, 2**16 + 9, 2**24 + 9])
+def test_each_width_of_row_number(n_rows, monkeypatch):
+    """The cut lies inside a bin, among the table's last rows."""
+    monkeypatch.setattr(binning, "MOST_BINS", 7)
+    x, n_values = np.zeros(n_rows, np.float32), min(n_rows, 2**21 + 9)
+    x[-n_values:] = np.roll(np.arange(n_values), n_values // 2) + 1
+    y = x > x[-5]
+    model = gbdt.train(x[:, None], y, **EXACT_FIT | {"max_depth": 1, "loss": "squared_error"})
+    assert model.trees.nodes["threshold"][0] == x[-5] + 0.5
+
+
+@pytest.mark.parametrize("most_bins", [255, 256, 510, 511, 2500])
+def test_coarse_codes_give_the_same_trees(most_bins, monkeypatch):
+    rng = np.random.default_rng(most_bins)
+    X = np.column_stack([make(rng, 3000) for make in KINDS.values()] + [rng.normal(size=3000)])
+    X[:, -1] = with_gaps(rng, X[:, -1] * (rng.random(3000) < 0.7))
+    y = noisy_target(rng, X, [7, 8]) + np.nan_to_num(X[:, -1], nan=9)
+    sampled = {"n_estimators": 3, "subsample": 0.5, "max_leaf_nodes": 200, "learning_rate": 0.3}
+    fit = partial(gbdt.train, X, y, categorical_features=[7, 8], **EXACT_FIT | sampled)
+    expected = fit()
+    monkeypatch.setattr(binning, "LARGE_TABLE_VALUES", X.size)
+    monkeypatch.setattr(binning, "BINS_PER_ROOT", 100)
+    monkeypatch.setattr(binning, "MOST_BINS", most_bins)
+    assert_same_trees(fit(), expected)
+    fit_and_check(X, y, None, [7, 8], max_leaf_nodes=20)
 
 
 @pytest.mark.parametrize("n_columns", [*range(1, 18), 20, 23, 26, 29, 31, 32])

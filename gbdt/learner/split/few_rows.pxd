@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t
 
-from gbdt.binning.presort cimport Column, code_at
+from gbdt.binning.presort cimport Column, bin_of_row
 from gbdt.learner.cells cimport Cell, Pairs, cell_of, pair_at, plus
 from gbdt.learner.split.cuts cimport Search, between_bins, may_hide_best, midpoint, offer
 from gbdt.runtime.buffers cimport read
@@ -19,12 +19,13 @@ cdef inline void search_by_sorting(
     cdef Py_ssize_t i, side, n = 0
     cdef int bin
     for i in range(n_rows):
-        if column.has_missing and code_at(column, rows[i]) == 0:
+        if column.has_missing and bin_of_row(column, rows[i]) == 0:
             missing = plus(missing, cell_of(pair_at(pairs, rows[i])))
         else:
-            items[n].key = (
-                read(column.values, rows[i]) if column.has_inner_cuts else code_at(column, rows[i])
-            )
+            if column.has_inner_cuts:
+                items[n].key = read(column.values, rows[i])
+            else:
+                items[n].key = bin_of_row(column, rows[i])
             items[n].index = rows[i]
             n += 1
     sort_keyed(items, n)
@@ -38,7 +39,7 @@ cdef inline void search_by_sorting(
             if may_hide_best(search, left, left) and (
                 i == n - 1 or items[i].key < items[i + 1].key
             ):
-                bin = code_at(column, items[i].index)
+                bin = bin_of_row(column, items[i].index)
                 if offer(search, left, bin):
                     search.best.threshold = (
                         INFINITY if i == n - 1

@@ -2,6 +2,7 @@
 
 from libc.math cimport INFINITY, sqrt
 
+from gbdt.binning.presort cimport row_at
 from gbdt.learner.cells cimport Cell, prefetch_pair
 from gbdt.learner.histogram cimport Histograms
 from gbdt.learner.split.cuts cimport aim, between_bins, is_better, may_hide_best, midpoint
@@ -67,11 +68,13 @@ cdef class Scanner:
         cdef Cell left = suspect.before
         aim(search, column, suspect.n_missing, suspect.missing_left)
         while start < end and left.count + 1 < suspect.through.count:
+            for i in range(0, 2 * step * column.rank_bytes, 64):
+                prefetch(<const char*>column.order + start * column.rank_bytes + i)
             n += self.pick(column, start, min(start + step, end), ranks + n)
             start += step
             if n > 1:
                 for i in range(n):
-                    prefetch_pair(self.pairs, column.order[ranks[i]])
+                    prefetch_pair(self.pairs, row_at(column, ranks[i]))
                 left = scan_rows(search, suspect.bin, left, column, self.pairs, ranks, n)
                 if start < end and not may_hide_best(search, left, suspect.through):
                     return

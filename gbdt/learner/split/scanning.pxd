@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t, uint32_t
 
-from gbdt.binning.presort cimport Column, value_at
+from gbdt.binning.presort cimport Column, row_at, value_at
 from gbdt.learner.cells cimport Cell, Pairs, cell_of, pair_at, plus
 from gbdt.learner.partition cimport LeafIds, leaf_of
 from gbdt.learner.split.cuts cimport Search, may_hide_best, midpoint, offer
@@ -29,17 +29,17 @@ cdef inline Py_ssize_t pick_ranks(
     const Masks* masks, uint32_t* ranks,
 ) noexcept nogil:
     # Lists those from `rank` to `end` that the leaf's rows have in the column's order.
-    cdef const uint32_t* order = column.order
+    cdef Column own = column[0]
     cdef Py_ssize_t lane, n = 0
     cdef uint32_t mask
     while rank < end:  # The order is padded, so that eight can always be read.
         mask = 0
         if leaf_ids.narrow:
             for lane in reversed(range(8)):
-                mask = 2 * mask + (leaf_ids.narrow[order[rank + lane]] == <uint8_t>leaf)
+                mask = 2 * mask + (leaf_ids.narrow[row_at(&own, rank + lane)] == <uint8_t>leaf)
         else:
             for lane in reversed(range(8)):
-                mask = 2 * mask + (leaf_ids.wide[order[rank + lane]] == leaf)
+                mask = 2 * mask + (leaf_ids.wide[row_at(&own, rank + lane)] == leaf)
         mask &= 255 >> max(rank + 8 - end, 0)
         n += store_places(masks, mask, rank, ranks + n)
         rank += 8
@@ -47,12 +47,12 @@ cdef inline Py_ssize_t pick_ranks(
 
 
 cdef inline Cell sum_rows(
-    const Pairs* pairs, const uint32_t* order, const uint32_t* ranks, Py_ssize_t n
+    const Pairs* pairs, const Column* column, const uint32_t* ranks, Py_ssize_t n
 ) noexcept nogil:
     cdef Cell total = Cell(0, 0, 0, 0)
     cdef Py_ssize_t i
     for i in range(n):
-        total = plus(total, cell_of(pair_at(pairs, order[ranks[i]])))
+        total = plus(total, cell_of(pair_at(pairs, row_at(column, ranks[i]))))
     total.count = n
     return total
 
@@ -68,11 +68,11 @@ cdef inline Cell scan_rows(
     cdef double low, high
     while stop < n - 1:
         left, start, stop = end, stop, min(stop + ROWS_PER_CEILING, n - 1)
-        end = plus(left, sum_rows(pairs, rows.order, ranks + start, stop - start))
+        end = plus(left, sum_rows(pairs, rows, ranks + start, stop - start))
         if not may_hide_best(search, left, end):
             continue
         for i in range(start, stop):
-            left = plus(left, cell_of(pair_at(pairs, rows.order[ranks[i]])))
+            left = plus(left, cell_of(pair_at(pairs, row_at(rows, ranks[i]))))
             if may_hide_best(search, left, left):
                 low, high = value_at(rows, ranks[i]), value_at(rows, ranks[i + 1])
                 if low < high and offer(search, left, bin):
@@ -87,6 +87,6 @@ cdef inline double outermost(
     cdef Py_ssize_t i, rank, start = column.starts[bin], end = column.starts[bin + 1]
     for i in range(end - start):
         rank = end - 1 - i if side > 0 else start + i
-        if leaf_of(leaf_ids, column.order[rank]) == leaf:
+        if leaf_of(leaf_ids, row_at(column, rank)) == leaf:
             return value_at(column, rank)
     return -side * INFINITY

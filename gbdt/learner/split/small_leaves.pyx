@@ -8,7 +8,7 @@ cimport cython
 from libc.string cimport memchr
 
 from gbdt.binning.layout cimport Block
-from gbdt.binning.presort cimport code_at
+from gbdt.binning.presort cimport bin_of_row
 from gbdt.binning.sparse_rows cimport SparseRows, bin_at
 from gbdt.learner.cells cimport cell_of, minus, pair_at
 from gbdt.learner.histogram cimport Histograms
@@ -80,7 +80,7 @@ cdef class SmallLeaves:
         cdef Py_ssize_t i
         if column.is_categorical:
             for i in range(self.n_rows):
-                self.items[i] = Keyed(code_at(column, self.rows[i]), self.rows[i])
+                self.items[i] = Keyed(bin_of_row(column, self.rows[i]), self.rows[i])
             sort_keyed(self.items, self.n_rows)
             return self.search_category(column, self.items, self.n_rows)
         aim(self.search, column, 0, False)
