@@ -39,8 +39,9 @@ cdef class Arena:
 
     cdef int add_chunk(self, Py_ssize_t n_bytes) except -1:
         # Kernels jump about in their memory, which is quicker on huge pages. NumPy asks for them
-        # if an array could hold two, and gets those that lie wholly inside it.
-        cdef Py_ssize_t alignment = HUGE_PAGE if 2 * n_bytes >= HUGE_PAGE else CACHE_LINE
+        # if an array could hold two, and gets those that lie wholly inside it: most of a large one.
+        cdef bint is_padded = HUGE_PAGE // 2 <= n_bytes <= 2 * HUGE_PAGE
+        cdef Py_ssize_t alignment = HUGE_PAGE if is_padded else CACHE_LINE
         n_bytes = round_up(n_bytes, alignment)
         chunk = np.empty(n_bytes + alignment, np.uint8)
         cdef Py_ssize_t address = chunk.__array_interface__["data"][0]
