@@ -77,7 +77,7 @@ class Scoreboard:
         if stretch != 1:
             raw = self.start + stretch * (raw - self.start)
         losses = self.objective.value(self.dataset, raw)
-        changes = self._changes(losses).reshape(len(self.best), -1, losses.shape[1])
+        changes = np.split(self._changes(losses), len(self.best))
         return Measured(raw, self.dataset.mean(losses), [*map(self.judged.mean, changes)])
 
     def record(self, measured: Measured) -> dict[str, float]:
