@@ -30,7 +30,7 @@ An input column and those derived from it are known or unknown together, so they
 cimport cython
 from libc.stdint cimport int32_t, int64_t
 
-from gbdt.inference.bitsets cimport CategoryBitsets
+from gbdt.inference.bitsets cimport CategoryBitsets, fetch
 from gbdt.nodes cimport Node
 from gbdt.explain.routing cimport route
 from gbdt.runtime.buffers cimport OwnDoubles
@@ -165,7 +165,7 @@ cdef class Explainer:
         Unless ``wants_pairs``, its third axis has length 1. ``x`` holds ``self.columns``, shaped
         ``(slots, rows)`` and padded to whole blocks.
         """
-        cdef Py_ssize_t depth, tree, first = 0, n_levels = self.max_depth + 1
+        cdef Py_ssize_t depth, tree, i, first = 0, n_levels = self.max_depth + 1
         cdef char[::1] edges = np.empty(n_levels * sizeof(Edge), np.byte)
         cdef char[::1] points = np.empty(n_levels * self.max_points * sizeof(Point) + 64, np.byte)
         cdef Point* aligned = <Point*>&points[-<size_t>&points[0] % 64]
@@ -188,6 +188,9 @@ cdef class Explainer:
                     tour.n_points = self.n_points[tree]
                     tour.t = &self.rules[tour.n_points, 0, 0]
                     tour.weights = &self.rules[tour.n_points, 1, 0]
+                    # A tour would wait for each node in turn, once a model outgrows the cache.
+                    for i in range(self.starts[tree], self.starts[tree + 1]):
+                        fetch(&self.nodes[i])
                     self.visit(&tour, &self.nodes[self.starts[tree]])
                 first += LANES
 

@@ -61,12 +61,16 @@ class Columns:
 
     def _read_text(self, derived: Derived) -> list[Value]:
         [position], inputs = derived.sources, self.inputs
-        remedy = f"fit with column_kinds={{{self.schema.key(position)!r}: 'category'}} or 'ignore'."
         if derived.constants.get("has_amounts"):
-            raise inputs.refuse(position, "has amounts among words", f"Clean it, or {remedy}")
+            remedy = "Move the words to a column of their own, and fit again."
+            raise inputs.refuse(position, "has amounts among words", remedy)
         if inputs.target != "duckdb":
-            what = "is read by its words or fields"
-            raise inputs.refuse(position, what, f"Use to_sql(dialect='duckdb'), or {remedy}")
+            alike = [x.sources[0] for x in self.schema.derived if x.kind in duckdb_text.READERS]
+            kinds = dict.fromkeys(map(self.schema.key, alike), "category")
+            remedy = (
+                f"Use to_sql(dialect='duckdb'), or fit with column_kinds={kinds} (or 'ignore')."
+            )
+            raise inputs.refuse(position, "is read by its words or fields", remedy)
         reader = duckdb_text.READERS[derived.kind]
         return reader(inputs.read("text", position), inputs.doubts, **derived.constants)
 
@@ -77,7 +81,9 @@ class Columns:
         code = number.look_up(dict(numbers))
         if not words:
             return code
-        return where(number.is_missing, self.inputs.read("text", position).look_up(dict(words)), code)
+        return where(
+            number.is_missing, self.inputs.read("text", position).look_up(dict(words)), code
+        )
 
     def _calendar(self, seconds: Value, parts: tuple[str, ...], zone: Zone) -> list[Value]:
         size = where(seconds < 0, seconds * -1, seconds)
@@ -106,7 +112,7 @@ def _arithmetic(kind: str, operands: list[Value], constants: dict[str, Any]) -> 
         case "clip":
             return x.clip(constants["low"], constants["high"])
         case "centre":
-            return x - constants["centre"]
+            return x - float(constants["centre"])
         case "bucket":
             return x.bucket(list(map(float, constants["edges"])))
         case "product":
@@ -143,7 +149,9 @@ def _on_clocks(instant: Value, zone: Zone) -> Value:
     offsets = [offset_at(zone, edge) for edge in (*edges, _ZONE_DAYS[-1] * DAY)]
     start = _ZONE_DAYS.stop * DAY - era
     # The model gives a zone its last offset for good at the end of the year 9999.
-    alike = where(instant < start, instant, (instant.clip(0, 2_932_890 * DAY) - start) % era + start)
+    alike = where(
+        instant < start, instant, (instant.clip(0, 2_932_890 * DAY) - start) % era + start
+    )
     return instant + alike.bucket(edges).take(offsets)
 
 
@@ -190,7 +198,9 @@ def features(
                 added.append(encoded(column).take((sign * ranks).tolist()))
         nodes["n_levels"][splits] = 0
     for column in np.unique(lists.columns).tolist():  # No feature is both compared and listed.
-        nodes["column"][(nodes["column"] == column) & (nodes["n_levels"] == 0)] = n_encoded + len(added)
+        nodes["column"][(nodes["column"] == column) & (nodes["n_levels"] == 0)] = n_encoded + len(
+            added
+        )
         added.append(encoded(column))
     is_split = nodes["column"] >= 0
     used, nodes["column"][is_split] = np.unique(nodes["column"][is_split], return_inverse=True)

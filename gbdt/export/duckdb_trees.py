@@ -25,7 +25,8 @@ from gbdt.trees import ALL_OUTPUTS, Trees
 _WORDS, _BITS = 64, 63  # The sign bit stays clear, and its place has the value 0.
 _FULL, _MOST_TREES_IN_WORD = 2**_BITS - 1, 12
 _FEWEST_RANKED_LEVELS = 256  # A rank is one more column for every word.
-_EXPAND = "flatten(list_transform(CAST({} AS BIGINT[][]), lambda run: repeat([run[1]], run[2])))"
+_RUN = "list_transform(range(run[2]), lambda i: run[1])"  # Far quicker than `repeat`.
+_EXPAND = f"flatten(list_transform(CAST({{}} AS BIGINT[][]), lambda run: {_RUN}))"
 
 Integers = NDArray[np.int64]
 
@@ -67,7 +68,7 @@ def sum_trees(model: Ensemble, columns: Columns, dialect: Dialect) -> list[Value
 def _blocks(trees: Trees, first: Integers, width: int) -> list[tuple[int, list[str]]]:
     """Each block's number of words; and its output, the bits in use and the leaves' values."""
     nodes, has_vector = trees.nodes, trees.has_vector
-    is_leaf, outputs = nodes["column"] < 0, np.repeat(trees.outputs, np.diff(trees.starts))
+    is_leaf, outputs = nodes["column"] < 0, trees.by_node(trees.outputs)
     (word, bit), is_scalar = np.divmod(first, _BITS), is_leaf & ~has_vector
     live, leaves = np.zeros(word.max() + 1, np.int64), np.zeros((word.max() + 1, _BITS + 1, width))
     np.bitwise_or.at(live, word[is_leaf], 1 << bit[is_leaf])
@@ -85,7 +86,7 @@ def _blocks(trees: Trees, first: Integers, width: int) -> list[tuple[int, list[s
 
 
 def _pack(sizes: Integers, outputs: Any, n_columns: int, width: int) -> tuple[Integers, int]:
-    """Each tree's first leaf, and the most trees in a word: the number at which rows are quickest."""
+    """Each tree's first leaf, and the most trees in a word, chosen so that rows are quickest."""
     order = np.lexsort((sizes, outputs))
     # Large and small trees take turns.
     runs = np.split(order, np.flatnonzero(np.diff(outputs[order])) + 1)
@@ -108,7 +109,7 @@ def _pack(sizes: Integers, outputs: Any, n_columns: int, width: int) -> tuple[In
 
 def _leaf_ranges(trees: Trees, places: Integers) -> tuple[Integers, Integers]:
     """The first and last leaf under each node, with each tree's leaves in order from its place."""
-    left = trees.nodes["left"] + np.repeat(trees.starts[:-1], np.diff(trees.starts))
+    left = trees.nodes["left"] + trees.by_node(trees.starts[:-1])
     layers, reached = [], trees.starts[:-1]
     while len(splits := reached[trees.nodes["column"][reached] >= 0]):
         layers.append(splits)
@@ -125,7 +126,7 @@ def _leaf_ranges(trees: Trees, places: Integers) -> tuple[Integers, Integers]:
 
 def _branches(trees: Trees, first: Integers, last: Integers) -> _Branches:
     splits = np.flatnonzero(trees.nodes["column"] >= 0)
-    left = (trees.nodes["left"] + np.repeat(trees.starts[:-1], np.diff(trees.starts)))[splits]
+    left = (trees.nodes["left"] + trees.by_node(trees.starts[:-1]))[splits]
     first, last = first[np.append(left, left + 1)], last[np.append(left, left + 1)]
     n_words = last // _BITS - first // _BITS + 1
     child = np.repeat(np.arange(len(first)), n_words)
@@ -144,7 +145,9 @@ def _masks(trees: Trees, branches: _Branches, edges: Doubles, n_words: int) -> l
     nodes, word = trees.nodes[split], word % _WORDS
     shuns_missing = is_left != nodes["missing_left"]
     if nodes["n_levels"].any():
-        lists = [trees.levels[at : at + n] + 1 for at, n in nodes[["first_level", "n_levels"]].tolist()]
+        lists = [
+            trees.levels[at : at + n] + 1 for at, n in nodes[["first_level", "n_levels"]].tolist()
+        ]
         ruled_out = np.zeros((max(map(np.max, lists)) + 2, n_words), np.int64)
         for k, listed in enumerate(lists):
             is_out = np.full(len(ruled_out), shuns_missing[k])
@@ -159,7 +162,8 @@ def _masks(trees: Trees, branches: _Branches, edges: Doubles, n_words: int) -> l
         cells = starts.searchsorted(cuts)
         np.bitwise_or.at(above, (cells[is_left], word[is_left]), mask[is_left])
         np.bitwise_or.at(below, (cells[~is_left] - 1, word[~is_left]), mask[~is_left])
-        ruled_out = np.bitwise_or.accumulate(above) | np.bitwise_or.accumulate(below[::-1])[::-1]
+        ruled_out = np.bitwise_or.accumulate(above)
+        ruled_out |= np.bitwise_or.accumulate(below[::-1])[::-1]
         ruled_out[0] = 0
         np.bitwise_or.at(ruled_out[0], word[shuns_missing], mask[shuns_missing])
     flat = ruled_out.T.ravel()
@@ -178,7 +182,13 @@ def _text(array: NDArray[Any]) -> str:
 
 
 def _join(
-    rows: list[list[str]], n_slots: int, width: int, n_outputs: int, source: str, row: str, *ranks: str
+    rows: list[list[str]],
+    n_slots: int,
+    width: int,
+    n_outputs: int,
+    source: str,
+    row: str,
+    *ranks: str,
 ) -> str:
     """``source``, with the column ``totals``: a list of each output's sum."""
     columns, values = range(len(ranks)), [f"leaves{k}" for k in range(width)]
@@ -190,7 +200,9 @@ def _join(
         f"range(c, len(masks{j}) + 1, cells{j}[-1]))) AS masks{j}"
         for j in columns
     )
-    masks = " | ".join(f"unnest(masks{j}[cells{j}[least({ranks[j]}, len(cells{j}))]])" for j in columns)
+    masks = " | ".join(
+        f"unnest(masks{j}[cells{j}[least({ranks[j]}, len(cells{j}))]])" for j in columns
+    )
     # Each word of these lacks the lowest bit of the one before.
     leaves = ", ".join(f"unnest({x}) AS {x}" for x in values)
     found = f"SELECT {row}, output, {leaves}, unnest(live) & ~({masks}) AS w0 FROM {source}, blocks"

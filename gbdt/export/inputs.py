@@ -8,15 +8,13 @@ import numpy as np
 from gbdt.export import spelled
 from gbdt.export.levels import ALPHABETS, is_among, look_up_loosely, match_loosely
 from gbdt.export.values import MISSING, Value, apply, combine, where
-from gbdt.schema.amounts import PLAIN
+from gbdt.schema.amounts import PLAIN, WORDS
 from gbdt.schema.columns import Column
 from gbdt.schema.schema import Schema
 from gbdt.schema.spelling import MARKERS
 from gbdt.table.levels import GAPS, Level, number_in
 
 RUN_DIALECTS = ("duckdb", "postgres", "sqlite")  # These read numbers and times from text.
-_WORDS = {"true": 1.0, "false": 0.0}
-_WORDS |= {sign + x: float(sign + x) for sign in ("", "+", "-") for x in ("inf", "infinity")}
 
 
 class Inputs:
@@ -64,6 +62,8 @@ class Inputs:
             value = where(is_gap, MISSING, 1)
         elif column.kind in ("text", "ignore"):
             value = self.read("text", position).look_up({})
+        elif column.kind == "empty" and self.target in RUN_DIALECTS:
+            value = self.read("native", position)
         elif column.kind in ("datetime", "duration"):
             value = self._time(position, column, column.kind)
         else:
@@ -89,7 +89,7 @@ class Inputs:
             number = apply("decimal", text)
         else:
             raise self.refuse(position, "has amounts among words", "Export to DuckDB instead.")
-        number = number.fill(look_up_loosely(self._only(text, number.is_missing), _WORDS, {}))
+        number = number.fill(look_up_loosely(self._only(text, number.is_missing), WORDS, {}))
         return self._parsed(text, number, column, words)
 
     def _time(self, position: int, column: Column, kind: str) -> Value:
@@ -144,7 +144,9 @@ class Inputs:
     ) -> Value:
         text, reading = self.read("text", position), column.reading
         if numbers and self.target not in RUN_DIALECTS:
-            raise self.refuse(position, "mixes numbers and text", "Convert it to text, and fit again.")
+            raise self.refuse(
+                position, "mixes numbers and text", "Convert it to text, and fit again."
+            )
         if "" in texts and self.target == "onnx":
             raise self.refuse(position, 'has the level ""', "Rename that level, and fit again.")
         code = text.look_up(dict(texts))
@@ -174,7 +176,11 @@ class Inputs:
 
 def _number_level(number: Value, levels: dict[Level, int]) -> Value:
     """As `LevelCodes` has it: a fractional number also matches its own float32 rounding."""
-    codes = {float(x): float(k) for x, k in levels.items() if abs(float(x)) < 2**53 or math.isinf(float(x))}
+    codes = {
+        float(x): float(k)
+        for x, k in levels.items()
+        if abs(float(x)) < 2**53 or math.isinf(float(x))
+    }
     singles: dict[float, float] = {}
     for level, code in codes.items():
         if 1e-37 < abs(level) < 2**24 and not (single := float(np.float32(level))).is_integer():

@@ -17,7 +17,7 @@ from gbdt.schema.columns import Column
 from gbdt.table.table import renumber
 
 FEWEST_ROWS = 20  # In a segment, or behind a point of the calibration.
-SEGMENT_BINS, MOST_SEGMENTS, MOST_CONFUSED = 5, 6, 10
+SEGMENT_BINS, MOST_SEGMENTS, MOST_CONFUSED = 5, 6, 1000
 WORSE, STANDARD_ERRORS = 1.1, 3  # A segment's error must be this much above that of all rows.
 
 
@@ -150,10 +150,8 @@ def worst_segments(judged: Judged, columns: Indices, n_independent: int) -> list
             mean = float((own * errors[is_in]).sum() / share)
             noise = math.sqrt(dependence * np.square(own * (errors[is_in] - mean)).sum()) / share
             if mean > worst and mean - overall > STANDARD_ERRORS * noise:
-                worst, segment = (
-                    mean,
-                    Segment(schema.label(j), values, share, metric, mean, overall),
-                )
+                worst = mean
+                segment = Segment(schema.label(j), values, share, metric, mean, overall)
         found += [segment] if worst > WORSE * overall else []
     return sorted(found, key=lambda segment: -segment.score)[:MOST_SEGMENTS]
 
@@ -166,7 +164,8 @@ def _row_errors(judged: Judged) -> tuple[str, Doubles]:
         return "log_loss", -np.log(right.clip(TINY))
     if model.is_multilabel or loss.predicts_quantile or loss.needs_queries:
         name = "1 - ndcg" if loss.needs_queries else loss.name
-        return name, judged.objective.value(dataset, judged.raw.T.copy()).mean(axis=0)
+        raw = LINKS[model.link](judged.raw) if loss.predicts_quantile else judged.raw
+        return name, judged.objective.value(dataset, raw.T.copy()).mean(axis=0)
     return "mae", np.abs(dataset.y.T - LINKS[model.link](judged.raw)).mean(axis=1)
 
 
@@ -186,10 +185,6 @@ def _segments(column: Column, values: Doubles) -> Iterator[tuple[str, Any]]:
             own = values[is_in := bins == k]
             ends = [own.min(), own.max()]
             is_plain = ends[0] == ends[1] or (own == own.round()).all()
-            yield (
-                " to ".join(
-                    dict.fromkeys(show(column, ends if is_plain else edges[k - 1 : k + 1]))
-                ),
-                is_in,
-            )
+            words = dict.fromkeys(show(column, ends if is_plain else edges[k - 1 : k + 1]))
+            yield " to ".join(words), is_in
     yield "missing", is_missing

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
-from operator import methodcaller
+from operator import itemgetter
 from os import fspath
 from typing import Any
 
@@ -215,13 +215,13 @@ def _open_dict(X: Mapping[Any, Any]) -> Source:
 
 def _open_records(rows: Sequence[Mapping[Any, Any]]) -> Source:
     keys = list(dict.fromkeys(chain.from_iterable(rows)))
+    are_full = min(map(len, rows)) == len(keys)
 
     def read(position: int) -> Vector:
         key = keys[position]
-        has_key = list(map(methodcaller("__contains__", key), rows))
-        if not all(has_key):
+        if not are_full and not all(has_key := [key in row for row in rows]):
             raise ValueError(f"Row {has_key.index(False)} lacks it. Use None for a missing value.")
-        return read_objects(list(map(methodcaller("get", key), rows)))
+        return read_objects(list(map(itemgetter(key), rows)))
 
     return Source(len(rows), len(keys), read, tuple(map(str, keys)))
 
@@ -230,5 +230,6 @@ def _check_two_dimensions(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"{name} must be a table of rows and columns, but its shape is {shape}. Reshape your "
-            "data: reshape(-1, 1) makes one column, and reshape(1, -1) makes one row."
+            "data: reshape(-1, 1) makes one column, and reshape(1, -1) makes one row. Of a pandas "
+            "frame, X.iloc[[0]] is one row."
         )
