@@ -3,19 +3,22 @@
 Every process searches the same sample by itself, and so comes to the same tables.
 """
 
+from collections import defaultdict
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
 from gbdt.auto.evidence import luck
 from gbdt.auto.pilot import quick, take_sample
 from gbdt.auto.plan import Plan
-from gbdt.fit.constraints import read_directions, read_interactions
+from gbdt.explain.terms import split_terms
+from gbdt.fit.constraints import read_interactions
 from gbdt.fit.prepared import Binned, prepare
 from gbdt.fit.problem import Problem
 from gbdt.fit.run import Run
 from gbdt.fit.settings import PairTable
+from gbdt.model.model import Model
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
 
@@ -25,21 +28,27 @@ SIDE = 9  # Of the grid that pairs are scored on: eight bins, and the missing va
 PRIOR_ROWS = 5
 MOST_TABLES, FEWEST_BINS, MOST_BINS = 20, 8, 48
 HALF_PACE_SCORE = 40  # A table with less to show is mostly noise, and so learns more slowly.
+INHERITED_PACE = 0.5
+BAR = 1
 
 
 def with_tables(plan: Plan, binned: Binned, context: Context) -> Plan:
     problem, settings = binned.problem, plan.settings
-    if plan.n_interactions == 0 or problem.earlier:
+    if plan.n_interactions == 0:
         return plan
+    if problem.earlier:
+        return replace(plan, settings=replace(settings, tables=_inherit(problem.earlier)))
     kept = problem.dataset.rows.spread(min(problem.dataset.rows.total, MOST_ROWS))
     sample, alone = take_sample(binned, kept, settings, context), Context(context.threads)
     curves = replace(quick(settings, problem), ensemble="additive", early_stopping=False)
     curves = replace(curves, learning_rate=RATE, n_estimators=ROUNDS, split_search="histogram")
+    # What a monotone curve could not fit would pass for an interaction with every other column.
+    sample = replace(sample, problem=replace(sample.problem, monotonic_cst=None))
     pilot = Run(prepare(sample, None, alone), curves, alone).advance()
     scores = _score_pairs(pilot, _candidates(problem, pilot.gains()))
     ranked = sorted(scores, key=lambda pair: -scores[pair])
     if plan.n_interactions == "auto":
-        ranked = [pair for pair in ranked[:MOST_TABLES] if scores[pair] > luck(len(scores)) ** 2]
+        ranked = [pair for pair in ranked[:MOST_TABLES] if scores[pair] > BAR * luck(len(scores)) ** 2]
     else:
         ranked = ranked[: plan.n_interactions]
     edges, tables = dict[int, Doubles](), []
@@ -54,10 +63,20 @@ def with_tables(plan: Plan, binned: Binned, context: Context) -> Plan:
     return replace(plan, settings=replace(settings, tables=tuple(tables)))
 
 
+def _inherit(earlier: Model) -> tuple[PairTable, ...]:
+    """A continued model keeps its tables, and their cells."""
+    tables = [axes for _, axes in split_terms(earlier) if len(axes) == 2]
+    edges = defaultdict[int, Doubles](lambda: np.empty(0))  # A column's tables share its bins.
+    for axis in chain(*tables):
+        if not axis.are_levels:
+            edges[axis.column] = np.union1d(edges[axis.column], axis.points)
+    return tuple(PairTable({j: edges[j] for j, _, _ in axes}, INHERITED_PACE) for axes in tables)
+
+
 def _candidates(problem: Problem, gains: Doubles) -> list[tuple[int, int]]:
-    """A table would not keep a monotone column's order, and one of many levels is unreadable."""
+    """A table of many levels would be unreadable."""
     schema = problem.schema
-    is_free = read_directions(problem.monotonic_cst, schema, False)[schema.sources] == 0
+    is_free = np.ones(schema.n_encoded, bool)
     for j, levels in (schema.levels | schema.encoded_levels).items():
         is_free[j] &= len(levels) <= MOST_LEVELS
     order = np.argsort(-gains[: schema.n_encoded], kind="stable")

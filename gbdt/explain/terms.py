@@ -1,8 +1,9 @@
 """An additive model as curves and tables. Each round is one *term*, with a leaf for each cell."""
 
 from calendar import day_abbr, month_abbr
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -88,12 +89,21 @@ class Axis:
 
     @property
     def labels(self) -> list[str]:
-        """Each cell in words."""
+        """Each cell in words. Unlike ``edges``, they are rounded."""
         if self.edges is None:
             return [*map(str, () if self.levels is None else self.levels), "missing or other"]
-        ends = [f"{x:.12g}" if isinstance(x, float) else str(x) for x in self.edges.tolist()]
+        ends = spell_edges(self.edges, 7)
         ranges = [f"({low}, {high}]" for low, high in pairwise(ends)]
         return [*([f"<= {ends[0]}", *ranges, f"> {ends[-1]}"] if ends else ["any"]), "missing"]
+
+
+def spell_edges(edges: NDArray[Any], n_digits: int) -> list[str]:
+    """Numbers get more digits only if it takes more to tell them apart."""
+    if edges.dtype.kind != "f":
+        return [str(x).removesuffix(" 00:00:00") for x in edges.tolist()]
+    tries = ([float(f"{x:.{n}g}") for x in edges.tolist()] for n in range(n_digits, 18))
+    rounded = next(each for each in tries if len(set(each)) == len(each))
+    return [repr(x).removesuffix(".0") for x in rounded]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -118,34 +128,44 @@ class Term:
         return f"<gbdt term {self.name!r} of {self.weights.size:,} cells>"
 
 
-def read_terms(model: Ensemble) -> list[Term]:
+def split_terms(model: Ensemble) -> Iterator[tuple[Trees, list[Cells]]]:
+    """Each term's trees, and its axes."""
     if model.parameters.get("ensemble") != "additive":
         raise ValueError(
             "Only a model fitted with ensemble='additive' is a sum of terms. For others, use "
             "shap_values or gbdt.plot.partial_dependence."
         )
-    trees, terms = model.trees, []
-    errors = replace(trees, nodes=trees.nodes.copy())
-    errors.nodes["value"][trees.nodes["column"] < 0] = (
-        model.leaf_errors if len(model.leaf_errors) else 0
-    )
-    weights = replace(trees, nodes=trees.nodes.copy())
-    weights.nodes["value"] = trees.nodes["weight"]
     for first, end in pairwise([0, *model.round_ends.tolist()]):
-        own = trees.between(first, end)
-        columns = np.setdiff1d(own.nodes["column"], [-1]).tolist()
-        axes = [Cells.of(own, j, model.schema) for j in columns]
-        if len(axes) not in (1, 2) or np.prod([axis.size for axis in axes]) > len(own.nodes):
+        trees = model.trees.between(first, end)
+        columns = np.setdiff1d(trees.nodes["column"], [-1]).tolist()
+        axes = [Cells.of(trees, j, model.schema) for j in columns]
+        if len(axes) not in (1, 2) or np.prod([axis.size for axis in axes]) > len(trees.nodes):
             raise ValueError(f"Tree {first} is no curve or table, so this model is not additive.")
-        value, error, weight = (
-            tabulate(each.between(first, end), axes, model.n_outputs)
-            for each in (trees, errors, weights)
+        yield trees, axes
+
+
+def read_terms(model: Ensemble) -> list[Term]:
+    terms, errors = [], model.leaf_errors
+    for trees, axes in split_terms(model):
+        is_leaf = trees.nodes["column"] < 0
+        own, errors = np.split(errors, [is_leaf.sum()])
+        by_cell = partial(_tabulate_leaves, trees, axes, model.n_outputs)
+        output = 0 if model.n_outputs == 1 else slice(None)
+        terms.append(
+            Term(
+                axes=tuple(_name_cells(axis, model.schema) for axis in axes),
+                values=by_cell(trees.nodes["value"][is_leaf])[..., output],
+                errors=by_cell(own)[..., output] if len(own) else None,
+                weights=by_cell(trees.nodes["weight"][is_leaf])[..., 0],
+            )
         )
-        if model.n_outputs == 1:
-            value, error = value[..., 0], error[..., 0]
-        named = tuple(_name_cells(axis, model.schema) for axis in axes)
-        terms.append(Term(named, value, error if len(model.leaf_errors) else None, weight[..., 0]))
     return terms
+
+
+def _tabulate_leaves(trees: Trees, axes: list[Cells], n_outputs: int, leaves: Doubles) -> Doubles:
+    nodes = trees.nodes.copy()
+    nodes["value"][nodes["column"] < 0] = leaves
+    return tabulate(replace(trees, nodes=nodes), axes, n_outputs)
 
 
 def _ranked_levels(schema: Schema, column: int) -> dict[int, Any]:

@@ -20,6 +20,7 @@ from gbdt.table.table import DenseTable
 from gbdt.trees import Tree
 
 RANDOM_STUMPS, TABLE_TREES = 3, 4  # In a round.
+CURVE_LEAVES = 7
 
 
 class Tool(NamedTuple):
@@ -47,7 +48,7 @@ class AdditiveBooster(Booster):
         spec = settings.tree_spec(prepared.problem, fold.learned, 4 * len(prepared.by_fold))
         self.best = Tool(self.growers[0], self.router, np.empty(0, np.uint8))
         self.random = self._tool(fold.layout, spec._replace(max_leaves=2), self.router)
-        self.curve = self._tool(fold.layout, spec, self.router)
+        self.curve = self._tool(fold.layout, spec._replace(max_leaves=CURVE_LEAVES), self.router)
         self.table_gains, self.n_table_rounds = np.full(len(settings.tables), np.inf), 0
         self.edges = {j: edges for each in settings.tables for j, edges in each.edges.items()}
         self.columns = sorted(self.edges)  # Of the coarse table.
@@ -99,7 +100,7 @@ class AdditiveBooster(Booster):
         bins = bins._replace(search="histogram", max_bins=255)
         binned = bin_table(table, dataset.rows, bins, self.context, n_levels)
         layout = lay_out(binned, bins, table, self.context)
-        spec = spec._replace(directions=np.zeros(len(codes), np.int8), max_features=1.0)
+        spec = spec._replace(directions=spec.directions[self.columns], max_features=1.0)
         return self._tool(layout, spec, Router(table, self.context.threads, [], layout))
 
     def _step(self, tool: Tool, settings: Settings | None = None) -> list[Tree]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gbdt.explain.terms import Cells, tabulate
 from gbdt.fit.assemble import Member, make_model
+from gbdt.fit.constraints import read_directions
 from gbdt.fit.prepared import Prepared
 from gbdt.fit.pruning import COMMON_SHARE
 from gbdt.model.model import Model
@@ -59,9 +60,11 @@ def assemble_terms(member: Member, is_whole: bool, baseline: Doubles, **members:
         forests = [Trees.chain([problem.earlier.trees, trees]) for trees in forests]
     communicator = problem.dataset.rows.communicator if is_whole else Communicator()
     grids, constant = _make_grids(forests, prepared, communicator)
+    directions = read_directions(problem.monotonic_cst, problem.schema, False)
     for columns, table in grids.items():
         if len(columns) == 2:
-            _purify(table, [grids[j,] for j in columns])
+            is_free = directions[problem.schema.sources[list(columns)]] == 0
+            _purify(table, {k: grids[j,] for k, j in enumerate(columns) if is_free[k]})
     constant += sum(grid.remove_mean() for grid in grids.values())
     trees, errors = list[Tree](), list[Doubles]()
     for grid in sorted(grids.values(), key=lambda grid: -grid.importance):
@@ -125,11 +128,14 @@ def _cells(trees: Trees, column: int, prepared: Prepared) -> Cells:
     return cells._replace(points=np.union1d(cells.points, common))
 
 
-def _purify(table: Grid, curves: list[Grid]) -> None:
-    """Move to the curves what each column does alone, which leaves the sum as it is."""
+def _purify(table: Grid, curves: dict[int, Grid]) -> None:
+    """Move to the curves of these axes what their columns do alone. The sum stays as it is.
+
+    A monotone column must be left out, or neither its curve nor the table would keep its order.
+    """
     for _ in range(PURIFYING_SWEEPS):
-        for k, (axis, curve) in enumerate(zip(table.axes, curves, strict=True)):
-            curve.values += table.remove_mean(1 - k)[axis.find(curve.axes[0].examples)]
+        for k, curve in curves.items():
+            curve.values += table.remove_mean(1 - k)[table.axes[k].find(curve.axes[0].examples)]
 
 
 def _grow_balanced(grid: Grid, weight_scale: float) -> tuple[list[Tree], Indices]:

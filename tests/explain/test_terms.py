@@ -9,6 +9,7 @@ from additive_oracle import assert_adds_up, by_hand, cells_of, flats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gbdt
+from gbdt.explain.terms import Axis
 
 X, Y = flats()
 WEIGHT = np.random.default_rng(0).integers(1, 4, len(Y))
@@ -32,6 +33,14 @@ def test_terms_are_in_the_users_names_levels_and_units(model):
     assert all(
         len(axis.labels) == len(term.values) for term in model.terms() for axis in term.axes[:1]
     )
+
+
+def test_labels_are_short_but_tell_all_cells_apart():
+    def labels(*edges):
+        return Axis("x", 0, None, np.array(edges)).labels
+
+    assert labels(np.float32(0.15).item(), 2e6)[:2] == ["<= 0.15", "(0.15, 2000000]"]
+    assert labels(1.7e12, 1.7e12 + 1)[1] == "(1700000000000, 1700000000001]"
 
 
 def test_unseen_levels_gaps_and_values_on_an_edge_have_their_cells(model):
@@ -58,6 +67,16 @@ def test_shap_values_are_the_terms(model):
             v for v, t in zip(values, model.terms(), strict=True) if t.name.split()[0] in columns
         ]
         assert_allclose(shap[:, X.columns.isin(columns)].sum(axis=1), sum(own), atol=1e-10)
+
+
+def test_each_class_has_its_own_reasons():
+    model = gbdt.train(
+        X, np.digitize(Y, [5, 7]), loss="log_loss", ensemble="additive", n_interactions=0, n_folds=2
+    )
+    expected = np.zeros((len(X), X.shape[1], 3))
+    for values, term in zip(by_hand(model, X), model.terms(), strict=True):
+        expected[:, X.columns.get_loc(term.name.split()[0])] += values
+    assert_allclose(model.shap_values(X), expected, atol=1e-10)
 
 
 def test_each_stage_adds_a_term_in_a_balanced_tree_the_largest_first(model):

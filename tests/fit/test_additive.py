@@ -8,8 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import gbdt
+from gbdt.auto.parameters import read_parameters
+from gbdt.auto.train import fit as fit_on
+from gbdt.distributed.cluster import Cluster
 from gbdt.fit.run import Run
 from gbdt.inference.predict import add_trees
+from gbdt.runtime.communicator import Communicator
 
 X, Y = flats()
 NEW, NEW_Y = flats(300, seed=1)
@@ -42,6 +46,10 @@ def error(model):
         (Y, {"loss": "absolute_error"}),
         (Y, {"loss": "huber", "criterion": "gradient"}),
         (Y.clip(0), {"loss": "poisson", "offset": WEIGHT / 9}),
+        (np.exp(Y / 3), {"loss": "gamma"}),
+        ((Y - 5).clip(0), {"loss": "tweedie"}),
+        (1 / (1 + np.exp(6 - Y)), {"loss": "cross_entropy"}),
+        (Y > 6, {"loss": "exponential", "class_weight": "balanced"}),
         (LIFETIMES, {"loss": "cox"}),
         (LIFETIMES, {"loss": "aft"}),
         (GRADES, {"loss": "lambdarank", "group": GROUP}),
@@ -92,6 +100,25 @@ def test_a_monotone_constraint_holds_for_the_whole_model(loss):
     raw = np.array([model.predict(NEW[:40].assign(area=area)) for area in range(10, 130, 2)])
     assert (np.diff(raw, axis=0) >= 0).all()
     assert (raw[-1] > raw[0] + 2).all()
+    assert "area & town" in tables(model)
+
+
+def test_each_curve_and_table_keeps_the_order_of_its_monotone_columns():
+    directions = {"area": 1, "grade": -1}
+    y = Y + np.sin(X["area"] / 4) - X["grade"].cat.codes * X["area"] / 20
+    model = fit(y=y, monotonic_cst=directions, n_interactions=4, n_estimators=20)
+    assert tables(model) >= {"area & town", "area & grade"}
+    assert_adds_up(model, NEW)
+    for term in model.terms():
+        for k, axis in enumerate(term.axes):
+            steps = np.diff(np.delete(term.values, -1, axis=k), axis=k)
+            assert (directions.get(axis.name, 0) * steps >= 0).all()
+
+
+def test_a_monotone_column_has_the_tables_that_it_needs_and_no_others():
+    model = fit(monotonic_cst={"area": 1})
+    assert tables(model) == {"area & town"}
+    assert error(model) < 0.5
 
 
 def test_tables_keep_to_the_interaction_groups_and_to_max_bins():
@@ -115,6 +142,39 @@ def test_a_continued_model_keeps_its_tables_and_moves_its_curves():
     assert_adds_up(model, later)
     moved = model.predict(NEW) - first.predict(NEW)
     assert moved[NEW["area"] > 102].mean() == pytest.approx(3, abs=0.5)
+
+
+def test_a_continued_model_moves_its_tables_unless_told_to_have_none():
+    def change(rows):
+        return (rows["town"] == "Lima") * (rows["area"] - 70) / 20
+
+    first, (later, y) = fit(n_folds=2), flats(seed=2)
+    errors = [
+        np.std(model.predict(NEW) - NEW_Y - change(NEW))
+        for n in ("auto", 0)
+        for model in [fit(later, y + change(later), init=first, n_folds=2, n_interactions=n)]
+    ]
+    assert errors[0] < 0.45 < 0.7 < errors[1]
+
+
+def test_rounds_that_are_replayed_after_a_lost_worker_lead_to_the_same_model():
+    class Replaying(Cluster):
+        scanner_type, reduce, add_cells = None, Communicator.reduce, None
+
+    options = {"n_estimators": 8, "early_stopping": True, "n_folds": 2, "n_interactions": 6}
+    given = read_parameters(options | {"ensemble": "additive", "n_jobs": 1})
+    data = {"X": X, "y": Y, "sample_weight": None, "offset": None, "group": None}
+    whole = fit_on(given, data, None, (), first := Replaying(0, 1, []))
+    resumed = fit_on(given, data, None, (), Replaying(0, 1, first.journal[:11]))
+    assert len(first.journal) == 16
+    assert_array_equal(resumed.predict(NEW), whole.predict(NEW))
+
+
+def test_a_streamed_file_gives_terms(tmp_path):
+    X.assign(y=Y).to_parquet(path := tmp_path / "flats.parquet")
+    model = fit(path, "y", n_estimators=20, n_interactions=1)
+    assert tables(model) == {"area & town"}
+    assert_adds_up(model, NEW)
 
 
 def test_text_many_levels_and_sparse_columns_make_terms():
