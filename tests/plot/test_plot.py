@@ -152,3 +152,14 @@ def test_terms_draws_each_curve_and_table_of_an_additive_model():
     assert [ax.get_title() for ax in gbdt.plot.terms(model, ["day"])] == ["day"]
     with pytest.raises(ValueError, match="no term 'night'"):
         gbdt.plot.terms(model, ["night"])
+
+
+def test_terms_says_what_it_leaves_out():
+    rng = np.random.default_rng(0)
+    shop, days = rng.integers(20, size=600), rng.integers(90, size=600)
+    frame = pd.DataFrame({"shop": pd.Categorical(shop), "wait": pd.to_timedelta(days, "D")})
+    model = gbdt.train(frame, shop + days / 30, ensemble="additive", n_interactions=0, n_folds=2)
+    by_shop, by_wait = gbdt.plot.terms(model)
+    assert (by_shop.get_xlabel(), by_wait.get_xlabel()) == ("12 commonest of 20 levels", "days")
+    assert 85 < by_wait.lines[1].get_xdata().max() < 95
+    assert "(1 of 2 terms)" in gbdt.plot.terms(model, max_terms=1)[0].figure.get_suptitle()
