@@ -23,13 +23,13 @@ from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
 
 MOST_ROWS, MOST_COLUMNS, MOST_LEVELS = 20_000, 40, 64  # That are searched.
-RATE, ROUNDS = 0.5, 40  # Of the pilot that fits the curves.
+RATE, ROUNDS = 0.5, 10  # Of the pilot. With more, its curves would learn the pairs' rows by heart.
 SIDE = 9  # Of the grid that pairs are scored on: eight bins, and the missing values.
 PRIOR_ROWS = 5
 MOST_TABLES, FEWEST_BINS, MOST_BINS = 20, 8, 48
 HALF_PACE_SCORE = 40  # A table with less to show is mostly noise, and so learns more slowly.
 INHERITED_PACE = 0.5
-BAR = 1
+BAR = 0.7  # Times the score that luck gives. Scores are low, as cells are shrunk and centred.
 
 
 def with_tables(plan: Plan, binned: Binned, context: Context) -> Plan:
@@ -42,13 +42,14 @@ def with_tables(plan: Plan, binned: Binned, context: Context) -> Plan:
     sample, alone = take_sample(binned, kept, settings, context), Context(context.threads)
     curves = replace(quick(settings, problem), ensemble="additive", early_stopping=False)
     curves = replace(curves, learning_rate=RATE, n_estimators=ROUNDS, split_search="histogram")
-    # What a monotone curve could not fit would pass for an interaction with every other column.
+    # What a monotone curve cannot fit would pass for an interaction with every other column.
     sample = replace(sample, problem=replace(sample.problem, monotonic_cst=None))
     pilot = Run(prepare(sample, None, alone), curves, alone).advance()
     scores = _score_pairs(pilot, _candidates(problem, pilot.gains()))
     ranked = sorted(scores, key=lambda pair: -scores[pair])
     if plan.n_interactions == "auto":
-        ranked = [pair for pair in ranked[:MOST_TABLES] if scores[pair] > BAR * luck(len(scores)) ** 2]
+        bar = BAR * luck(len(scores)) ** 2
+        ranked = [pair for pair in ranked[:MOST_TABLES] if scores[pair] > bar]
     else:
         ranked = ranked[: plan.n_interactions]
     edges, tables = dict[int, Doubles](), []
@@ -76,7 +77,7 @@ def _inherit(earlier: Model) -> tuple[PairTable, ...]:
 def _candidates(problem: Problem, gains: Doubles) -> list[tuple[int, int]]:
     """A table of many levels would be unreadable."""
     schema = problem.schema
-    is_free = np.ones(schema.n_encoded, bool)
+    is_free = np.full(schema.n_encoded, True)
     for j, levels in (schema.levels | schema.encoded_levels).items():
         is_free[j] &= len(levels) <= MOST_LEVELS
     order = np.argsort(-gains[: schema.n_encoded], kind="stable")
@@ -99,6 +100,8 @@ def _score_pairs(pilot: Run, pairs: list[tuple[int, int]]) -> dict[tuple[int, in
             cells = bins[a] * SIDE + bins[b]
             sums = [np.bincount(cells, each, SIDE**2) for each in (*grad, *hess)]
             G, H = np.reshape(sums, (2, -1, SIDE, SIDE))
+            for axis in (1, 2, 1, 2):  # What the pilot left of the curves is no interaction.
+                G -= H * G.sum(axis, keepdims=True) / H.sum(axis, keepdims=True).clip(1e-300)
             by_cell = ((G**2 - H) / (H + PRIOR_ROWS)).sum()
             # Four quadrants show a weak, smooth interaction better than many cells do.
             gains = (_quadrants(G) ** 2 / (_quadrants(H) + PRIOR_ROWS)).sum(axis=0)

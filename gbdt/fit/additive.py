@@ -20,7 +20,6 @@ from gbdt.table.table import DenseTable
 from gbdt.trees import Tree
 
 RANDOM_STUMPS, TABLE_TREES = 3, 4  # In a round.
-CURVE_LEAVES = 7
 
 
 class Tool(NamedTuple):
@@ -48,7 +47,8 @@ class AdditiveBooster(Booster):
         spec = settings.tree_spec(prepared.problem, fold.learned, 4 * len(prepared.by_fold))
         self.best = Tool(self.growers[0], self.router, np.empty(0, np.uint8))
         self.random = self._tool(fold.layout, spec._replace(max_leaves=2), self.router)
-        self.curve = self._tool(fold.layout, spec._replace(max_leaves=CURVE_LEAVES), self.router)
+        n_leaves = spec.max_leaves and spec.max_leaves // 2 + 1  # A curve needs fewer than a table.
+        self.curve = self._tool(fold.layout, spec._replace(max_leaves=n_leaves), self.router)
         self.table_gains, self.n_table_rounds = np.full(len(settings.tables), np.inf), 0
         self.edges = {j: edges for each in settings.tables for j, edges in each.edges.items()}
         self.columns = sorted(self.edges)  # Of the coarse table.
