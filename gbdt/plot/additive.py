@@ -22,7 +22,7 @@ from gbdt.runtime.extras import require
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_PER_ROW, _MOST_LEVELS, _MOST_TICKS = 3, 12, 5
+_PER_ROW, _MOST_LEVELS, _MOST_TICKS = 3, 15, 5
 _UNITS = {"days": np.timedelta64(1, "D"), "hours": np.timedelta64(1, "h")}
 _UNITS |= {"minutes": np.timedelta64(1, "m"), "seconds": np.timedelta64(1, "s")}
 
@@ -36,7 +36,7 @@ def terms(
 ) -> list["Axes"]:
     """A panel for each of the largest `Model.terms`, or for those named, on a new figure.
 
-    Bands reach two standard errors each way. A category shows its 12 commonest levels. A table's
+    Bands reach two standard errors each way. A category shows its 15 commonest levels. A table's
     cells without training rows are grey. A model with several outputs needs ``output``.
     """
     model = model_of(model)
@@ -83,7 +83,7 @@ def _shown_cells(axis: Axis, weights: Doubles) -> Indices:
 def _what_is_shown(axis: Axis, weights: Doubles) -> str:
     n_cells = np.count_nonzero(weights)
     is_cut = axis.levels is not None and n_cells > _MOST_LEVELS
-    return f"{_MOST_LEVELS} commonest of {n_cells:,} levels" * is_cut
+    return f"{_MOST_LEVELS} commonest of {n_cells:,} levels" if is_cut else ""
 
 
 def _draw_curve(ax: "Axes", term: Term, edges: Any, values: Doubles, bands: Doubles) -> None:
@@ -106,8 +106,9 @@ def _draw_curve(ax: "Axes", term: Term, edges: Any, values: Doubles, bands: Doub
     else:
         ax.locator_params(axis="x", nbins=_MOST_TICKS)
     if term.weights[-1]:
-        ax.errorbar(x[-1] + margin, values[-1], bands[-1], fmt="o", color="gray", label="missing")
-        ax.legend(frameon=False, fontsize="small")
+        ax.errorbar(aside := x[-1] + 2 * margin, values[-1], bands[-1], fmt="o", color="gray")
+        style: dict[str, Any] = {"rotation": 90, "va": "center", "size": "small"}
+        ax.annotate("missing", (aside, values[-1]), (6, 0), textcoords="offset points", **style)
 
 
 def _draw_table(ax: "Axes", term: Term, values: Doubles) -> None:

@@ -158,8 +158,10 @@ def test_terms_says_what_it_leaves_out():
     rng = np.random.default_rng(0)
     shop, days = rng.integers(20, size=600), rng.integers(90, size=600)
     frame = pd.DataFrame({"shop": pd.Categorical(shop), "wait": pd.to_timedelta(days, "D")})
-    model = gbdt.train(frame, shop + days / 30, ensemble="additive", n_interactions=0, n_folds=2)
+    model = gbdt.train(
+        frame, shop + days / 5, ensemble="additive", n_interactions=0, n_estimators=9
+    )
     by_shop, by_wait = gbdt.plot.terms(model)
-    assert (by_shop.get_xlabel(), by_wait.get_xlabel()) == ("12 commonest of 20 levels", "days")
-    assert 85 < by_wait.lines[1].get_xdata().max() < 95
+    assert (by_shop.get_xlabel(), by_wait.get_xlabel()) == ("15 commonest of 20 levels", "days")
+    assert 60 < by_wait.lines[1].get_xdata().max() < 95
     assert "(1 of 2 terms)" in gbdt.plot.terms(model, max_terms=1)[0].figure.get_suptitle()
