@@ -98,7 +98,7 @@ def _additive(given: Parameters, problem: Problem, unit: float, tuned: Choices) 
         "learning_rate": ADDITIVE_RATE,
         "split_search": "histogram",
         "max_bins": 255,
-        "max_leaf_nodes": 7,
+        "max_leaf_nodes": round(_clip(math.sqrt(problem.dataset.rows.total) / 10, 7, 31)),
         "min_split_significance": 0.0,
         "multi_strategy": "one_output_per_tree",
         "subsample": 1.0,
