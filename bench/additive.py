@@ -8,7 +8,7 @@ from protocol import Case, Contender, Fitted, Settings, Split
 from real import read_tables
 
 # Tables on which no default was chosen. An EBM takes too long for more, or for every fold.
-NAMES = ("sacramento", "computers", "spam", "lending_club", "british_vote")
+NAMES = ("sacramento", "spam", "lending_club", "british_vote")
 WARM_UP_ROUNDS = 3
 
 
