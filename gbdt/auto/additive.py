@@ -99,7 +99,7 @@ def _score_pairs(pilot: Run, pairs: list[tuple[int, int]]) -> dict[tuple[int, in
         if np.ptp(bins[a]) and np.ptp(bins[b]):
             cells = bins[a] * SIDE + bins[b]
             sums = [np.bincount(cells, each, SIDE**2) for each in (*grad, *hess)]
-            G, H = np.reshape(sums, (2, -1, SIDE, SIDE))
+            G, H = np.array(sums, np.float64).reshape(2, -1, SIDE, SIDE)
             for axis in (1, 2, 1, 2):  # What the pilot left of the curves is no interaction.
                 G -= H * G.sum(axis, keepdims=True) / H.sum(axis, keepdims=True).clip(1e-300)
             by_cell = ((G**2 - H) / (H + PRIOR_ROWS)).sum()

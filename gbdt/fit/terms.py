@@ -142,9 +142,10 @@ def _grow_balanced(grid: Grid, weight_scale: float) -> tuple[list[Tree], Indices
     """A tree for each output that halves the grid down to its cells, and each leaf's cell."""
     low, high, axis, layers = _halve(grid.weights.shape)
     nodes, splits = np.zeros(len(low), NODE), np.flatnonzero(axis >= 0)
-    nodes["column"], nodes["left"][splits], levels = -1, 1 + 2 * np.arange(len(splits)), []
+    nodes["column"], nodes["left"][splits] = -1, 1 + 2 * np.arange(len(splits))
+    levels = list[float]()
     for k, each in enumerate(grid.axes):
-        at = np.flatnonzero(axis == k)
+        at: Indices = np.flatnonzero(axis == k)
         first, middle = low[at, k], high[nodes["left"][at], k]
         nodes["column"][at] = each.column
         if each.are_levels:
@@ -174,7 +175,7 @@ def _halve(shape: tuple[int, ...]) -> tuple[Indices, Indices, Indices, list[Indi
     """Nodes, layer by layer: the corners of each one's box of cells, and the axis that it is
     halved along, or -1. Also the splits of each layer."""
     low, high = np.zeros((1, len(shape)), np.intp), np.array([shape])
-    found, layers, n_nodes = [], [], 0
+    found, layers, n_nodes = [], list[Indices](), 0
     while len(low):
         axis = np.where((high - low).max(axis=1) > 1, (high - low).argmax(axis=1), -1)
         found.append((low, high, axis))
