@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gbdt.export import duckdb_text
+from gbdt.export.among_words import read_among_words
 from gbdt.export.inputs import Inputs
 from gbdt.export.values import MISSING, Value, apply, combine, where
 from gbdt.inference.ensemble import Ensemble
@@ -47,6 +48,8 @@ class Columns:
         return self._derive(derived)[k].called(self.schema.encoded_label(position))
 
     def _evaluate(self, derived: Derived) -> list[Value]:
+        if derived.constants.get("has_amounts"):
+            return [read_among_words(self.inputs, derived)]
         if derived.kind in duckdb_text.READERS:
             return self._read_text(derived)
         if derived.kind == "codes":
@@ -61,9 +64,6 @@ class Columns:
 
     def _read_text(self, derived: Derived) -> list[Value]:
         [position], inputs = derived.sources, self.inputs
-        if derived.constants.get("has_amounts"):
-            remedy = "Move the words to a column of their own, and fit again."
-            raise inputs.refuse(position, "has amounts among words", remedy)
         if inputs.target != "duckdb":
             alike = [x.sources[0] for x in self.schema.derived if x.kind in duckdb_text.READERS]
             kinds = dict.fromkeys(map(self.schema.key, alike), "category")
@@ -72,7 +72,7 @@ class Columns:
             )
             raise inputs.refuse(position, "is read by its words or fields", remedy)
         reader = duckdb_text.READERS[derived.kind]
-        return reader(inputs.read("text", position), inputs.doubts, **derived.constants)
+        return reader(inputs.text(position), inputs.doubts, **derived.constants)
 
     def _codes(self, position: int, levels: NDArray[Any], has_numbers: bool) -> Value:
         number = self.inputs.encoded(position)
@@ -81,9 +81,7 @@ class Columns:
         code = number.look_up(dict(numbers))
         if not words:
             return code
-        return where(
-            number.is_missing, self.inputs.read("text", position).look_up(dict(words)), code
-        )
+        return where(number.is_missing, self.inputs.text(position).look_up(dict(words)), code)
 
     def _calendar(self, seconds: Value, parts: tuple[str, ...], zone: Zone) -> list[Value]:
         size = where(seconds < 0, seconds * -1, seconds)

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
@@ -20,7 +20,11 @@ _TEMPLATES = {
     "flag": "nullif(CAST({0} AS DOUBLE), CAST('NaN' AS DOUBLE))",
     "text": "CAST({0} AS VARCHAR)",
     "iso_text": "CAST({0} AS VARCHAR)",  # Of a time too, whatever the session's settings.
-    "is_text": "(typeof({0}) = 'VARCHAR' OR typeof({0}) LIKE 'ENUM%')",
+    "is_text": "(typeof({0}) IN ('VARCHAR', 'UUID', 'JSON') OR typeof({0}) LIKE 'ENUM%')",
+    "is_boolean": "typeof({0}) = 'BOOLEAN'",
+    "is_number": "typeof({0}) SIMILAR TO '[A-Z]*INT(EGER)?|FLOAT|DOUBLE|DECIMAL[(0-9,)]*'",
+    "is_datetime": "typeof({0}) SIMILAR TO 'DATE|TIMESTAMP[A-Z_ ]*'",
+    "is_duration": "typeof({0}) IN ('INTERVAL', 'TIME', 'TIME_NS', 'TIME WITH TIME ZONE')",
     "native": "CASE WHEN {is_text} THEN NULL ELSE {flag} END",
     "datetime": "epoch({0})",
     "duration": "epoch({0})",
@@ -71,8 +75,13 @@ _OWN = {
         "WHEN 'real' THEN nullif(CAST({text} AS REAL), 'NaN') "
         "ELSE nullif(CAST({text} AS DOUBLE), 'NaN') END",
         "iso_text": "(to_json({0}) #>> ARRAY[]::TEXT[])",
-        "is_text": "(json_typeof(to_json({0})) = 'string' AND "
-        "pg_typeof({0}) NOT IN ('real', 'float8', 'numeric', 'interval', 'time'))",
+        "type": "pg_typeof(coalesce({0}, NULL))",  # Of a domain, its base type.
+        "is_text": "(json_typeof(to_json({0})) = 'string' AND {type} NOT IN ('real', 'float8', "
+        "'numeric', 'date', 'timestamp', 'timestamptz', 'interval', 'time', 'timetz', 'bytea'))",
+        "is_boolean": "{type} = CAST('boolean' AS REGTYPE)",
+        "is_number": "{type} IN ('int2', 'int4', 'int8', 'real', 'float8', 'numeric')",
+        "is_datetime": "{type} IN ('date', 'timestamp', 'timestamptz')",
+        "is_duration": "{type} IN ('interval', 'time', 'timetz')",
         "datetime": "CAST(extract(epoch FROM {0}) AS DOUBLE)",
         "duration": "{datetime}",
         "native_duration": "CASE WHEN {is_text} THEN NULL "
@@ -92,7 +101,9 @@ _OWN = {
     "sqlite": {
         **dict.fromkeys(["number", "flag"], "CAST({0} AS DOUBLE)"),
         **dict.fromkeys(["text", "iso_text"], "({0} || '')"),  # A cast would keep its collation.
-        "is_text": "(typeof({0}) IN ('text', 'blob'))",
+        "is_text": "(typeof({0}) = 'text')",
+        "is_number": "typeof({0}) IN ('integer', 'real')",
+        **dict.fromkeys(["is_boolean", "is_datetime", "is_duration"], ""),  # It has no such types.
         "native_duration": "{native}",
         "defined": "{0}",
         "min": "min({0}, {1})",
@@ -213,6 +224,11 @@ class Dialect:
 
     def has_any(self, x: str, characters: set[str]) -> str:
         return self.write("has_any", x, self.literal(character_class(characters)))
+
+    def is_other(self, x: str, kinds: Iterable[str]) -> str:
+        """Whether a column has a value, and its type is of none of these kinds."""
+        tests = filter(None, (self.write(f"is_{kind}", x) for kind in sorted(kinds)))
+        return f"({x} IS NOT NULL AND NOT ({' OR '.join(tests)}))"
 
     def _search(self, x: str, pairs: list[tuple[Any, Any]]) -> str:
         if len(pairs) <= _LONGEST_CASE:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from gbdt.export import spelled
-from gbdt.export.levels import ALPHABETS, is_among, look_up_loosely, match_loosely
+from gbdt.export.levels import ALPHABETS, is_among, look_up_loosely, match_loosely, truth_levels
 from gbdt.export.values import MISSING, Value, apply, combine, where
 from gbdt.schema.amounts import PLAIN, WORDS
 from gbdt.schema.columns import Column
@@ -15,6 +15,7 @@ from gbdt.schema.spelling import MARKERS
 from gbdt.table.levels import GAPS, Level, number_in
 
 RUN_DIALECTS = ("duckdb", "postgres", "sqlite")  # These read numbers and times from text.
+_HAVE_BOOLEANS = ("duckdb", "postgres")
 
 
 class Inputs:
@@ -29,6 +30,7 @@ class Inputs:
         self._unmatched: list[Value] = []
         self._doubtful: set[str] = set()
         self.read, self.encoded = cache(self._read), cache(self._encode)
+        self.text, self._check_type = cache(self._text), cache(self._doubt_other_types)
 
     def doubt(self) -> Value | None:
         """Whether a row has a value that the export may not read as the model does."""
@@ -47,6 +49,60 @@ class Inputs:
     def _read(self, op: str, position: int) -> Value:
         name = self.schema.label(position)
         return apply(op, Value("column", (), name)).called(name)
+
+    def match(self, text: Value, code: Value, levels: dict[str, int], has_gaps: bool) -> Value:
+        """``code`` or, where it is missing, that of the level which the text matches loosely."""
+        rest = self._only(text, code.is_missing)
+        loose, doubtful = match_loosely(rest, levels, has_gaps)
+        code = code.fill(loose)
+        if self.target == "onnx":
+            self.doubts.append(code.is_missing & apply("has_any", rest, constant=doubtful))
+        else:  # One test of all columns keeps a query short.
+            self._unmatched.append(where(code.is_missing, text.fill(""), ""))
+            self._doubtful |= doubtful
+        return code
+
+    def words(self, position: int) -> list[str]:
+        """Those among a column's numbers that the model remembers."""
+        derived = self.schema.derived_from(position).values()
+        levels = [x for each in derived if each.kind == "codes" for x in each.constants["levels"]]
+        return [level for level in levels if isinstance(level, str)]
+
+    def _text(self, position: int) -> Value:
+        """A column as text. If a loader made booleans of its levels, they are spelled as at fit."""
+        column, text = self.schema.column(position), self.read("text", position)
+        if column.levels is None or "text" not in column.holds or self.target == "onnx":
+            return text
+        self._check_type(position)
+        if self.target not in _HAVE_BOOLEANS:
+            return text
+        is_boolean, truths = self.read("is_boolean", position), truth_levels(column.levels.tolist())
+        if not truths:
+            return text
+        level = apply("same", "")
+        for truth, spelling in truths.items():
+            level = where(text.equals(truth), str(spelling), level)
+        if len(truths) == 1:
+            self.doubts.append(is_boolean & text.is_given & level.equals(""))
+        return where(is_boolean & text.is_given, level, text).called(text.label)
+
+    def _doubt_other_types(self, position: int) -> None:
+        """A database casts much that `predict` refuses, such as an interval for a timestamp."""
+        if self.target not in RUN_DIALECTS:
+            return
+        column = self.schema.column(position)
+        kinds = set(column._accepted)
+        if column.levels is not None and "text" in column.holds:
+            kinds |= {"boolean"} if truth_levels(column.levels.tolist()) else set()
+        elif "number" in column.holds and not truth_levels(self.words(position)):
+            kinds.add("boolean")
+        is_seconds = "duration" in kinds or ("datetime" in kinds and not column.reading.format)
+        if self.target == "sqlite" and is_seconds:
+            kinds.add("number")
+        self.doubts.append(self._is_other(position, kinds))
+
+    def _is_other(self, position: int, kinds: set[str]) -> Value:
+        return apply("is_other", Value("column", (), self.schema.label(position)), constant=kinds)
 
     def _only(self, text: Value, needed: Value) -> Value:
         """SQL skips the other rows by itself, since `coalesce` is lazy."""
@@ -71,19 +127,19 @@ class Inputs:
         return value.called(self.schema.label(position))
 
     def _number(self, position: int, column: Column) -> Value:
-        derived = self.schema.derived_from(position).values()
-        levels = [x for each in derived if each.kind == "codes" for x in each.constants["levels"]]
-        words = [level for level in levels if isinstance(level, str)]
-        if words or (column.reading.format and self.target in RUN_DIALECTS):
+        derived, words = self.schema.derived_from(position).values(), self.words(position)
+        needs_text = words or any(each.constants.get("has_amounts") for each in derived)
+        if needs_text or (column.reading.format and self.target in RUN_DIALECTS):
             return self._spelled_number(position, column, words)
         if self.target == "sqlite":  # Any of its columns may hold text, which it would take for 0.
-            self.doubts.append(self.read("is_text", position))
+            self.doubts.append(self._is_other(position, {"number"}))
         return self.read("flag" if position in self.flags else "number", position)
 
     def _spelled_number(self, position: int, column: Column, words: list[str]) -> Value:
         text, form = self.read("text", position), column.reading.format or PLAIN
+        self._check_type(position)
         if self.target in RUN_DIALECTS:
-            number = spelled.read_amount(text, form)
+            number = spelled.read_amount(text, form, column.reading.units)
             number = where(self.read("is_text", position), number, self.read("native", position))
         elif form == PLAIN:
             number = apply("decimal", text)
@@ -95,6 +151,7 @@ class Inputs:
     def _time(self, position: int, column: Column, kind: str) -> Value:
         if self.target == "onnx":
             return self.read("number", position)
+        self._check_type(position)
         is_typed = column.reading.format is None and "text" not in column.holds
         if self.target not in RUN_DIALECTS or (is_typed and self.target != "sqlite"):
             return _to_microseconds(self.read(kind, position))
@@ -142,7 +199,7 @@ class Inputs:
     def _text_level(
         self, position: int, column: Column, texts: dict[str, int], numbers: dict[Level, int]
     ) -> Value:
-        text, reading = self.read("text", position), column.reading
+        text, reading = self.text(position), column.reading
         if numbers and self.target not in RUN_DIALECTS:
             raise self.refuse(
                 position, "mixes numbers and text", "Convert it to text, and fit again."
@@ -151,23 +208,29 @@ class Inputs:
             raise self.refuse(position, 'has the level ""', "Rename that level, and fit again.")
         code = text.look_up(dict(texts))
         if reading.is_loose or reading.is_retyped:
-            rest = self._only(text, code.is_missing)
-            loose, doubtful = match_loosely(rest, texts, reading.is_retyped)
-            code = code.fill(loose).called(self.schema.label(position))
-            if self.target == "onnx":
-                self.doubts.append(code.is_missing & apply("has_any", rest, constant=doubtful))
-            else:  # One test of all columns keeps a query short.
-                self._unmatched.append(where(code.is_missing, text.fill(""), ""))
-                self._doubtful |= doubtful
-        if "number" not in column.holds or self.target not in RUN_DIALECTS:
-            return code
-        # A table's loader may have made numbers of the labels. -1 is for one that several spell.
-        spellings: dict[Level, int] = {}
+            code = self.match(text, code, texts, reading.is_retyped)
+            code = code.called(self.schema.label(position))
+        if self.target not in ("onnx", *RUN_DIALECTS):  # There is no common way to ask for a type.
+            self.doubts.append(code.is_missing & is_among(text, ["true", "false"]))
+        if "number" in column.holds and self.target in RUN_DIALECTS:
+            return self._retyped_level(position, code, texts, numbers)
+        return code
+
+    def _retyped_level(
+        self, position: int, code: Value, texts: dict[str, int], numbers: dict[Level, int]
+    ) -> Value:
+        """``code``, unless a loader has made numbers of the labels."""
+        has_booleans = self.target in _HAVE_BOOLEANS
+        spellings: dict[Level, int] = {}  # -1 is for a number that several levels spell.
         for level, k in texts.items():
-            if (number := number_in(level)) is not None:
+            number = number_in(level)
+            if number is not None and not (has_booleans and isinstance(number, bool)):
                 spellings[number] = -1 if number in spellings else k
         spellings |= numbers
         native = self.read("native", position)
+        if has_booleans:  # `text` has found the text levels, and only a number can equal a boolean.
+            is_found = self.read("is_boolean", position) & code.is_given
+            native = apply("unless", is_found, native)
         by_number = _number_level(native, spellings)
         self.doubts.append(by_number < 0)
         is_long = (native >= 2.0**53) | (native <= -(2.0**53))

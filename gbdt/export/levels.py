@@ -11,11 +11,12 @@ from functools import cache
 from unicodedata import combining, normalize
 
 from gbdt.export.values import MISSING, Value, apply, where
-from gbdt.table.levels import GAPS, fold
+from gbdt.table.levels import GAPS, Level, fold
 
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _SPACES = apply("same", SPACES).called("spaces")
 ALPHABETS = range(0x80, 0x30000)  # No later character has a case or another form.
+_TRUTHS = {"true": ("true", "t", "yes", "y", 1), "false": ("false", "f", "no", "n", 0)}
 
 
 def match_loosely(text: Value, levels: dict[str, int], has_gaps: bool) -> tuple[Value, set[str]]:
@@ -46,6 +47,22 @@ def trim(text: Value) -> Value:
 def is_among(text: Value, words: Iterable[str]) -> Value:
     """Whether the text is one of them, but for white space around it."""
     return look_up_loosely(text, dict.fromkeys(sorted(words), 1), None).is_given
+
+
+def truth_levels(levels: Iterable[Level]) -> dict[str, Level]:
+    """For "true" and "false", the one level, if any, of which a loader would make that boolean."""
+    forms = {level: fold(str(level)) for level in levels}
+    found = {
+        truth: [level for level, form in forms.items() if form in words or level == words[-1]]
+        for truth, words in _TRUTHS.items()
+    }
+    if not all(found.values()) and len(forms) > 1:  # A lone letter, as F is beside M, says nothing.
+        found = {truth: [x for x in own if not _is_letter(x)] for truth, own in found.items()}
+    return {truth: own[0] for truth, own in found.items() if len(own) == 1}
+
+
+def _is_letter(level: Level) -> bool:
+    return isinstance(level, str) and len(level.strip()) == 1
 
 
 def _variants(levels: Iterable[str]) -> tuple[dict[str, str], set[str]]:

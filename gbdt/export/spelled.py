@@ -13,6 +13,7 @@ from gbdt.schema.amounts import DECIMAL_COMMA, PLAIN
 from gbdt.schema.columns import Column
 from gbdt.table.zones import DAY
 
+SIGNS = "$€£¥%"
 _SAMPLE = datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)
 _DIGITS = {"YYYY": "2001", "YY": "01", "MM": "02", "M": "2", "DD": "03", "D": "3"}
 _DAYS = [
@@ -29,10 +30,11 @@ _ZONES = ["", "Z", "UTC", "AM", "PM", *map("".join, product("+-", ("HH", "HH:NN"
 _GROUPED = {s + "0" * n + ",000" * k for s in ("", "-") for n in (1, 2, 3) for k in range(1, 5)}
 
 
-def read_amount(text: Value, form: str) -> Value:
-    """A plain number with a currency sign, a percent sign or groups of three digits."""
-    text = apply("replace", trim(text), "-$", "-")
-    text = apply("trim", text, "$€£¥ " if form == PLAIN else "$€£¥% ")
+def read_amount(text: Value, form: str, units: tuple[str, ...]) -> Value:
+    """A plain number with groups of three digits, or a sign: one of any ``units`` that it had."""
+    signs = [x for x in SIGNS if (x in units or not units) and (x != "%" or form != PLAIN)]
+    text = apply("replace", trim(text), "-$", "-") if "$" in signs else trim(text)
+    text = apply("trim", text, "".join(signs) + " ")
     if form == PLAIN:
         return apply("decimal", text)
     point, gap = ",." if form == DECIMAL_COMMA else ".,"

@@ -223,6 +223,8 @@ class _Query:
                 )
             case "take":
                 return dialect.take(operands[0], constant)
+            case "is_other":
+                return dialect.is_other(operands[0], constant)
             case "has_any":
                 return dialect.has_any(operands[0], constant)
         return dialect.write(value.op, *operands)

@@ -2,9 +2,10 @@
 
 Numbers are float64. A missing one gives a missing result in arithmetic, and fails every comparison.
 
-    column(name)                 an input, which only the next two lines read
+    column(name)                 an input, which only the next three lines read
     number, flag, text           as a number; the same if it may be a boolean; as text
     is_text, native, ...         what only SQL needs: see `gbdt.export.dialects`
+    is_other(x, kinds)           in SQL, whether a column has a value of another kind
     + - * / floor exp min max    the last two take no missing value
     < <= = and or where count    count gives 1 for a comparison that holds, and 0 for one that fails
     missing given nothing        nothing is always missing
