@@ -8,6 +8,8 @@ masks, and are one *cell*.
     value -> rank among all thresholds -> cell in the block -> a mask for each word
 """
 
+import struct
+from base64 import b64encode
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,6 +29,9 @@ _FULL, _MOST_TREES_IN_WORD = 2**_BITS - 1, 12
 _FEWEST_RANKED_LEVELS = 256  # A rank is one more column for every word.
 _RUN = "list_transform(range(run[2]), lambda i: run[1])"  # Far quicker than `repeat`.
 _EXPAND = f"flatten(list_transform(CAST({{}} AS BIGINT[][]), lambda run: {_RUN}))"
+_DOUBLE = "if(x = '', 0, CAST(CAST(from_base64(x || '=') AS BIT) AS DOUBLE))"
+_DOUBLES = f"list_transform(string_split(word, ','), lambda x: {_DOUBLE})"
+_DECODE = f"list_transform(string_split({{}}, ';'), lambda word: {_DOUBLES})"
 
 Integers = NDArray[np.int64]
 
@@ -80,7 +85,7 @@ def _blocks(trees: Trees, first: Integers, width: int) -> list[tuple[int, list[s
     owners[word] = outputs * (width == 1)
     for start in range(0, len(live), _WORDS):
         words = np.trim_zeros(live[start : start + _WORDS], "b")
-        values = map(_text, leaves[start : start + len(words)].transpose(2, 0, 1))
+        values = map(_doubles, leaves[start : start + len(words)].transpose(2, 0, 1))
         blocks.append((len(words), [str(owners[start]), _text(words), *values]))
     return blocks
 
@@ -176,9 +181,18 @@ def _runs(values: Integers, counts: Integers) -> str:
     return _text(np.column_stack([values, counts]))
 
 
-def _text(array: NDArray[Any]) -> str:
+def _doubles(words: Doubles) -> str:
+    """For `_DECODE`. A number's bytes in base 64 take half the room of its digits, and 0 none."""
+
+    def spell(x: float) -> str:
+        return b64encode(struct.pack(">d", x)).decode().rstrip("=") if x else ""
+
+    return "'" + ";".join(",".join(map(spell, word)) for word in words.tolist()) + "'"
+
+
+def _text(array: Integers) -> str:
     """A string, which parses far quicker than a list's items would."""
-    return f"'{array.tolist()}'".replace(" ", "").replace(".0,", ",")
+    return f"'{array.tolist()}'".replace(" ", "")
 
 
 def _join(
@@ -193,7 +207,7 @@ def _join(
     """``source``, with the column ``totals``: a list of each output's sum."""
     columns, values = range(len(ranks)), [f"leaves{k}" for k in range(width)]
     names = ["output", "live", *values, *(f"{x}{j}" for j in columns for x in ("cells", "masks"))]
-    typed = ", ".join(f"CAST({x} AS DOUBLE[][]) AS {x}" for x in values)
+    typed = ", ".join(f"{_DECODE.format(x)} AS {x}" for x in values)
     expanded = ", ".join(f"{_EXPAND.format(x)} AS {x}" for x in names[2 + width :])
     by_cell = ", ".join(
         f"cells{j}, list_transform(range(1, cells{j}[-1] + 1), lambda c: list_select(masks{j}, "
