@@ -35,7 +35,8 @@ class Columns:
 
     def __init__(self, model: Ensemble, target: str) -> None:
         self.schema, nodes = model.schema, model.trees.nodes
-        is_wide = np.isfinite(nodes["threshold"]) & (np.abs(nodes["threshold"] - 0.5) > 0.5)
+        thresholds = nodes["threshold"]  # Those of a boolean lie between 0 and 1.
+        is_wide = np.isfinite(thresholds) & (np.abs(thresholds - 0.5) > 0.5)
         flags = set(range(self.schema.n_columns)) - set(nodes["column"][is_wide].tolist())
         self.inputs = Inputs(self.schema, target, flags)
         self._places = [(each, k) for each in self.schema.derived for k in range(len(each.names))]
@@ -67,9 +68,8 @@ class Columns:
         if inputs.target != "duckdb":
             alike = [x.sources[0] for x in self.schema.derived if x.kind in duckdb_text.READERS]
             kinds = dict.fromkeys(map(self.schema.key, alike), "category")
-            remedy = (
-                f"Use to_sql(dialect='duckdb'), or fit with column_kinds={kinds} (or 'ignore')."
-            )
+            refit = f"fit with column_kinds={kinds} (or 'ignore')"
+            remedy = f"Use to_sql(dialect='duckdb'), or {refit}."
             raise inputs.refuse(position, "is read by its words or fields", remedy)
         reader = duckdb_text.READERS[derived.kind]
         return reader(inputs.text(position), inputs.doubts, **derived.constants)
@@ -121,11 +121,16 @@ def _arithmetic(kind: str, operands: list[Value], constants: dict[str, Any]) -> 
             pairs = zip(operands, constants["weights"], strict=True)
             first, *others = (apply("defined", each * weight).fill(0) for each, weight in pairs)
             return apply("defined", sum(others, first))
-    cells = np.reshape(constants["levels"], (-1, len(operands)))
-    if len(operands) == 2:  # Number each operand's values, and so make one key of the two.
-        (xs, i), (ys, j) = (np.unique(each, return_inverse=True) for each in cells.T)
-        x, cells = _position(x, xs) * len(ys) + _position(y, ys), i * len(ys) + j
-    return _position(x, cells.ravel())
+    return _cross(operands, np.reshape(constants["levels"], (-1, len(operands))))
+
+
+def _cross(operands: list[Value], cells: NDArray[Any]) -> Value:
+    """The position of a row's cell. Numbering each operand's values makes one key of two."""
+    if len(operands) == 1:
+        return _position(operands[0], cells.ravel())
+    (xs, i), (ys, j) = (np.unique(each, return_inverse=True) for each in cells.T)
+    key = _position(operands[0], xs) * len(ys) + _position(operands[1], ys)
+    return _position(key, i * len(ys) + j)
 
 
 def _position(x: Value, keys: NDArray[Any]) -> Value:
@@ -147,9 +152,8 @@ def _on_clocks(instant: Value, zone: Zone) -> Value:
     offsets = [offset_at(zone, edge) for edge in (*edges, _ZONE_DAYS[-1] * DAY)]
     start = _ZONE_DAYS.stop * DAY - era
     # The model gives a zone its last offset for good at the end of the year 9999.
-    alike = where(
-        instant < start, instant, (instant.clip(0, 2_932_890 * DAY) - start) % era + start
-    )
+    bounded = instant.clip(0, 2_932_890 * DAY)
+    alike = where(instant < start, instant, (bounded - start) % era + start)
     return instant + alike.bucket(edges).take(offsets)
 
 
@@ -196,9 +200,8 @@ def features(
                 added.append(encoded(column).take((sign * ranks).tolist()))
         nodes["n_levels"][splits] = 0
     for column in np.unique(lists.columns).tolist():  # No feature is both compared and listed.
-        nodes["column"][(nodes["column"] == column) & (nodes["n_levels"] == 0)] = n_encoded + len(
-            added
-        )
+        is_compared = (nodes["column"] == column) & (nodes["n_levels"] == 0)
+        nodes["column"][is_compared] = n_encoded + len(added)
         added.append(encoded(column))
     is_split = nodes["column"] >= 0
     used, nodes["column"][is_split] = np.unique(nodes["column"][is_split], return_inverse=True)

@@ -104,6 +104,7 @@ _OWN = {
         "is_text": "(typeof({0}) = 'text')",
         "is_number": "typeof({0}) IN ('integer', 'real')",
         **dict.fromkeys(["is_boolean", "is_datetime", "is_duration"], ""),  # It has no such types.
+        "native": "CASE WHEN {is_number} THEN {number} END",
         "native_duration": "{native}",
         "defined": "{0}",
         "min": "min({0}, {1})",
@@ -136,9 +137,8 @@ class Dialect:
     def template(self, op: str) -> str:
         """Empty if the dialect has no such operation."""
         template = _OWN.get(self.name, {}).get(op, _TEMPLATES.get(op, ""))
-        template = (
-            template.replace("AS DOUBLE", "AS FLOAT8") if self.name == "postgres" else template
-        )
+        if self.name == "postgres":
+            template = template.replace("AS DOUBLE", "AS FLOAT8")
         template = re.sub(r"\{([a-z_]+)\}", lambda inner: self.template(inner[1]), template)
         if self.name in _OWN or not template:
             return template
@@ -159,9 +159,9 @@ class Dialect:
 
     def literal(self, value: Any) -> str:
         if isinstance(value, str):
-            parts = enumerate(_CONTROL.split(value))
             texts = [
-                self.write("character", ord(x)) if k % 2 else self._text(x) for k, x in parts if x
+                self.write("character", ord(part)) if _CONTROL.match(part) else self._text(part)
+                for part in filter(None, _CONTROL.split(value))
             ]
             return self.chain("join", texts) if texts else "''"
         if not math.isfinite(value):

@@ -44,14 +44,15 @@ def _scores(
         return [count, *(count * 0 for _ in table.T[1:])]
     codes = {" ".join(each): k for k, each in enumerate(parts, 1)}
     found = _sql(f"list_distinct({DUCKDB.hashed(' || '.join(phrases), codes)})", tokens)
-    norm, *sums = (
-        _sql(
-            f"CAST(list_sum(list_select({DUCKDB.numbers(each.tolist())}, {{0}})) AS DOUBLE)", found
-        )
-        for each in (table[:, 0].astype(int) ** 2, *table.T[1:])
-    )
+    norm = _sum_at(found, table[:, 0].astype(int) ** 2)
+    sums = [_sum_at(found, coefficients) for coefficients in table.T[1:]]
     score = "CAST(CAST({0} / sqrt({1}) AS FLOAT) AS DOUBLE)"
     return [count, *(where(norm > 0, _sql(score, x, norm), count * 0) for x in sums)]
+
+
+def _sum_at(positions: Value, items: NDArray[Any]) -> Value:
+    chosen = f"list_select({DUCKDB.numbers(items.tolist())}, {{0}})"
+    return _sql(f"CAST(list_sum({chosen}) AS DOUBLE)", positions)
 
 
 def _words(text: Value, doubts: list[Value], **constants: Any) -> list[Value]:
@@ -166,14 +167,11 @@ def _tables() -> list[Value]:
     characters = list(map(chr, ALPHABETS))
     forms = {c: to for c in characters if (to := normalize("NFKD", c)) != normalize("NFD", c)}
     cases = {c: c.casefold() for c in characters if c.casefold() != c}
-    return [
-        part
-        for table in (forms, cases)
-        for part in (
-            _sql("{0}", "".join(table)),
-            _sql("string_split({0}, {1})", "\u4dc0".join(table.values()), "\u4dc0"),
-        )
-    ]
+    gap, parts = "\u4dc0", []  # No form has this sign.
+    for table in forms, cases:
+        parts.append(_sql("{0}", "".join(table)))
+        parts.append(_sql("string_split({0}, {1})", gap.join(table.values()), gap))
+    return parts
 
 
 @cache

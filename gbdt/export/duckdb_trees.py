@@ -100,16 +100,20 @@ def _pack(sizes: Integers, outputs: Any, n_columns: int, width: int) -> tuple[In
     for n_slots in range(1, _MOST_TREES_IN_WORD + 1):
         places, at = np.zeros(len(sizes), np.int64), 0
         for run in runs:
-            at, n_trees = at + -at % (_WORDS * _BITS), 0
+            at, n_trees = _round_up(at, _WORDS * _BITS), 0
             for t in run:
-                is_full = n_trees == n_slots
-                at += -at % _BITS * is_full
+                if n_trees == n_slots:
+                    at = _round_up(at, _BITS)
                 n_trees = 1 if at % _BITS == 0 or at % _BITS + counts[t] > _BITS else n_trees + 1
                 places[t], at = at, at + counts[t]
         # In nanoseconds a word: its masks, its share of the grouping, and each look-up of a leaf.
         options.append((at * (0.8 * n_columns + 8 + n_slots * (3 + 3 * width)), n_slots, places))
     _, n_slots, places = min(options, key=lambda option: option[0])
     return places, n_slots
+
+
+def _round_up(n: int, step: int) -> int:
+    return n + -n % step
 
 
 def _leaf_ranges(trees: Trees, places: Integers) -> tuple[Integers, Integers]:
@@ -150,9 +154,8 @@ def _masks(trees: Trees, branches: _Branches, edges: Doubles, n_words: int) -> l
     nodes, word = trees.nodes[split], word % _WORDS
     shuns_missing = is_left != nodes["missing_left"]
     if nodes["n_levels"].any():
-        lists = [
-            trees.levels[at : at + n] + 1 for at, n in nodes[["first_level", "n_levels"]].tolist()
-        ]
+        spans = nodes[["first_level", "n_levels"]].tolist()
+        lists = [trees.levels[at : at + n] + 1 for at, n in spans]
         ruled_out = np.zeros((max(map(np.max, lists)) + 2, n_words), np.int64)
         for k, listed in enumerate(lists):
             is_out = np.full(len(ruled_out), shuns_missing[k])

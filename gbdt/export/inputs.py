@@ -16,6 +16,7 @@ from gbdt.table.levels import GAPS, Level, number_in
 
 RUN_DIALECTS = ("duckdb", "postgres", "sqlite")  # These read numbers and times from text.
 _HAVE_BOOLEANS = ("duckdb", "postgres")
+_TO_TEXT = "Convert it to text, and fit again."
 
 
 class Inputs:
@@ -96,6 +97,7 @@ class Inputs:
             kinds |= {"boolean"} if truth_levels(column.levels.tolist()) else set()
         elif "number" in column.holds and not truth_levels(self.words(position)):
             kinds.add("boolean")
+        # SQLite has no type for times, and may hold them as seconds.
         is_seconds = "duration" in kinds or ("datetime" in kinds and not column.reading.format)
         if self.target == "sqlite" and is_seconds:
             kinds.add("number")
@@ -159,7 +161,7 @@ class Inputs:
         if kind == "duration":
             native = _to_microseconds(self.read("native_duration", position))
             seconds = native.fill(spelled.read_duration(text, column))
-        elif layouts := spelled.day_layouts(Column(kind, None, column.reading._replace(holds=()))):
+        elif layouts := spelled.day_layouts(Column(kind, None, column.reading)):
             seconds = spelled.read_timestamp(text, column, layouts)
             seconds = self.read("native", position).fill(seconds) if is_typed else seconds
         else:
@@ -194,16 +196,14 @@ class Inputs:
             seconds = self._time(position, column, min(column.holds))
             return seconds.look_up({float(level): code for level, code in codes.items()})
         what = f"has levels that are {' and '.join(sorted(column.holds))} values"
-        raise self.refuse(position, what, "Convert it to text, and fit again.")
+        raise self.refuse(position, what, _TO_TEXT)
 
     def _text_level(
         self, position: int, column: Column, texts: dict[str, int], numbers: dict[Level, int]
     ) -> Value:
         text, reading = self.text(position), column.reading
         if numbers and self.target not in RUN_DIALECTS:
-            raise self.refuse(
-                position, "mixes numbers and text", "Convert it to text, and fit again."
-            )
+            raise self.refuse(position, "mixes numbers and text", _TO_TEXT)
         if "" in texts and self.target == "onnx":
             raise self.refuse(position, 'has the level ""', "Rename that level, and fit again.")
         code = text.look_up(dict(texts))

@@ -53,8 +53,8 @@ def truth_levels(levels: Iterable[Level]) -> dict[str, Level]:
     """For "true" and "false", the one level, if any, of which a loader would make that boolean."""
     forms = {level: fold(str(level)) for level in levels}
     found = {
-        truth: [level for level, form in forms.items() if form in words or level == words[-1]]
-        for truth, words in _TRUTHS.items()
+        truth: [level for level, form in forms.items() if form in spellings or level in spellings]
+        for truth, spellings in _TRUTHS.items()
     }
     if not all(found.values()) and len(forms) > 1:  # A lone letter, as F is beside M, says nothing.
         found = {truth: [x for x in own if not _is_letter(x)] for truth, own in found.items()}
@@ -71,19 +71,11 @@ def _variants(levels: Iterable[str]) -> tuple[dict[str, str], set[str]]:
     alphabet, parts = set(folded), set(normalize("NFD", folded))
     relevant = {c: to for c, to in _changed().items() if parts.issuperset(normalize("NFD", to))}
     apart = normalize("NFD", folded)
-    is_wide = (
-        max(alphabet, default="") > "\u3000"
-    )  # East Asian text often has full-width Latin letters.
+    likely = spelled | {"\xa0"}
+    if max(alphabet, default="") > "\u3000":  # East Asian text often has full-width Latin letters.
+        likely.update(map(chr, range(0xFF01, 0xFF5F)))
     variants = {
-        c: to
-        for c, to in relevant.items()
-        if to in alphabet
-        and (
-            c in spelled
-            or c == to.upper()
-            or c + to == "\xa0 "
-            or (is_wide and "\uff00" < c < "\uff5f")
-        )
+        c: to for c, to in relevant.items() if to in alphabet and (c in likely or c == to.upper())
     }
     # These two fold to two characters. In "sss", it would be unclear which two.
     variants |= {c: fold(c) for c in "ßİ" if fold(c) in folded and "sss" not in folded}

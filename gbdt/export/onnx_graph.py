@@ -109,9 +109,8 @@ class Graph:
                 return self.add("Where", self.add("IsNaN", x), *others, x)
             case "take":
                 return self._take(x, constant)
-            case (
-                "fail"
-            ):  # Adds 0, or reads past the end of a table. The error shows the node's name.
+            case "fail":
+                # Gives 0, or reads past the end of a table. The error shows the node's name.
                 name = f"{constant} ({len(self.nodes)})"
                 return self.add("Gather", self.constant([0.0]), self.cast(x, np.int64), name=name)
         return self._read_text(op, constant, x, *others)

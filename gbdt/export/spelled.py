@@ -18,9 +18,8 @@ _SAMPLE = datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)
 _DIGITS = {"YYYY": "2001", "YY": "01", "MM": "02", "M": "2", "DD": "03", "D": "3"}
 _DAYS = [
     gap.join(fields)
-    for gap, year, month, day in product(
-        ("-", "/", ".", ""), ("YYYY", "YY"), ("MM", "M"), ("DD", "D")
-    )
+    for gap in ("-", "/", ".", "")
+    for year, month, day in product(("YYYY", "YY"), ("MM", "M"), ("DD", "D"))
     for fields in ((year, month, day), (month, day, year), (day, month, year))
     if gap or len(month + day) == 4
 ] + ["YYYY-MM", "YYYY/MM", "YYYYMM"]
@@ -31,7 +30,7 @@ _GROUPED = {s + "0" * n + ",000" * k for s in ("", "-") for n in (1, 2, 3) for k
 
 
 def read_amount(text: Value, form: str, units: tuple[str, ...]) -> Value:
-    """A plain number with groups of three digits, or a sign: one of any ``units`` that it had."""
+    """A number that may have groups of three digits and a sign, which must be among any units."""
     signs = [x for x in SIGNS if (x in units or not units) and (x != "%" or form != PLAIN)]
     text = apply("replace", trim(text), "-$", "-") if "$" in signs else trim(text)
     text = apply("trim", text, "".join(signs) + " ")
@@ -61,7 +60,7 @@ def day_layouts(column: Column) -> list[str]:
         if (read := {x for x in shifts if x == x}) and read <= starts:
             layouts.append(layout)
             is_covered |= _SAMPLE.strftime(form) in [day + clock for clock in clocks]
-    return layouts * is_covered
+    return layouts if is_covered else []
 
 
 def read_timestamp(text: Value, column: Column, layouts: list[str]) -> Value:
@@ -86,13 +85,10 @@ def read_timestamp(text: Value, column: Column, layouts: list[str]) -> Value:
     is_clear = has_day.each([float("D" in x and not x.isalpha()) for x in layouts])
     is_sound &= (is_clear > 0) | ((year >= 1900) & (year < 2100))
 
-    hour, half = (
-        has_clock.number("h"),
-        has_zone.each([{"AM": 0, "PM": 12}.get(x, -1) for x in _ZONES]),
-    )
-    hour = where(
-        half < 0, where(hour < 24, hour, MISSING), where(hour <= 12, hour % 12 + half, MISSING)
-    )
+    half = has_zone.each([{"AM": 0, "PM": 12}.get(x, -1) for x in _ZONES])
+    shown = has_clock.number("h")
+    of_24, of_12 = where(shown < 24, shown, MISSING), where(shown <= 12, shown % 12, MISSING)
+    hour = where(half < 0, of_24, of_12 + half)
     ahead = has_zone.number("H", 23) * 3600 + has_zone.number("N", 59) * 60
     ahead *= has_zone.each([-1 if "-" in x else 1 for x in _ZONES])
     whole = days * DAY + hour * 3600 + has_clock.past_hour() - ahead
@@ -101,10 +97,10 @@ def read_timestamp(text: Value, column: Column, layouts: list[str]) -> Value:
 
 
 def read_duration(text: Value, column: Column) -> Value:
-    layouts = [x for x in _CLOCKS if "s" in x or _read(column, "1:00") == 3600]
-    layouts += [f"{minutes}{rest}" for minutes in ("m", "mm") for rest in _SECONDS[1:]] * (
-        _read(column, "1:00") == 60
-    )
+    unit = _read(column, "1:00")  # The seconds in the first of only two fields.
+    layouts = [x for x in _CLOCKS if "s" in x or unit == 3600]
+    if unit == 60:
+        layouts += [f"{minutes}{rest}" for minutes in ("m", "mm") for rest in _SECONDS[1:]]
     clock = _Fields(trim(text), layouts)
     return clock.number("h") * 3600 + clock.past_hour() + clock.fraction()
 

@@ -117,10 +117,9 @@ class _Tree:
         while self.column[i] >= 0:
             left = self.left[i]
             goes_left = self.sizes[left] <= self.sizes[left + 1]
-            whens.append(
-                f"WHEN {self._test(i, goes_left)} THEN {self._nested(left + 1 - goes_left)}"
-            )
-            i = left + goes_left
+            smaller, larger = (left, left + 1) if goes_left else (left + 1, left)
+            whens.append(f"WHEN {self._test(i, goes_left)} THEN {self._nested(smaller)}")
+            i = larger
         return f"CASE {' '.join(whens)} ELSE {self._leaf(i)} END" if whens else self._leaf(i)
 
     def _steps(self) -> Iterator[tuple[str, str]]:
@@ -133,11 +132,8 @@ class _Tree:
                     tests = (self._within(*pair) for pair in ranges.items())
                     yield " AND ".join(filter(None, tests)), self._leaf(i)
                 continue
-            own, left, missing_left = (
-                ranges.get(j, _Range()),
-                self.left[i],
-                self.nodes["missing_left"][i],
-            )
+            own = ranges.get(j, _Range())
+            left, missing_left = self.left[i], self.nodes["missing_left"][i]
             if listed := frozenset(self._listed(i)):
                 free = listed - own.taken if own.levels is None else listed & own.levels - own.taken
                 first, second = own._replace(levels=free), own._replace(taken=own.taken | listed)
@@ -174,9 +170,8 @@ class _Tree:
         return f"({test} OR {self.aliases[j]} IS NULL)" if has_missing else test
 
     def _among(self, j: int, codes: list[int]) -> str:
-        items = [
-            self.dialect.literal(self.names[j][k]) if j in self.names else str(k) for k in codes
-        ]
+        levels = self.names.get(j)
+        items = [str(k) if levels is None else self.dialect.literal(levels[k]) for k in codes]
         if len(items) == 1:
             return f"{self.aliases[j]} = {items[0]}"
         return self.dialect.write("among", self.aliases[j], ", ".join(items))

@@ -32,9 +32,8 @@ def to_onnx(model: Ensemble, path: str | os.PathLike[str], inputs: str) -> None:
     if model.needs_offset:
         start = graph.add("Add", start, graph.input("offset", float, n_outputs))
     attributes = _tree_attributes(_without_bare_leaves(trees.unrolled()))
-    total = graph.add(
-        "TreeEnsemble", matrix, domain="ai.onnx.ml", n_targets=n_outputs, **attributes
-    )
+    attributes["n_targets"] = n_outputs
+    total = graph.add("TreeEnsemble", matrix, domain="ai.onnx.ml", **attributes)
     sums = graph.add("Add", start, total)
     raw = [graph.column(sums, k) for k in range(n_outputs)]
     prediction, probabilities = results(model, raw)
@@ -44,10 +43,8 @@ def to_onnx(model: Ensemble, path: str | os.PathLike[str], inputs: str) -> None:
     elif model.classes is not None:
         names, best = labels(model.classes), graph.cast(graph.write(prediction[0]), np.int64)
         graph.output("prediction", graph.add("Gather", graph.constant(names), best), names.dtype)
-    numbers = (
-        {"prediction": prediction} if model.classes is None else {"probabilities": probabilities}
-    )
-    for name, values in (numbers | {"raw": raw}).items():
+    main = ("prediction", prediction) if model.classes is None else ("probabilities", probabilities)
+    for name, values in main, ("raw", raw):
         if len(values) > 1:
             graph.output(name, graph.stack(values), float, len(values))
         else:  # As in `Model`, one number per row is a vector.

@@ -40,9 +40,8 @@ def to_sql(
     if (doubt := columns.inputs.doubt()) is not None:
         outputs = {name: apply("unless", doubt, x) for name, x in outputs.items()}
     _check_distinct([*keep, *outputs], dialect, "Leave one out of keep, or rename it in a view.")
-    outputs = {
-        name: apply("keep", Value("column", (), name)).called(name) for name in keep
-    } | outputs
+    kept = {name: apply("keep", Value("column", (), name)).called(name) for name in keep}
+    outputs = kept | outputs
     read = {x.constant for x in in_order(outputs.values()) if x.op == "column"}
     keys = set(map(dialect.key, read))
     names = [x for x in read.union(model.schema.names or ()) if dialect.key(x) in keys]
@@ -159,11 +158,8 @@ class _Query:
             items = self._items(step, last_use)
             steps.append(f"{name} AS {mode}(\n  SELECT {items}\n  FROM {source}{fence}\n)")
             source = _hide_rows(name) if hides_rows and step == 1 else name
-        names = map(self.dialect.identifier, self.outputs)
-        items = ",\n  ".join(
-            f"{self.texts[x]} AS {name}"
-            for name, x in zip(names, self.outputs.values(), strict=True)
-        )
+        quote = self.dialect.identifier
+        items = ",\n  ".join(f"{self.texts[x]} AS {quote(k)}" for k, x in self.outputs.items())
         start = "WITH " + ", ".join(steps) + "\n" if steps else ""
         return f"{start}SELECT {items}\nFROM {source}"
 
@@ -217,10 +213,10 @@ class _Query:
                 return str(constant(*operands))
             case "sums":
                 return "totals"
-            case "look_up" | "look_up_loosely":
-                return dialect.look_up(
-                    operands[0], constant if value.op == "look_up" else constant[0]
-                )
+            case "look_up":
+                return dialect.look_up(operands[0], constant)
+            case "look_up_loosely":
+                return dialect.look_up(operands[0], constant[0])
             case "take":
                 return dialect.take(operands[0], constant)
             case "is_other":

@@ -4,107 +4,37 @@ import json
 import os
 import shutil
 import subprocess
-from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 
-import duckdb
 import lightgbm
 import numpy as np
 import onnxruntime
 import pandas as pd
-import psycopg
 import pytest
 import sqlglot
 from numpy.testing import assert_allclose, assert_array_equal
 from random_trees import CATEGORY_COLUMN, N_COLUMNS, N_LEVELS, random_rows, random_tree
-from runtimes import connect, fetch, onnx_inputs, open_onnx, store
+from runtimes import (
+    DIALECTS,
+    check,
+    check_reading,
+    fetch,
+    in_duckdb,
+    in_sql,
+    model_with,
+    revealing,
+    store,
+)
 
 import gbdt
-from gbdt.fit.gates import staircase
 from gbdt.losses.links import LINKS, class_count
 from gbdt.schema.derived import Derived, builders
-from gbdt.schema.derived.offers import offer_fields
 from gbdt.schema.schema import Schema
 from gbdt.table.levels import object_array
-from gbdt.trees import ALL_OUTPUTS, NODE, Tree, Trees
+from gbdt.trees import ALL_OUTPUTS, Tree, Trees
 
-DIALECTS = ["duckdb", "postgres", "sqlite"]
 ROWS = pd.DataFrame(random_rows(np.random.default_rng(0), 200)).add_prefix("x")
-in_sql = pytest.mark.parametrize("engine", DIALECTS, indirect=True)
-in_duckdb = pytest.mark.parametrize("engine", ["duckdb"], indirect=True)
-with_booleans = pytest.mark.parametrize("engine", ["duckdb", "postgres"], indirect=True)
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-class Database:
-    def __init__(self, name, connection):
-        self.name, self.connection = name, connection
-
-    def run(self, model, frame):
-        store(self.connection, frame.assign(row=np.arange(len(frame))))
-        found = fetch(self.connection, model.to_sql("t", dialect=self.name, keep=["row"]))
-        found = found.sort_values("row")
-        starts = {"prediction": "prediction", "probabilities": "probability", "raw": "raw"}
-        parts = {name: found.filter(regex=f"^{start}") for name, start in starts.items()}
-        return {name: x.squeeze(axis=1).to_numpy() for name, x in parts.items() if x.shape[1]}
-
-    def refuses(self, model, frame):
-        return pd.isna(self.run(model, frame)["prediction"])
-
-
-class Runtime:
-    name = "onnx"
-
-    def __init__(self, folder):
-        self.folder = folder
-
-    def run(self, model, frame):
-        session = open_onnx(model, self.folder, inputs="columns")
-        inputs = onnx_inputs(session, frame)
-        if model.needs_offset:
-            inputs["offset"] = frame[["offset"]].to_numpy()
-        names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(None, inputs), strict=True))
-
-    def refuses(self, model, frame):
-        session, refused = open_onnx(model, self.folder, inputs="columns"), []
-        for row in range(len(frame)):
-            try:
-                refused.append(not session.run(None, onnx_inputs(session, frame[row : row + 1])))
-            except Exception as error:
-                refused.append("cannot read as gbdt does" in str(error))
-        return np.array(refused)
-
-
-@pytest.fixture(scope="module")
-def databases():
-    with ExitStack() as stack:
-        yield cache(lambda name: Database(name, stack.enter_context(connect(name))))
-
-
-@pytest.fixture(params=["onnx", *DIALECTS])
-def engine(request, databases, tmp_path):
-    return Runtime(tmp_path) if request.param == "onnx" else databases(request.param)
-
-
-def check(engine, model, frame, X=None, **offset):
-    found, X = engine.run(model, frame), frame if X is None else X
-    close = {"rtol": 1e-11, "atol": 1e-11}
-    assert_allclose(found["raw"].astype(float), model.predict_raw(X, **offset), **close)
-    if model.classes is None:
-        assert_allclose(found["prediction"].astype(float), model.predict(X, **offset), **close)
-    else:
-        assert_array_equal(found["prediction"], model.predict(X, **offset))
-        assert_allclose(found["probabilities"], model.predict_proba(X, **offset), **close)
-
-
-def model_with(schema, trees, link="identity", n_outputs=1, **settings):
-    baseline = np.linspace(0.1, 0.5, n_outputs)
-    return gbdt.Model(
-        **{"schema": schema, "trees": trees, "baseline": baseline, "link": link},
-        **{"trees_per_round": 1, "parameters": {}, "history": {}} | settings,
-    )
 
 
 def random_model(link="identity", n_outputs=1, sizes=(1, 2, 3, 4, 12), n_vectors=0, **settings):
@@ -117,37 +47,6 @@ def random_model(link="identity", n_outputs=1, sizes=(1, 2, 3, 4, 12), n_vectors
     n_classes = class_count(link, n_outputs)
     settings = {"classes": n_classes and 10 * np.arange(n_classes)} | settings
     return model_with(schema, Trees.join(trees), link, n_outputs, **settings)
-
-
-def revealing(schema, frame):
-    """A model whose prediction changes if any encoded value of these rows moves by a bit."""
-    rng, trees = np.random.default_rng(0), []
-    for j, column in enumerate(model_with(schema, Trees.join([])).encode(frame).T):
-        if j < schema.n_columns and schema.kinds[j] == "text":
-            continue
-        seen = np.unique(column[~np.isnan(column)])
-        if j in schema.encoded_levels:
-            codes = np.arange(len(schema.encoded_levels[j]), dtype=np.int32)
-            for bit in range(len(codes).bit_length()):
-                nodes, listed = np.zeros(3, NODE), codes[(codes + 1) >> bit & 1 > 0]
-                nodes["column"], nodes["value"] = [j, -1, -1], [0, rng.normal(), 0]
-                nodes["left"][0], nodes["n_levels"][0] = 1, len(listed)
-                trees.append(Tree(nodes, listed, 0))
-        else:
-            with np.errstate(under="ignore"):
-                edges = np.union1d(seen, [*np.nextafter(seen, -np.inf), np.inf])
-            size = 2 ** len(edges).bit_length()
-            edges = np.append(edges, [np.inf] * (size - 1 - len(edges)))
-            trees.append(staircase(j, edges, rng.normal(size=size), 0))
-    return model_with(schema, Trees.join(trees))
-
-
-def check_reading(engine, training, later=None, derived=(), **kinds):
-    frame = pd.DataFrame({"x": training}) if isinstance(training, list) else training
-    schema = Schema.learn(frame, column_kinds=kinds)[0].with_derived(derived)
-    frame = frame if later is None else pd.DataFrame({"x": later})
-    check(engine, model := revealing(schema, frame), frame)
-    return model
 
 
 @pytest.mark.parametrize("link", LINKS)
@@ -273,145 +172,12 @@ def test_levels_that_are_not_text(engine, levels, later):
     check_reading(engine, levels * 3, later, x="category")
 
 
-@in_sql
-def test_labels_that_a_loader_took_for_numbers(engine):
-    model = check_reading(engine, ["007", "1.50", "x", "1", "01"], [7.0, 1.5, 2.0], x="category")
-    assert_array_equal(engine.refuses(model, pd.DataFrame({"x": [1, 7]})), [1, 0])
-
-
-def is_never_scored(engine, model, values):
-    try:
-        return engine.refuses(model, pd.DataFrame({"x": values})).all()
-    except (duckdb.Error, psycopg.Error):
-        return True
-
-
-@with_booleans
-@pytest.mark.parametrize(
-    ("levels", "meant"),
-    [
-        (["Yes", "No", "No phone"], ["Yes", "No"]),
-        (["y", "n"], ["y", "n"]),
-        (["T", "F"], ["T", "F"]),
-        (["TRUE", "FALSE", "maybe"], ["TRUE", "FALSE"]),
-        (["yes", "no", "1", "0"], ["yes", "no"]),
-        ([1, 0, "maybe"], [1, 0]),
-        (["Y"], ["Y", None]),
-        (["yes", "Yes", "no"], [None, "no"]),
-        (["F", "M"], [None, None]),
-        (["1", "0", "x"], [None, None]),
-    ],
-)
-def test_levels_that_a_loader_took_for_booleans(engine, levels, meant):
-    model = check_reading(engine, levels * 3, [*map(str, levels[-1:]), "true"], x="category")
-    found = engine.run(model, pd.DataFrame({"x": pd.array([True, False, None])}))["raw"]
-    expected = model.predict_raw(pd.DataFrame({"x": [*meant, None]}))
-    expected[:2][pd.isna(meant)] = np.nan
-    assert_allclose(found.astype(float), expected)
-
-
-@in_duckdb
-def test_a_file_that_pandas_and_duckdb_read_differently(engine, tmp_path):
-    rows = ["Yes,t,007,2024-03-01,10:30:00,1.5", "No,f,12,2023-01-31,07:00:01,", ",t,x,,, "]
-    (path := tmp_path / "rows.csv").write_text("\n".join(["a,b,c,d,e,f", *rows * 9]))
-    frame = pd.read_csv(path)
-    model = revealing(Schema.learn(frame)[0], frame)
-    engine.connection.read_csv(path).create_view("loaded")
-    found = fetch(engine.connection, model.to_sql("loaded"))
-    assert_allclose(found["raw"], model.predict_raw(frame))
-
-
-DAYS = pd.to_datetime(["2024-01-31", "2024-02-01"])
-TYPED = {
-    "number": [20240131, 5],
-    "boolean": [True, False],
-    "datetime": DAYS,
-    "duration": pd.to_timedelta([5, 4000], unit="s"),
-}
-
-
-@in_sql
-@pytest.mark.parametrize(
-    ("training", "kind"),
-    [
-        *((list(values), None) for values in TYPED.values()),
-        *((list(values), "category") for values in TYPED.values()),
-        (["Oslo", "Lima"], "category"),
-        (["2024-01-31", "2024-02-01"], "category"),
-        (["2024-01-31", "2024-02-01"], None),
-        (["1:30:00", "0:00:05"], None),
-        (["1,234.5", "7"], None),
-        (["101", "205", "330", "closed"], None),
-    ],
-)
-def test_a_type_that_predict_refuses_gets_no_score(engine, training, kind):
-    model = check_reading(engine, training * 9, **{"x": kind} if kind else {})
-    others = dict(TYPED)
-    if engine.name == "sqlite":  # Its times are text or numbers.
-        is_time = isinstance(training[0], pd.Timestamp | pd.Timedelta) or ":" in str(training[0])
-        others = {} if is_time else {"number": TYPED["number"]}
-    for name, values in others.items():
-        try:
-            model.predict(pd.DataFrame({"x": values}))
-        except ValueError:
-            assert is_never_scored(engine, model, values), name
-        else:
-            with suppress(psycopg.errors.CannotCoerce):  # It casts no boolean to a float.
-                check(engine, model, pd.DataFrame({"x": values}))
-
-
-@in_sql
-def test_a_currency_that_the_fit_did_not_see_is_not_read(engine):
-    model = check_reading(engine, ["€5", "7.25 €"] * 9, ["€6", "5", "7.25€"])
-    assert is_never_scored(engine, model, ["$5", "-$5", "5£", "5%"])
-
-
-def survey_schema(answers):
-    """With every field that a fit might choose."""
-    schema, texts = Schema.learn(pd.DataFrame({"x": answers * 40}))[0], answers * 2
-    amounts = list(map(schema.column(0).encode_value, texts))
-    fields = offer_fields(0, texts, amounts)
-    for k, each in enumerate(fields):
-        if each.kind == "piece":
-            levels = set(each.reader.levels(texts, amounts)) - {None}
-            fields[k] = each.having(levels=object_array(sorted(levels)))
-    return schema.with_derived(fields)
-
-
-@pytest.mark.parametrize(
-    "answers",
-    [
-        ["9", "10", "11", "12", "other"],
-        ["<1", "1", "2", "3", "4", "5+", "do not watch"],
-        ["1", "2", "3", "4", "5 to 9", "10 or more"],
-        ["0.5", "1.5", "2.25", "Refused"],
-    ],
-)
-def test_survey_answers_with_words_among_numbers(engine, answers):
-    later = [*answers, answers[-1].upper() if answers[-1].isalpha() else "", "unseen", "n/a", None]
-    frame = pd.DataFrame({"x": [*later, "7", "2.0", "-0.5", "0", "inf"]})
-    check(engine, model := revealing(survey_schema(answers), frame), frame)
-    assert engine.refuses(model, pd.DataFrame({"x": ["<2", "6+", "$1", "0.000015"]})).all()
-
-
-@pytest.mark.parametrize("answers", [["0.5", "1.5", "2.25", "<0.1"], ["$1", "$2", "$3", "free"]])
-def test_amounts_in_forms_that_the_model_keeps_no_list_of_are_refused(answers):
-    model = revealing(survey_schema(answers), pd.DataFrame({"x": answers}))
-    with pytest.raises(ValueError, match="'x' has amounts among words"):
-        model.to_sql("t")
-
-
 def test_onnx_runtime_loads_levels_without_a_warning(tmp_path, capfd):
     frame = pd.DataFrame({"x": LEVELS * 2})
     model = revealing(Schema.learn(frame, column_kinds={"x": "category"})[0], frame)
     model.to_onnx(tmp_path / "model.onnx", inputs="columns")
     onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert capfd.readouterr() == ("", "")
-
-
-def test_codes_with_words_among_them(engine):
-    training = ["101", "205", "330", "closed"] * 30
-    check_reading(engine, training, [*training[:4], "205.0", "999", "other", " ", None])
 
 
 @in_sql

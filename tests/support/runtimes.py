@@ -10,12 +10,24 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
 import psycopg
 import pytest
 import treelite
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gbdt
+from gbdt.fit.gates import staircase
+from gbdt.schema.schema import Schema
+from gbdt.trees import NODE, Tree, Trees
+
+DIALECTS = ["duckdb", "postgres", "sqlite"]
+in_sql = pytest.mark.parametrize("engine", DIALECTS, indirect=True)
+in_duckdb = pytest.mark.parametrize("engine", ["duckdb"], indirect=True)
+with_booleans = pytest.mark.parametrize("engine", ["duckdb", "postgres"], indirect=True)
 
 
 def open_onnx(model, folder, **settings):
@@ -109,3 +121,53 @@ def fetch(connection, query):
 
 def run_treelite(model, X, **options):
     return treelite.gtil.predict(model.to_treelite(**options), model.encode(X), nthread=1).squeeze()
+
+
+def check(engine, model, frame, X=None, **offset):
+    found, X = engine.run(model, frame), frame if X is None else X
+    close = {"rtol": 1e-11, "atol": 1e-11}
+    assert_allclose(found["raw"].astype(float), model.predict_raw(X, **offset), **close)
+    if model.classes is None:
+        assert_allclose(found["prediction"].astype(float), model.predict(X, **offset), **close)
+    else:
+        assert_array_equal(found["prediction"], model.predict(X, **offset))
+        assert_allclose(found["probabilities"], model.predict_proba(X, **offset), **close)
+
+
+def model_with(schema, trees, link="identity", n_outputs=1, **settings):
+    baseline = np.linspace(0.1, 0.5, n_outputs)
+    return gbdt.Model(
+        **{"schema": schema, "trees": trees, "baseline": baseline, "link": link},
+        **{"trees_per_round": 1, "parameters": {}, "history": {}} | settings,
+    )
+
+
+def revealing(schema, frame):
+    """A model whose prediction changes if any encoded value of these rows moves by a bit."""
+    rng, trees = np.random.default_rng(0), []
+    for j, column in enumerate(model_with(schema, Trees.join([])).encode(frame).T):
+        if j < schema.n_columns and schema.kinds[j] == "text":
+            continue
+        seen = np.unique(column[~np.isnan(column)])
+        if j in schema.encoded_levels:
+            codes = np.arange(len(schema.encoded_levels[j]), dtype=np.int32)
+            for bit in range(len(codes).bit_length()):
+                nodes, listed = np.zeros(3, NODE), codes[(codes + 1) >> bit & 1 > 0]
+                nodes["column"], nodes["value"] = [j, -1, -1], [0, rng.normal(), 0]
+                nodes["left"][0], nodes["n_levels"][0] = 1, len(listed)
+                trees.append(Tree(nodes, listed, 0))
+        else:
+            with np.errstate(under="ignore"):
+                edges = np.union1d(seen, [*np.nextafter(seen, -np.inf), np.inf])
+            size = 2 ** len(edges).bit_length()
+            edges = np.append(edges, [np.inf] * (size - 1 - len(edges)))
+            trees.append(staircase(j, edges, rng.normal(size=size), 0))
+    return model_with(schema, Trees.join(trees))
+
+
+def check_reading(engine, training, later=None, derived=(), **kinds):
+    frame = pd.DataFrame({"x": training}) if isinstance(training, list) else training
+    schema = Schema.learn(frame, column_kinds=kinds)[0].with_derived(derived)
+    frame = frame if later is None else pd.DataFrame({"x": later})
+    check(engine, model := revealing(schema, frame), frame)
+    return model
