@@ -117,7 +117,12 @@ SERVING = [
     Row("`explaining`: SHAP with a background", "explaining/background-*", "shap, one thread"),
     Row("SHAP with pair columns", "explaining/pairs", "gbdt without them"),
     Row("Permutation importance", "explaining/permutation-*", "scikit-learn on gbdt's model"),
+    Row("`exports`: ONNX from real, raw columns", "exports/onnx", "ONNX from encoded rows", ours="*"),
     Row("`reading`: a million dates or amounts as text", "reading", "pandas, told the format"),
+]
+SQL = [
+    Row("`exports`: six real tables", "exports/sql", ours="duckdb"),
+    Row("`raw-exports`: eight of the `raw` files", "raw-exports/sql", ours="duckdb"),
 ]
 HEADLINES = [
     Row("Defaults, 13 real tables", "held-out", "LightGBM's defaults", "lightgbm"),
@@ -169,5 +174,14 @@ TABLES = {
     ),
     "dask": Table(BOTH, DASK),
     "serving": Table(SPEED, SERVING),
+    "sql": Table(
+        {
+            "Speed": Comparison.speed,
+            "Mean query": figure("SQL MB", "{:.2f} MB"),
+            "At `effort=0.2`": figure("quick MB", "{:.2f} MB"),
+        },
+        SQL,
+    ),
+    "additive": Table(BOTH, [Row("`additive`: four real tables", "additive", "EBM")]),
     "headlines": Table(BOTH, HEADLINES),
 }

@@ -142,7 +142,7 @@ def run_published(args: argparse.Namespace) -> None:
     variables = {"GBDT_CPU_LEVEL": plan.CPU_LEVEL} | dict(os.environ)
     start, planned = time.monotonic(), 0
     for step in plan.STEPS:
-        is_raw = "raw" in step.suites
+        is_raw = step.command.startswith("raw")
         if (named and not named & step.suites) or (is_raw and not args.raw and not named):
             continue
         planned += step.seconds

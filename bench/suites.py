@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import additive
 import cluster
 import cross_validation
 import defaults
 import dependent
 import explaining
+import exports
 import large
 import messy
 import raw
@@ -96,6 +98,7 @@ SUITES = (
     default_settings,
     partial(large.cases, TABLES),
     partial(scaling.cases, TABLES),
+    additive.cases,
     dependent.cases,
     toolkit,
     cross_validation.cases,
@@ -115,5 +118,6 @@ SUITES = (
 
 def all_cases(raw_folder: Path | None) -> dict[str, Case]:
     suites = [*SUITES, partial(serving.default_models, raw_folder)]
+    suites += [partial(exports.cases, raw_folder)]
     suites += [partial(raw.cases, raw_folder)] if raw_folder else []
     return {case.name: case for suite in suites for case in suite()}

@@ -28,7 +28,7 @@ def test_the_pages_agree_with_the_results(page):
 
 
 def test_every_suite_is_planned_and_published(tmp_path):
-    (tmp_path / "index.csv").write_text("name,task,target\nsales,binary,sold\n")
+    (tmp_path / "index.csv").write_text("name,task,target,kind\nsales,binary,sold,classic\n")
     (tmp_path / "sales.csv").touch()
     names = [*run.all_cases(tmp_path), *(f"regret/{name}" for name in run.regret.tables())]
     planned = []
