@@ -21,11 +21,12 @@ def save_speed(records: Records, path: Path) -> None:
     figure = Figure(figsize=(8, 1.2 + 0.26 * len(bars)), layout="constrained")
     axes = figure.subplots()
     for ratio, table, peer in bars:
-        axes.bar_label(axes.barh(table, ratio - 1, left=1, color="C0"), [f" {times(ratio)} {peer} "])
+        axes.barh(table, ratio - 1, left=1, color="C0")
+        axes.annotate(f" {times(ratio)} {peer}", (max(ratio, 1), table), va="center", fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
     ratios = [1, *(ratio for ratio, _, _ in bars)]
-    axes.set_xlim(min(ratios) / 2, max(ratios) * 2.5)  # Room for the labels.
+    axes.set_xlim(min(ratios) / 1.1, max(ratios) * 1.6)  # Room for the labels.
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.xaxis.set_minor_formatter(NullFormatter())

@@ -36,7 +36,6 @@ EXACT = [
     Row(SAME, "tables", "LightGBM", "lightgbm*"),
     Row("`frames`: the same, as raw frames", "frames", "LightGBM"),
     Row("`depth5`: 100,000 rows, depth 5", "depth5", "XGBoost exact", "xgboost*"),
-    Row(SAME, "depth5", "YDF", "ydf"),
     Row("`hard`: 100,000 rows, 1,000 trees", "hard/1000-trees", "LightGBM"),
     Row("A target of pure noise", "hard/noise", "LightGBM"),
     Row("255 leaves", "hard/255-leaves", "LightGBM"),
@@ -54,7 +53,9 @@ SEARCHES = [
     Row("`labels`: soft and multiple", "labels", "LightGBM, XGBoost"),
     Row("`cv`: five folds", "cv", "`lightgbm.cv`"),
 ]
-BAGGED_CATBOOST = Row("`effort`: the same, first fold", "effort", "CatBoost, bagged", ours="*defaults")
+BAGGED_CATBOOST = Row(
+    "`effort`: the same, first fold", "effort", "CatBoost, bagged", ours="*defaults"
+)
 DEFAULTS = [
     Row("`held-out`: 13 real tables", "held-out", "LightGBM's defaults", "lightgbm"),
     Row(SAME, "held-out", "XGBoost's defaults", "xgboost"),
@@ -107,17 +108,23 @@ DASK = [
 SERVING = [
     Row("`served-json`: a default model, one JSON row", "served-json", "LightGBM, prepared"),
     Row("`served-pandas`: a frame of 100 rows", "served-pandas", "LightGBM, prepared"),
-    Row("`served-polars`, `served-arrow`", "served-polars served-arrow", "LightGBM, prepared"),
-    Row("`serving`: 100,000 rows", "serving/batch*", FASTEST),
-    Row("One row", "serving/row* serving/dict", FASTEST),
+    Row(
+        "`served-polars`, `served-arrow`: six tables",
+        "served-polars served-arrow",
+        "LightGBM, prepared",
+    ),
+    Row("`serving`: 100,000 rows", "serving/batch", FASTEST),
+    Row("One row", "serving/row", FASTEST),
     Row("SHAP values", "serving/shap", "XGBoost", "xgboost*"),
     Row("SHAP interactions", "serving/interactions", "XGBoost", "xgboost*"),
     Row("A converted CatBoost model", "serving/catboost-*", "CatBoost"),
     Row("A table of nodes", "serving/tree-table*", "LightGBM"),
     Row("`explaining`: SHAP with a background", "explaining/background-*", "shap, one thread"),
     Row("SHAP with pair columns", "explaining/pairs", "gbdt without them"),
-    Row("Permutation importance", "explaining/permutation-*", "scikit-learn on gbdt's model"),
-    Row("`exports`: ONNX from real, raw columns", "exports/onnx", "ONNX from encoded rows", ours="*"),
+    Row("Permutation importance", "explaining/permutation-*", "scikit-learn"),
+    Row(
+        "`exports`: ONNX from real, raw columns", "exports/onnx", "ONNX from encoded rows", ours="*"
+    ),
     Row("`reading`: a million dates or amounts as text", "reading", "pandas, told the format"),
 ]
 SQL = [

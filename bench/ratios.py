@@ -7,7 +7,8 @@ from statistics import fmean, geometric_mean, quantiles, stdev
 
 from results import EVERYONE, Record, Records, Result, fastest, matches
 
-LEAST_SPEED_NOISE, LEAST_LOSS_NOISE = 0.05, 0.005
+LEAST_SPEED_NOISE = 0.05
+LEAST_LOSS_NOISE, MOST_LOSS_NOISE = 0.005, 0.05  # Beyond that, cases truly differ.
 
 
 def spread(result: Result) -> float:
@@ -80,8 +81,8 @@ class Comparison:
             return ""
         mean, is_mean = geometric_mean(ratios), len(ratios) > 1
         error = stdev(map(log, ratios)) / sqrt(len(ratios)) if is_mean else 0
-        text = judge(f"{mean:.3f}", 1 / mean, max(2 * error, LEAST_LOSS_NOISE))
-        return text + f" ({max(ratios):.3f})" * is_mean
+        noise = min(max(2 * error, LEAST_LOSS_NOISE), MOST_LOSS_NOISE)
+        return judge(f"{mean:.3f}", 1 / mean, noise) + f" ({max(ratios):.3f})" * is_mean
 
     def figure(self, name: str, form: str, *, of_peer: bool = False) -> str:
         """The mean of one side's further figure."""
@@ -94,7 +95,9 @@ class Comparison:
 
 
 def digits(number: float) -> str:
-    return f"{number:,.0f}" if number >= 10 else f"{number:.2f}" if number >= 0.1 else f"{number:.2g}"
+    return (
+        f"{number:,.0f}" if number >= 10 else f"{number:.2f}" if number >= 0.1 else f"{number:.2g}"
+    )
 
 
 def times(ratio: float) -> str:

@@ -13,7 +13,7 @@ from dependent import as_text, independent_rows, observe, wander
 from protocol import Split
 from real import Table
 
-MOST_ROWS = 6_000  # Of a real table, so that the suite's thousands of fits take minutes.
+MOST_ROWS = 6_000  # Of a real table, so that the suite's thousands of fits end within an hour.
 TEST_SHARE = 0.25
 
 

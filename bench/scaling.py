@@ -164,7 +164,10 @@ def _simulate(contender: Contender, split: Split, settings: Settings) -> Sample:
 
 def measure(real: Contender, contender: Contender, split: Split, settings: Settings) -> Sample:
     if "simulated" not in contender.name:
-        return time_fit(contender, split, settings)
+        # A run simulates once, but one short fit is too noisy a yardstick for it.
+        n_turns = 5 if len(split.y) <= 100_000 else 1
+        turns = [time_fit(contender, split, settings) for _ in range(n_turns)]
+        return sorted(turns, key=lambda each: each.seconds)[n_turns // 2]
     settings = replace(settings, threads=int(contender.name.split()[-1]))
     with (
         patch.dict(os.environ, LD_PRELOAD=str(build_recorder()[0])),

@@ -1,4 +1,4 @@
-"""Every named case. To add a suite, write a function that yields cases and add it to `SUITES`."""
+"""Every named case. To add a suite, list it here, in `plan.py` and in `figures.py`."""
 
 from collections.abc import Iterator
 from functools import partial

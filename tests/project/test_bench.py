@@ -71,7 +71,8 @@ def test_a_speed_is_a_win_a_defeat_or_within_the_noise(records, cell):
         ([0.99], "0.990"),
         ([1.004], "1.004 tie"),
         ([1.02, 1.02], "**1.020** (1.020)"),
-        ([0.8, 1.1], "0.938 tie (1.100)"),
+        ([0.9, 1.05], "0.972 tie (1.050)"),
+        ([0.5, 1.28], "0.800 (1.280)"),
     ],
 )
 def test_a_loss_is_judged_by_its_error_over_the_cases(losses, cell):
