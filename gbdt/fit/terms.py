@@ -8,6 +8,7 @@ import numpy as np
 
 from gbdt.explain.terms import Cells, tabulate
 from gbdt.fit.assemble import Member, make_model
+from gbdt.fit.constraints import read_directions
 from gbdt.fit.prepared import Prepared
 from gbdt.fit.pruning import COMMON_SHARE
 from gbdt.model.model import Model
@@ -59,9 +60,11 @@ def assemble_terms(member: Member, is_whole: bool, baseline: Doubles, **members:
         forests = [Trees.chain([problem.earlier.trees, trees]) for trees in forests]
     communicator = problem.dataset.rows.communicator if is_whole else Communicator()
     grids, constant = _make_grids(forests, prepared, communicator)
+    directions = read_directions(problem.monotonic_cst, problem.schema, False)
     for columns, table in grids.items():
         if len(columns) == 2:
-            _purify(table, [grids[j,] for j in columns])
+            is_free = directions[problem.schema.sources[list(columns)]] == 0
+            _purify(table, {k: grids[j,] for k, j in enumerate(columns) if is_free[k]})
     constant += sum(grid.remove_mean() for grid in grids.values())
     trees, errors = list[Tree](), list[Doubles]()
     for grid in sorted(grids.values(), key=lambda grid: -grid.importance):
@@ -125,20 +128,24 @@ def _cells(trees: Trees, column: int, prepared: Prepared) -> Cells:
     return cells._replace(points=np.union1d(cells.points, common))
 
 
-def _purify(table: Grid, curves: list[Grid]) -> None:
-    """Move to the curves what each column does alone, which leaves the sum as it is."""
+def _purify(table: Grid, curves: dict[int, Grid]) -> None:
+    """Move to the curves of these axes what their columns do alone. The sum stays as it is.
+
+    A monotone column must be left out, or neither its curve nor the table would keep its order.
+    """
     for _ in range(PURIFYING_SWEEPS):
-        for k, (axis, curve) in enumerate(zip(table.axes, curves, strict=True)):
-            curve.values += table.remove_mean(1 - k)[axis.find(curve.axes[0].examples)]
+        for k, curve in curves.items():
+            curve.values += table.remove_mean(1 - k)[table.axes[k].find(curve.axes[0].examples)]
 
 
 def _grow_balanced(grid: Grid, weight_scale: float) -> tuple[list[Tree], Indices]:
     """A tree for each output that halves the grid down to its cells, and each leaf's cell."""
     low, high, axis, layers = _halve(grid.weights.shape)
     nodes, splits = np.zeros(len(low), NODE), np.flatnonzero(axis >= 0)
-    nodes["column"], nodes["left"][splits], levels = -1, 1 + 2 * np.arange(len(splits)), []
+    nodes["column"], nodes["left"][splits] = -1, 1 + 2 * np.arange(len(splits))
+    levels = list[float]()
     for k, each in enumerate(grid.axes):
-        at = np.flatnonzero(axis == k)
+        at: Indices = np.flatnonzero(axis == k)
         first, middle = low[at, k], high[nodes["left"][at], k]
         nodes["column"][at] = each.column
         if each.are_levels:
@@ -168,7 +175,7 @@ def _halve(shape: tuple[int, ...]) -> tuple[Indices, Indices, Indices, list[Indi
     """Nodes, layer by layer: the corners of each one's box of cells, and the axis that it is
     halved along, or -1. Also the splits of each layer."""
     low, high = np.zeros((1, len(shape)), np.intp), np.array([shape])
-    found, layers, n_nodes = [], [], 0
+    found, layers, n_nodes = [], list[Indices](), 0
     while len(low):
         axis = np.where((high - low).max(axis=1) > 1, (high - low).argmax(axis=1), -1)
         found.append((low, high, axis))
