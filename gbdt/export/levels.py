@@ -11,11 +11,12 @@ from functools import cache
 from unicodedata import combining, normalize
 
 from gbdt.export.values import MISSING, Value, apply, where
-from gbdt.table.levels import GAPS, fold
+from gbdt.table.levels import GAPS, Level, fold
 
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _SPACES = apply("same", SPACES).called("spaces")
 ALPHABETS = range(0x80, 0x30000)  # No later character has a case or another form.
+_TRUTHS = {"true": ("true", "t", "yes", "y", 1), "false": ("false", "f", "no", "n", 0)}
 
 
 def match_loosely(text: Value, levels: dict[str, int], has_gaps: bool) -> tuple[Value, set[str]]:
@@ -48,25 +49,33 @@ def is_among(text: Value, words: Iterable[str]) -> Value:
     return look_up_loosely(text, dict.fromkeys(sorted(words), 1), None).is_given
 
 
+def truth_levels(levels: Iterable[Level]) -> dict[str, Level]:
+    """For "true" and "false", the one level, if any, of which a loader would make that boolean."""
+    forms = {level: fold(str(level)) for level in levels}
+    found = {
+        truth: [level for level, form in forms.items() if form in spellings or level in spellings]
+        for truth, spellings in _TRUTHS.items()
+    }
+    if not all(found.values()) and len(forms) > 1:  # A lone letter, as F is beside M, says nothing.
+        found = {truth: [x for x in own if not _is_letter(x)] for truth, own in found.items()}
+    return {truth: own[0] for truth, own in found.items() if len(own) == 1}
+
+
+def _is_letter(level: Level) -> bool:
+    return isinstance(level, str) and len(level.strip()) == 1
+
+
 def _variants(levels: Iterable[str]) -> tuple[dict[str, str], set[str]]:
     """The characters that engines replace, and the others that could be part of a level."""
     spelled, folded = set("".join(levels)), "\n".join(map(fold, levels))
     alphabet, parts = set(folded), set(normalize("NFD", folded))
     relevant = {c: to for c, to in _changed().items() if parts.issuperset(normalize("NFD", to))}
     apart = normalize("NFD", folded)
-    is_wide = (
-        max(alphabet, default="") > "\u3000"
-    )  # East Asian text often has full-width Latin letters.
+    likely = spelled | {"\xa0"}
+    if max(alphabet, default="") > "\u3000":  # East Asian text often has full-width Latin letters.
+        likely.update(map(chr, range(0xFF01, 0xFF5F)))
     variants = {
-        c: to
-        for c, to in relevant.items()
-        if to in alphabet
-        and (
-            c in spelled
-            or c == to.upper()
-            or c + to == "\xa0 "
-            or (is_wide and "\uff00" < c < "\uff5f")
-        )
+        c: to for c, to in relevant.items() if to in alphabet and (c in likely or c == to.upper())
     }
     # These two fold to two characters. In "sss", it would be unclear which two.
     variants |= {c: fold(c) for c in "ßİ" if fold(c) in folded and "sss" not in folded}
