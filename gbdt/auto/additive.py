@@ -38,7 +38,7 @@ def with_tables(plan: Plan, binned: Binned, context: Context) -> Plan:
         return plan
     if problem.earlier:
         return replace(plan, settings=replace(settings, tables=_inherit(problem.earlier)))
-    kept = problem.dataset.rows.spread(min(problem.dataset.rows.total, MOST_ROWS))
+    kept = problem.dataset.rows.spread(MOST_ROWS)
     sample, alone = take_sample(binned, kept, settings, context), Context(context.threads)
     curves = replace(quick(settings, problem), ensemble="additive", early_stopping=False)
     curves = replace(curves, learning_rate=RATE, n_estimators=ROUNDS, split_search="histogram")

@@ -18,7 +18,7 @@ from gbdt.inference.predictor import Predictor
 from gbdt.runtime.arrays import Doubles, Floats, Indices
 from gbdt.runtime.context import Context
 from gbdt.runtime.draws import uniform
-from gbdt.table.table import DenseTable, Table
+from gbdt.table.table import DenseTable, StreamedTable, Table
 
 RATE, ROUNDS, PATIENCE, SAMPLE_BINS = 0.3, 80, 4, 64
 N_ORDERS = 2
@@ -55,7 +55,7 @@ def take_sample(binned: Binned, kept: Indices, settings: Settings, context: Cont
     learned, problem, alone = binned.cross_fitted(context), binned.problem, Context(context.threads)
     is_whole = problem.dataset.rows.communicator.sum(len(kept)) == problem.dataset.rows.total
     problem = replace(problem, validation=None)
-    if is_whole and context.is_alone:
+    if is_whole and context.is_alone and not isinstance(problem.dataset.table, StreamedTable):
         return replace(binned, problem=problem, learners=()).with_columns(*learned, context)
     if not is_whole:  # Rounds on a copy cost less than on a mask over many more rows.
         settings = replace(settings, split_search="histogram", max_bins=SAMPLE_BINS)

@@ -110,8 +110,8 @@ cdef class BackgroundExplainer:
         matches_per_row = self.n_levels * min(MOST_ROWS, background.shape[1])
         self.chunk_rows = np.clip(MOST_MATCHES // matches_per_row, 1, MOST_ROWS)
 
-    def add(self, const double[:, ::1] x, double[:, :, :, ::1] out, bint wants_pairs):
-        """As `Explainer.add`, but there are no interactions: ``wants_pairs`` must be false."""
+    def add(self, const double[:, ::1] x, double[:, :, :, ::1] out):
+        """As `Explainer.add`, but without interactions."""
         cdef Py_ssize_t tree, first = 0, n_background = self.background.shape[1]
         cdef Py_ssize_t most_matches = out.shape[0] * min(<Py_ssize_t>MOST_ROWS, n_background)
         cdef char[::1] edges = np.empty(self.n_levels * sizeof(Edge), np.byte)

@@ -72,9 +72,7 @@ def against_background(
     out = np.zeros((table.n_rows, model.schema.n_columns, model.n_outputs))
 
     def explain_chunk(start: int, stop: int) -> None:
-        explainer.add(
-            _gather(table, explainer.columns, start, stop), out[start:stop, :, None], False
-        )
+        explainer.add(_gather(table, explainer.columns, start, stop), out[start:stop, :, None])
 
     # Rows of a chunk share work, so it is as long as leaves some for every thread.
     per_thread = -(-table.n_rows // thread_count(model.n_jobs))
@@ -131,7 +129,7 @@ class Mixer:
         # Minor inputs divide their joint value as they would if each pair were an input.
         rough, minor = np.zeros((len(out), len(x), 1, self.shape[1])), orders.minor
         if minor:
-            self.groups.add(x[self.columns], rough, False)
+            self.groups.add(x[self.columns], rough)
         for found, values, parts in zip(orders.values(x), out, rough[:, :, 0], strict=True):
             values[orders.inputs] = found[: len(orders.inputs)]
             if minor:

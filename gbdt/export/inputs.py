@@ -92,7 +92,7 @@ class Inputs:
         if self.target not in RUN_DIALECTS:
             return
         column = self.schema.column(position)
-        kinds = set(column._accepted)
+        kinds = set(column.accepted)
         if column.levels is not None and "text" in column.holds:
             kinds |= {"boolean"} if truth_levels(column.levels.tolist()) else set()
         elif "number" in column.holds and not truth_levels(self.words(position)):

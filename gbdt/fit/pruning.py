@@ -70,7 +70,11 @@ def prune_levels(schema: Schema, trees: Trees, counts: dict[int, Indices]) -> tu
                 derived[k] = cross.having(levels=cells)
         else:
             k = int(starts.searchsorted(position))
-            derived[k] = derived[k].having(levels=schema.encoded_levels[position][is_kept])
+            levels = schema.encoded_levels[position]
+            if derived[k].kind == "codes":  # An export can tell "5+" from an amount only by a list.
+                has_digit = [isinstance(x, str) and any(map(str.isdecimal, x)) for x in levels]
+                is_kept |= np.array(has_digit, bool) & (rows > 1)
+            derived[k] = derived[k].having(levels=levels[is_kept])
         listed[:] = (is_kept.cumsum() - 1)[listed]
         if position in stand_ins:
             codes = np.append(np.where(is_kept, is_kept.cumsum() - 1, np.nan), np.nan)

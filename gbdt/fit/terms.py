@@ -159,10 +159,8 @@ def _grow_balanced(grid: Grid, weight_scale: float) -> tuple[list[Tree], Indices
     for at in reversed(layers):  # A split's gain is the part of the term's variance that it parts.
         left, right = nodes["left"][at], nodes["left"][at] + 1
         weights[at] = weights[left] + weights[right]
-        share, step = (
-            (weights[right] / weights[at].clip(1e-300))[:, None],
-            means[right] - means[left],
-        )
+        share = (weights[right] / weights[at].clip(1e-300))[:, None]
+        step = means[right] - means[left]
         means[at], gains[at] = means[left] + share * step, weights[left, None] * share * step**2
     nodes["weight"], values[splits], trees = weights * weight_scale, 0, []
     for output in range(values.shape[1]):

@@ -69,8 +69,8 @@ class Column:
             return np.where(vector.missing(), np.float32(np.nan), np.float32(1))
         if not kinds or (self.kind == "empty" and kinds != {"number"}):
             return blank(len(vector))
-        if self.kind != "empty" and not kinds <= self._accepted:
-            raise self._changed(kinds - self._accepted)
+        if self.kind != "empty" and not kinds <= self.accepted:
+            raise self._changed(kinds - self.accepted)
         if self.kind == "text":
             return blank(len(vector))
         if self.kind == "category":
@@ -99,7 +99,7 @@ class Column:
         kind = kind_of(level)
         if self.kind == "empty":
             return float(level) if kind == "number" else math.nan
-        if kind not in self._accepted:
+        if kind not in self.accepted:
             raise self._changed({kind})
         if self.kind == "category":
             return self._look_up(level)
@@ -153,7 +153,7 @@ class Column:
         return set(self.reading.holds) or kinds_of(self.levels.tolist())
 
     @cached_property
-    def _accepted(self) -> set[str]:
+    def accepted(self) -> set[str]:
         """Text may spell any other kind, and a number a date such as 20240131."""
         if self.kind == "text":  # A reader may have taken a lone comment for anything.
             return {"text", *FORMATS}

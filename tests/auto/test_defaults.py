@@ -26,14 +26,14 @@ def rmse(model, X, y):
 def test_the_model_reports_what_each_auto_became():
     model = gbdt.train(*shops(500, 20))
     left = {name for name, value in model.parameters.items() if value == "auto"}
-    assert left == {"init", "verbose", "max_bins"}
+    assert left == {"init", "verbose", "max_bins", "n_interactions"}
     assert model.n_rounds == np.argmin(model.history["validation_loss"]) + 1
 
 
-def test_a_number_of_rounds_turns_every_device_off():
+def test_a_number_of_rounds_turns_every_aid_off():
     parameters = gbdt.train(*shops(500, 20), n_estimators=3).parameters
-    devices = ("min_split_significance", "target_statistics", "early_stopping", "calibrate")
-    assert not any(parameters[name] for name in devices)
+    aids = ("min_split_significance", "target_statistics", "early_stopping", "calibrate")
+    assert not any(parameters[name] for name in aids)
     assert parameters["n_folds"] == parameters["subsample"] == parameters["max_features"] == 1
 
 

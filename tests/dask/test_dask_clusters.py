@@ -63,7 +63,8 @@ def test_a_worker_uses_all_of_its_threads(monkeypatch):
     # Dask sets OMP_NUM_THREADS=1 in the worker's process.
     options = LOCAL | {"n_workers": 1, "threads_per_worker": 12, "scheduler_port": 0}
     with distributed.Client(**options) as client:
-        gbdt.dask.train(client, da.from_array(X), da.from_array(Y), loss=Probe(), n_estimators=1)
+        large = da.random.default_rng(0).normal(size=(60_000, 50))  # Enough work for them all.
+        gbdt.dask.train(client, large, large[:, 0], loss=Probe(), n_estimators=1)
         assert list(client.run(lambda dask_worker: dask_worker.threads_in_use).values()) == [12]
 
 

@@ -18,6 +18,7 @@ from runtimes import (
     with_booleans,
 )
 
+import gbdt
 from gbdt.schema.derived.offers import offer_fields
 from gbdt.schema.schema import Schema
 from gbdt.table.levels import object_array
@@ -165,6 +166,14 @@ def test_amounts_in_forms_that_the_model_keeps_no_list_of_are_refused(answers):
     model = revealing(survey_schema(answers), pd.DataFrame({"x": answers}))
     with pytest.raises(ValueError, match="'x' has amounts among words"):
         model.to_sql("t")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fitted_survey(engine, seed):
+    answers = ["<1", "1", "2", "3", "4", "5+", "do not watch"]
+    frame = pd.DataFrame({"x": answers * 40})
+    y = [[1, 1, 2, 3, 4, 5, 0], [0, 1, 2, 3, 4, 9, 5], [1, 1, 1, 1, 1, 2, 1]][seed] * 40
+    check(engine, gbdt.train(frame, np.array(y, float), effort=0.2, n_jobs=1), frame[:7])
 
 
 def test_codes_with_words_among_them(engine):
