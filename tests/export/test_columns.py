@@ -120,7 +120,9 @@ def test_pair_columns(engine):
 def test_the_calendar_in_its_zone(engine, zone):
     days = ["1900-02-28", "1969-12-31", "2000-02-29", "2024-03-10", "2024-11-03", "2731-03-08"]
     clocks = ["05:59:59.5", "06:00:00", "06:59:59.999", "07:00:00", "23:59:59"]
-    times = pd.to_datetime([f"{d} {c}" for d in days for c in clocks] + [None], format="ISO8601")
+    times = pd.DatetimeIndex(
+        np.array([f"{d} {c}" for d in days for c in clocks] + [None], "M8[us]")
+    )
     times = times.tz_localize("UTC").tz_convert(zone) if zone else times
     times = times[5:] if engine.name == "sqlite" and zone else times  # Its offset had seconds.
     times = times[times.microsecond % 500_000 == 0] if engine.name == "onnx" else times

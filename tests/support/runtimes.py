@@ -78,9 +78,9 @@ def connect(dialect):
         options = f"-k {folder} -c listen_addresses='' -c fsync=off"
         run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", options)
         try:
-            with psycopg.connect(
-                host=folder, user="test", dbname="postgres", autocommit=True
-            ) as own:
+            with psycopg.connect(host=folder, user="test", dbname="postgres") as own:
+                # A prepared statement would outlive the table whose types it has.
+                own.autocommit, own.prepare_threshold = True, None
                 yield own
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
