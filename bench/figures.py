@@ -75,7 +75,7 @@ DEFAULTS = [
     Row("`messy`: 18 tables with cells like `198 hp`", "messy", "gbdt on parsed columns"),
 ]
 DEPENDENT = [
-    Row("`dependent`: new people", "dependent/people"),
+    Row("`dependent`: new individuals", "dependent/people"),
     Row("Repeated rows", "dependent/copies"),
     Row("A later period", "dependent/time"),
     Row("Independent rows, sorted or not", "dependent/control"),

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 CPU_LEVEL = "v3"  # AVX2, which most machines have. It binds gbdt alone.
 QUICK_PEERS = "--only gbdt,lightgbm,hessboost,bonsai"
+# All of them would take an hour.
+REGRET_TABLES = "untuned txhousing savings milk births contraception movie_ratings card_ drift"
 
 
 class Step(NamedTuple):
@@ -42,7 +44,7 @@ STEPS = [
         "serving/catboost-batch serving/catboost-row serving/tree-table --repeats 3",
     ),
     Step(100, "served-json served-pandas served-polars/c* served-arrow/c* --repeats 3"),
-    Step(270, "threads --repeats 1"),
+    Step(400, "threads --repeats 2"),
     Step(100, "dask/histogram-2m dask/exact-* --repeats 1 --only gbdt,lightgbm"),
     Step(120, "large --repeats 1"),
     Step(120, "additive --repeats 1"),
@@ -55,5 +57,5 @@ STEPS = [
     Step(50, "explaining reading --repeats 1"),
     Step(30, "streamed/3m --repeats 1"),
     Step(85, "dask/defaults-2m --repeats 1"),
-    Step(180, "regret --every 7 --seed 2"),
+    Step(220, " ".join(f"regret/*{name}*" for name in REGRET_TABLES.split()) + " --seed 2"),
 ]
