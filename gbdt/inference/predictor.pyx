@@ -228,10 +228,9 @@ cdef class Predictor:
             with cython.critical_section(self):
                 if self.slot_after is None:
                     self.slot_after = slot_after
-        cdef const int32_t[::1] slots = self.slot_after
         cdef const int64_t[::1] row_starts = table.row_starts
         cdef const int32_t[::1] entry_columns = table.columns
-        call.slot_after, call.row_starts = &slots[0], &row_starts[0]
+        call.slot_after, call.row_starts = <int32_t*>address_of(self.slot_after), &row_starts[0]
         call.entry_columns = &entry_columns[0] if entry_columns.shape[0] else NULL
         call.entry_values = view_of(table.values).last_axis
         return 0
