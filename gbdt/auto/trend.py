@@ -119,9 +119,8 @@ def _fit_lines(times: Doubles, raw: Doubles, codes: Indices, n_levels: int) -> D
     times = times - (by_level(times) / np.maximum(by_level(None), 1))[codes]
     xx, xy = by_level(times * times), np.array([by_level(times * each) for each in raw])
     overall = xy.sum(axis=1, keepdims=True) / (xx.sum() or 1)
-    prior = (xx.sum() or 1) / max(
-        len(times), 1
-    )  # One more row for each level, on the overall line.
+    # As if each level had one more row, on the overall line.
+    prior = (xx.sum() or 1) / max(len(times), 1)
     slopes: Doubles = (xy + prior * overall) / (xx + prior)
     slopes[:, -1:] = overall
     return slopes
@@ -131,15 +130,14 @@ def why_no_trend(given: Parameters, problem: Problem) -> str:
     """What rules out a trend, if anything does."""
     if problem.time_column is None:
         return "there is no time_column"
-    directions = read_directions(problem.monotonic_cst, problem.schema, False)[
-        problem.time_positions
-    ]
+    directions = read_directions(problem.monotonic_cst, problem.schema, False)
+    is_monotone = directions[problem.time_positions].any()
     reasons = {
         "a trend is tested on the latest rows, and not on an eval_set": problem.validation,
         "a continued model keeps the trend that it has": problem.earlier,
         "a forest only averages its trees": given.ensemble == "forest",
         "a ranking compares rows of one query": problem.objective.loss.needs_queries,
-        "a trend might go against the time's monotonic_cst": directions.any(),
+        "a trend might go against the time's monotonic_cst": is_monotone,
         "some times are infinite": not np.isfinite(_times(problem)).all(),
     }
     return next((reason for reason, applies in reasons.items() if applies), "")
